@@ -1,0 +1,25 @@
+/* broker.h: the parts of one running broker. broker/assembly.h builds them and takes them apart. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <uv.h>
+
+struct broker {
+    uv_loop_t *loop;
+    json_t *config; /* The whole config file, checked, with every default filled in. */
+    bool draining;  /* No new sandboxes or jobs; running calls finish. */
+
+    struct spawner *spawner;
+    struct kernel_host *kernels;
+    struct file_watcher *file_watcher;
+    struct languages *languages;
+    struct store *store;
+    struct access *access;
+    struct audit *audit;
+    struct workspaces *workspaces;
+    struct registry *registry; /* The sandboxes. */
+    struct jobs *jobs;
+    struct calls *calls;
+    struct metrics *metrics;
+};

@@ -1,0 +1,40 @@
+/* fields.h: arguments that several operations share, and paging. */
+#pragma once
+
+#include "base/schema.h"
+
+#define SANDBOX_ID_FIELD                                                                                               \
+    {                                                                                                                  \
+        .name = "sandbox_id", .type = FIELD_STRING, .max = 63, .fallback = "\"default\""                               \
+    }
+#define CONTEXT_ID_FIELD                                                                                               \
+    {                                                                                                                  \
+        .name = "context_id", .type = FIELD_STRING, .check = check_name, .fallback = "\"python\""                      \
+    }
+#define ENV_FIELD                                                                                                      \
+    {                                                                                                                  \
+        .name = "env", .type = FIELD_MAP, .max = 256, .item = &env_value_field, .check = check_env                     \
+    }
+#define STDIN_FIELD                                                                                                    \
+    {                                                                                                                  \
+        .name = "stdin", .type = FIELD_TEXT                                                                            \
+    }
+#define LIMIT_FIELD                                                                                                    \
+    {                                                                                                                  \
+        .name = "limit", .type = FIELD_INTEGER, .min = 1, .max = 1000, .fallback = "100"                               \
+    }
+#define CURSOR_FIELD                                                                                                   \
+    {                                                                                                                  \
+        .name = "cursor", .type = FIELD_STRING, .max = 1024                                                            \
+    }
+
+extern const struct field env_value_field;
+
+/* [A-Za-z0-9_-]{1,64} */
+int check_name(const json_t *value, struct error *err);
+/* Names match [A-Za-z_][A-Za-z0-9_]*, and the whole is at most 1 MiB. */
+int check_env(const json_t *value, struct error *err);
+
+/* Answers {list_name: [...], next_cursor} for the `limit` and `cursor` in `args`. `items` is an array of objects in
+ * any order; pages follow the order of their string `sort_key`, so they hold while entries come and go. */
+json_t *page_of(const json_t *items, const char *list_name, const char *sort_key, const json_t *args);
