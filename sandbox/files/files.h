@@ -1,0 +1,67 @@
+/* files.h: a sandbox's files, reached from the host. Call from the loop thread; the work runs on the thread pool with
+ * the sandbox's ids.
+ *
+ * A path is as the sandbox sees it, and a relative one starts at /workspace. It must end on one of the sandbox's
+ * writable mounts; anything else is ERR_FORBIDDEN. Arguments are copied. Each `done` runs exactly once, on a later turn
+ * of the loop, even if the sandbox has ended meanwhile; `err` is NULL on success, and all it is given is borrowed. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <uv.h>
+
+#define FILES_WORKSPACE "/workspace"
+#define FILES_MAX_DEPTH 64
+
+/* Where a sandbox's files are. Only borrowed: whatever needs `fd` later holds a duplicate. */
+struct file_root {
+    uv_loop_t *loop;
+    int fd;    /* The sandbox's root folder. */
+    uid_t uid; /* The sandbox's user, as the host sees it. */
+    gid_t gid;
+};
+
+struct file_info {
+    char *name;        /* In a listing, the path below the listed folder. Any bytes. */
+    char *link_target; /* NULL unless it is a symbolic link. */
+    bool leads_to_folder;
+    mode_t mode;
+    int64_t size;
+    int64_t modified_us;
+};
+
+struct file_listing {
+    struct file_info *entries; /* Depth first, in name order. */
+    size_t count;
+    bool truncated;
+};
+
+struct file_content {
+    const char *path;
+    const void *data;
+    size_t size;
+    mode_t mode; /* 0 keeps that of the file it replaces, and is 0644 for a new one. */
+};
+
+typedef void files_done_fn(void *arg, const struct error *err);
+typedef void files_info_fn(void *arg, const struct file_info *info, const struct error *err);
+typedef void files_listing_fn(void *arg, const struct file_listing *listing, const struct error *err);
+
+/* Writes a few small files in order, making their parents, and stops at the first failure. */
+void files_write(const struct file_root *root, const struct file_content *files, size_t count, files_done_fn *done,
+                 void *arg);
+/* Does not follow a link in the last component. */
+void files_stat(const struct file_root *root, const char *path, files_info_fn *done, void *arg);
+/* `depth` 1 gives the children. Gives at most `limit` entries, and does not descend through links. */
+void files_list(const struct file_root *root, const char *path, int depth, size_t limit, files_listing_fn *done,
+                void *arg);
+/* Makes the parents too. A folder that is already there is ERR_CONFLICT with the code "already_exists". */
+void files_make_folder(const struct file_root *root, const char *path, files_info_fn *done, void *arg);
+/* Makes the destination's parents, and replaces a file that is there. */
+void files_move(const struct file_root *root, const char *source, const char *destination, files_info_fn *done,
+                void *arg);
+/* Removes a file, a link, or a folder with all it holds. */
+void files_remove(const struct file_root *root, const char *path, files_done_fn *done, void *arg);

@@ -1,0 +1,28 @@
+/* tracker.h: which files of a workspace were created or changed during a call. Loop thread only.
+ * It follows inotify, so a call that changes nothing costs one read. It scans, on the thread pool, only new folders,
+ * or everything when events were lost or the workspace has too many folders to watch. */
+#pragma once
+
+#include "base/string_list.h"
+#include "sandbox/files/files.h"
+#include "sandbox/files/watcher.h"
+
+#define TRACKER_MAX_PATHS 100
+
+struct file_tracker;
+struct file_mark;
+
+/* `paths` are sorted, relative to the workspace, and may hold any bytes. */
+typedef void file_changes_fn(void *arg, const struct strings *paths);
+
+/* Make it as soon as the sandbox is ready. `root->fd` is borrowed until file_tracker_destroy. */
+struct file_tracker *file_tracker_new(struct file_watcher *watcher, const struct file_root *root);
+/* Marks stay valid, and report what was seen until now. Safe to repeat. */
+void file_tracker_destroy(struct file_tracker **self);
+
+/* Call just before the code starts. Marks may overlap. Each needs one file_mark_end or file_mark_drop. */
+struct file_mark *file_tracker_begin(struct file_tracker *self);
+/* `done` runs exactly once: before this returns, unless a scan is needed. The mark is gone afterwards. */
+void file_mark_end(struct file_mark *self, file_changes_fn *done, void *arg);
+/* Discards a mark and clears the pointer; a `done` that is still awaited never runs. Safe to repeat. */
+void file_mark_drop(struct file_mark **self);
