@@ -1,0 +1,56 @@
+/* audit.h: the signed hash chain of runs and refusals. Loop thread only. Each function copies what it needs, and no
+ * callback runs inside the call that it answers. With a temporary store, callbacks run and nothing is recorded. */
+#pragma once
+
+#include "base/schema.h"
+
+#include <stdint.h>
+#include <uv.h>
+
+struct audit;
+struct audit_run;
+struct principal;
+struct store;
+
+/* The config file's `audit` section: {retention_days, max_records}. */
+extern const struct field audit_settings[];
+
+/* Blocks. Loads or makes the signing key, and records the runs that the last broker left unfinished as cut short.
+ * `settings` was checked against audit_settings; NULL means the defaults. */
+struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *settings, struct error *err);
+/* Flushes the store, so waiting callbacks run. Finish every run first. */
+void audit_destroy(struct audit **self);
+
+/* Who asked for what. Any member may be NULL, except `door`. */
+struct audit_subject {
+    const struct principal *principal;
+    const char *agent_id;
+    const char *door;
+    const char *operation;
+    const char *sandbox_id;
+    /* The call's arguments. Only a hash of `code`, `command` or `files` is kept, with `context_id` and `language`. */
+    const json_t *args;
+};
+
+/* `err` is NULL once the record would outlive a killed broker. */
+typedef void audit_fn(void *arg, const struct error *err);
+
+/* `begun` runs exactly once. If it gets an error (507 on a full disk), the code must not run and the handle is gone.
+ * Otherwise pass the handle to audit_finish, exactly once, in or after `begun`. */
+struct audit_run *audit_begin(struct audit *self, const char *run_id, const struct audit_subject *subject,
+                              audit_fn *begun, void *arg);
+
+struct audit_result {
+    /* One of these two. The outcome and output_sha256 are derived from the reply, which is referenced and must not
+     * change until `finished`. */
+    json_t *reply;
+    const struct error *failure;
+    int64_t cpu_ms, memory_bytes; /* -1 if unknown. */
+};
+
+/* `finished` (may be NULL) runs exactly once; send the reply then. Its error says that the code did run. */
+void audit_finish(struct audit_run *run, const struct audit_result *result, audit_fn *finished, void *arg);
+
+/* Records a refused call. Past 10 a second for one key, refusals are counted and recorded as one. Messages can quote
+ * arguments, so only the error's code and status are kept. */
+void audit_refusal(struct audit *self, const struct audit_subject *subject, const struct error *refusal);

@@ -1,0 +1,40 @@
+/* store.h: the state folder and its database, which runs on a thread of its own. Loop thread only.
+ * Work is done in the order it was asked for, and no callback runs inside the call that asked for it. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <uv.h>
+
+struct store;
+
+/* $CELLBLOCK_STATE_DIR, else $XDG_STATE_HOME/cellblock, else ~/.local/state/cellblock. A new string. */
+char *store_default_folder(void);
+
+/* For a server. Makes `folder` (NULL: the default), locks it against a second broker, and opens or upgrades the
+ * database. Blocks. A newer or damaged database is refused and left as it is. */
+struct store *store_open(uv_loop_t *loop, const char *folder, struct error *err);
+/* For `run` and `mcp`: the database is in memory and made on first use. `folder` (NULL: the default) is neither
+ * made nor locked; it only says where named workspaces are. */
+struct store *store_open_temporary(uv_loop_t *loop, const char *folder);
+
+/* Absolute. */
+const char *store_folder(const struct store *self);
+bool store_is_temporary(const struct store *self);
+
+/* Waits for all queued work and runs its callbacks. Call it before destroying whatever those callbacks use. */
+void store_flush(struct store *self);
+/* Flushes first. Destroy it after `access` and `audit`. While work is queued, the store keeps the loop alive. */
+void store_destroy(struct store **self);
+
+/* Records a sandbox, replacing any earlier record of it. Copies everything; a failure is logged. Call it when the
+ * sandbox starts, with `live` set and the description that is to be read if the broker is killed (state "ended",
+ * with that reason), and again when it ends. Records stay for a week after the end. */
+void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live);
+
+/* With no such record, `owner`, `description` and `err` are all NULL. All are borrowed. */
+typedef void store_sandbox_fn(void *arg, const char *owner, json_t *description, const struct error *err);
+/* `done` runs exactly once. */
+void store_get_sandbox(struct store *self, const char *id, store_sandbox_fn *done, void *arg);
