@@ -1,0 +1,14 @@
+/* print.h: what commands print on stdout. Text from a sandbox or a key's owner cannot drive the terminal. */
+#pragma once
+
+#include <jansson.h>
+
+struct column {
+    const char *title;
+    const char *key; /* In each row; "a.b" reaches into an object. An absent value prints as "-". */
+};
+
+/* `rows` is an array of objects; `columns` ends with `{ 0 }`. */
+void print_table(const struct column *columns, const json_t *rows);
+/* Indented on a terminal, else on one line. */
+void print_json(const json_t *value);
