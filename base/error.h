@@ -30,7 +30,8 @@ struct error {
 
 /* Uses the kind's general code. */
 PRINTF_LIKE(3, 4) int error_set(struct error *err, enum error_kind kind, const char *format, ...);
-PRINTF_LIKE(4, 5) int error_set_code(struct error *err, enum error_kind kind, const char *code, const char *format, ...);
+PRINTF_LIKE(4, 5)
+int error_set_code(struct error *err, enum error_kind kind, const char *code, const char *format, ...);
 /* Appends ": strerror(errno)". The kind is ERR_NO_SPACE for a full disk, else ERR_INTERNAL. */
 PRINTF_LIKE(2, 3) int error_errno(struct error *err, const char *format, ...);
 /* Puts "context: " before the message. */

@@ -41,6 +41,6 @@ static inline void list_remove(struct list *link)
 /* Declares `type *item`. The body may remove `item`, but no other entry. */
 #define list_each(item, head, type, member)                                                                            \
     for (type *item = list_first(head, type, member), *item##_next_ = NULL;                                            \
-         item && (item##_next_ = item->member.next == (head) ? NULL : container_of(item->member.next, type, member),   \
-                 true);                                                                                                \
+         item &&                                                                                                       \
+         (item##_next_ = item->member.next == (head) ? NULL : container_of(item->member.next, type, member), true);    \
          item = item##_next_)

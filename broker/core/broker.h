@@ -14,6 +14,7 @@ struct broker {
     struct kernel_host *kernels;
     struct file_watcher *file_watcher;
     struct languages *languages;
+    struct profiles *profiles;
     struct store *store;
     struct access *access;
     struct audit *audit;

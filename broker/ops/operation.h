@@ -31,7 +31,9 @@ enum operation_flag {
 };
 
 struct operation {
-    const char *name;   /* In policies, in the audit log and as an MCP tool. */
+    const char *name; /* In policies, in the audit log and as an MCP tool. */
+    /* Optional: another operation that does the same thing. A policy's rule for that one binds this one too. */
+    const char *governed_by;
     const char *method; /* NULL if it has no REST route. */
     /* "/v1/sandboxes/{sandbox_id}/files/{path}". Each {name} is a field; a final {path} takes the rest, or nothing. */
     const char *route;

@@ -1,0 +1,25 @@
+/* metrics.h: counters and histograms, rendered for Prometheus. Label values must come from a small fixed set. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <stdint.h>
+
+struct broker;
+struct metrics;
+
+enum counter {
+    COUNTER_POOL_REQUESTS,   /* result: hit, miss */
+    COUNTER_REFUSALS,        /* code */
+    COUNTER_SANDBOXES_ENDED, /* reason */
+    COUNTER_KERNEL_DEATHS,   /* cause */
+    COUNTER_COUNT,
+};
+
+struct metrics *metrics_new(void);
+void metrics_destroy(struct metrics **self);
+
+void metrics_count(struct metrics *self, enum counter counter, const char *label);
+void metrics_time_call(struct metrics *self, const char *operation, uint64_t duration_us);
+/* Appends the text exposition format. */
+void metrics_render(const struct broker *broker, struct buffer *out);

@@ -1,0 +1,31 @@
+/* registry.h: every live sandbox of a broker: admission, quotas, the `default` ones, and the record of ended ones. */
+#pragma once
+
+#include "broker/core/box.h"
+
+struct registry;
+
+struct registry *registry_new(struct broker *broker);
+/* Starts the template and fills the pool, in the background. */
+void registry_warm(struct registry *self);
+/* Ends the sandboxes of `owner`, or all of them if it is NULL. */
+void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail);
+void registry_destroy(struct registry **self);
+
+/* `args` are those of create_sandbox. The box may still be BOX_STARTING: observe it. The pointer is borrowed. */
+struct box *registry_create(struct registry *self, struct principal *owner, const json_t *args, struct error *err);
+/* The owner's `default` sandbox, or NULL. With `err` set, it is made if there is none. */
+struct box *registry_default(struct registry *self, struct principal *owner, struct error *err);
+
+/* These check no owner. They see live boxes only, and give NULL for none or past the end. */
+struct box *registry_find(const struct registry *self, const char *sandbox_id);
+/* Oldest first: pass NULL to begin. */
+struct box *registry_next(const struct registry *self, const struct box *after);
+size_t registry_count(const struct registry *self);
+/* Whether `principal` may use `box`. */
+bool box_visible_to(const struct box *box, const struct principal *principal);
+
+/* A job's sandbox is no box, but counts against the same quotas. Undo a success with registry_unreserve. */
+MUST_USE int registry_reserve(struct registry *self, const struct principal *owner, const struct box_limits *limits,
+                              struct error *err);
+void registry_unreserve(struct registry *self, const struct principal *owner, const struct box_limits *limits);

@@ -1,0 +1,20 @@
+/* resources.h: the rows of the operation table, one array a resource. */
+#pragma once
+
+#include "broker/ops/operation.h"
+
+extern const struct operation run_operations[];
+extern const struct operation exec_operations[];
+extern const struct operation task_operations[];
+extern const struct operation file_operations[];
+extern const struct operation context_operations[];
+extern const struct operation state_operations[];
+extern const struct operation sandbox_operations[];
+extern const struct operation process_operations[];
+extern const struct operation job_operations[];
+extern const struct operation language_operations[];
+extern const struct operation frontend_operations[];
+extern const struct operation workspace_operations[];
+extern const struct operation key_operations[];
+extern const struct operation approval_operations[];
+extern const struct operation audit_operations[];
