@@ -1,0 +1,145 @@
+#include "base/events.h"
+
+#include "base/memory.h"
+
+#include <assert.h>
+
+struct timer {
+    uv_timer_t handle;
+    /* libuv reruns a timer that restarts itself with no delay before it polls again, which would starve all I/O. */
+    uv_idle_t next_turn;
+    event_fn *fire;
+    void *arg;
+};
+
+struct watch {
+    uv_poll_t handle;
+    watch_fn *ready;
+    void *arg;
+    int events;
+};
+
+struct pool_job {
+    uv_work_t request;
+    event_fn *work, *done;
+    void *arg;
+};
+
+/* Each handle is the first member of its struct. */
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+struct timer *timer_new(uv_loop_t *loop, event_fn *fire, void *arg)
+{
+    struct timer *self = xnew(struct timer);
+    uv_timer_init(loop, &self->handle);
+    uv_idle_init(loop, &self->next_turn);
+    self->fire = fire;
+    self->arg = arg;
+    return self;
+}
+
+static void on_timer(uv_timer_t *handle)
+{
+    struct timer *self = (struct timer *)handle;
+    self->fire(self->arg);
+}
+
+static void on_next_turn(uv_idle_t *handle)
+{
+    struct timer *self = container_of(handle, struct timer, next_turn);
+    uv_idle_stop(handle);
+    self->fire(self->arg);
+}
+
+void timer_start(struct timer *self, uint64_t delay_ms)
+{
+    timer_stop(self);
+    if (delay_ms == 0) {
+        uv_idle_start(&self->next_turn, on_next_turn);
+        return;
+    }
+    /* The loop's cached time is stale after a long callback, which would make a deadline come early. */
+    uv_update_time(self->handle.loop);
+    uv_timer_start(&self->handle, on_timer, delay_ms, 0);
+}
+
+void timer_stop(struct timer *self)
+{
+    uv_timer_stop(&self->handle);
+    uv_idle_stop(&self->next_turn);
+}
+
+static void close_timer_handle(uv_handle_t *next_turn)
+{
+    uv_close((uv_handle_t *)&container_of(next_turn, struct timer, next_turn)->handle, free_handle);
+}
+
+void timer_destroy(struct timer **self)
+{
+    if (!*self)
+        return;
+    timer_stop(*self);
+    uv_close((uv_handle_t *)&take_ptr(self)->next_turn, close_timer_handle);
+}
+
+struct watch *watch_new(uv_loop_t *loop, int fd, watch_fn *ready, void *arg)
+{
+    struct watch *self = xnew(struct watch);
+    int result = uv_poll_init(loop, &self->handle, fd);
+    assert(result == 0);
+    self->ready = ready;
+    self->arg = arg;
+    return self;
+}
+
+static void on_poll(uv_poll_t *handle, int status, int events)
+{
+    struct watch *self = (struct watch *)handle;
+    if (status < 0) {
+        /* libuv stops the watch on an error, yet data may remain to be read. */
+        events = self->events;
+        uv_poll_start(handle, events, on_poll);
+    }
+    self->ready(self->arg, events);
+}
+
+void watch_set(struct watch *self, int events)
+{
+    if (events == self->events)
+        return;
+    self->events = events;
+    if (events)
+        uv_poll_start(&self->handle, events, on_poll);
+    else
+        uv_poll_stop(&self->handle);
+}
+
+void watch_destroy(struct watch **self)
+{
+    if (*self)
+        uv_close((uv_handle_t *)take_ptr(self), free_handle);
+}
+
+static void on_work(uv_work_t *request)
+{
+    struct pool_job *job = (struct pool_job *)request;
+    job->work(job->arg);
+}
+
+static void on_work_done(uv_work_t *request, int status)
+{
+    (void)status;
+    auto_free struct pool_job *job = (struct pool_job *)request;
+    if (job->done)
+        job->done(job->arg);
+}
+
+void pool_run(uv_loop_t *loop, event_fn *work, event_fn *done, void *arg)
+{
+    struct pool_job *job = xnew(struct pool_job);
+    *job = (struct pool_job){ .work = work, .done = done, .arg = arg };
+    uv_queue_work(loop, &job->request, on_work, on_work_done);
+}
