@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/terminal_text.h"
+#include "jmsg/wire.h"
 #include "kernel_mgr/collector_results.h"
 
 #include <string.h>
