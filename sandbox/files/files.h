@@ -14,6 +14,7 @@
 #include <uv.h>
 
 #define FILES_WORKSPACE "/workspace"
+#define FILES_HOME "/home/user" /* The same folder. */
 #define FILES_MAX_DEPTH 64
 
 /* Where a sandbox's files are. Only borrowed: whatever needs `fd` later holds a duplicate. */

@@ -17,7 +17,7 @@ typedef void file_changes_fn(void *arg, const struct strings *paths);
 
 /* Make it as soon as the sandbox is ready. `root->fd` is borrowed until file_tracker_destroy. */
 struct file_tracker *file_tracker_new(struct file_watcher *watcher, const struct file_root *root);
-/* Marks stay valid, and report what was seen until now. Safe to repeat. */
+/* Marks stay valid with what was seen until now; those that await a scan report inside this call. Safe to repeat. */
 void file_tracker_destroy(struct file_tracker **self);
 
 /* Call just before the code starts. Marks may overlap. Each needs one file_mark_end or file_mark_drop. */

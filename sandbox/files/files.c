@@ -1,0 +1,318 @@
+#include "sandbox/files/files.h"
+
+#include "base/events.h"
+#include "base/memory.h"
+#include "base/whole_file.h"
+#include "sandbox/files/draft.h"
+#include "sandbox/files/remove.h"
+#include "sandbox/files/walk.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sendfile.h>
+
+/* Names are sorted before they are cut to a listing's limit, so more are read than are given. */
+#define MAX_NAMES_READ 200000
+
+struct saved_content {
+    char *path, *data;
+    size_t size;
+    mode_t mode;
+};
+
+/* One call's trip to the pool and back. Exactly one of the callbacks is set. */
+struct request {
+    struct file_root root;
+    int (*work)(struct request *self);
+    char *path, *destination;
+    struct saved_content *contents;
+    size_t content_count;
+    struct walk walk;
+    size_t limit;
+
+    int result;
+    struct error err;
+    struct file_info info;
+    struct file_listing listing;
+
+    files_done_fn *done;
+    files_info_fn *info_done;
+    files_listing_fn *listing_done;
+    void *arg;
+};
+
+static void info_free(struct file_info *info)
+{
+    free(info->name);
+    free(info->link_target);
+}
+
+static void request_free(struct request *self)
+{
+    for (size_t i = 0; i < self->content_count; i++) {
+        free(self->contents[i].path);
+        free(self->contents[i].data);
+    }
+    for (size_t i = 0; i < self->listing.count; i++)
+        info_free(&self->listing.entries[i]);
+    info_free(&self->info);
+    free(self->listing.entries);
+    free(self->contents);
+    free(self->path);
+    free(self->destination);
+    free(self);
+}
+
+static void request_work(void *arg)
+{
+    struct request *self = arg;
+    self->result = file_root_enter(&self->root, &self->err) < 0 ? -1 : self->work(self);
+    file_root_leave();
+    fd_close(&self->root.fd);
+}
+
+static void request_done(void *arg)
+{
+    struct request *self = arg;
+    const struct error *err = self->result < 0 ? &self->err : NULL;
+    if (self->info_done)
+        self->info_done(self->arg, err ? NULL : &self->info, err);
+    else if (self->listing_done)
+        self->listing_done(self->arg, err ? NULL : &self->listing, err);
+    else
+        self->done(self->arg, err);
+    request_free(self);
+}
+
+static void submit(const struct file_root *root, const char *path, struct request request)
+{
+    struct request *self = xnew(struct request);
+    *self = request;
+    self->root = file_root_copy(root);
+    self->path = xstrdup(path);
+    pool_run(root->loop, request_work, request_done, self);
+}
+
+static bool is_folder(const struct file_root *root, const char *path)
+{
+    struct error ignored;
+    auto_fd int fd = resolve_path(root, path, O_PATH | O_DIRECTORY, &ignored);
+    return fd >= 0;
+}
+
+/* `entry->path` becomes the name; `full_path` is where the sandbox finds it. */
+static struct file_info describe(const struct file_root *root, const struct walk_entry *entry, const char *full_path)
+{
+    const struct stat *status = &entry->status;
+    struct file_info info = {
+        .name = xstrdup(entry->path),
+        .mode = status->st_mode,
+        .size = status->st_size,
+        .leads_to_folder = S_ISDIR(status->st_mode),
+    };
+    /* The sandbox can set any time. */
+    const int64_t last_second = 253402300799;
+    if (status->st_mtim.tv_sec >= 0 && status->st_mtim.tv_sec <= last_second)
+        info.modified_us = status->st_mtim.tv_sec * 1000000 + status->st_mtim.tv_nsec / 1000;
+    if (S_ISLNK(status->st_mode)) {
+        char target[PATH_MAX];
+        ssize_t size = readlinkat(entry->folder_fd, entry->name, target, sizeof target);
+        info.link_target = xmemdup(target, size < 0 ? 0 : (size_t)size);
+        info.leads_to_folder = is_folder(root, full_path);
+    }
+    return info;
+}
+
+static int stat_path(struct request *self, const char *path)
+{
+    auto_fd int fd = resolve_path(&self->root, path, O_PATH | O_NOFOLLOW, &self->err);
+    if (fd < 0)
+        return -1;
+    struct walk_entry entry = { .folder_fd = fd, .name = "", .path = basename(path) };
+    if (fstat(fd, &entry.status) < 0)
+        return path_error(&self->err, path);
+    self->info = describe(&self->root, &entry, path);
+    return 0;
+}
+
+static int stat_work(struct request *self)
+{
+    return stat_path(self, self->path);
+}
+
+void files_stat(const struct file_root *root, const char *path, files_info_fn *done, void *arg)
+{
+    submit(root, path, (struct request){ .work = stat_work, .info_done = done, .arg = arg });
+}
+
+static int write_content(struct request *self, const struct saved_content *content)
+{
+    __attribute__((cleanup(draft_close))) struct draft draft = DRAFT_EMPTY;
+    if (draft_open(&draft, &self->root, content->path, content->mode, &self->err) < 0)
+        return -1;
+    if (fd_write_all(draft.fd, content->data, content->size) < 0)
+        return path_error(&self->err, content->path);
+    return draft_publish(&draft, content->path, &self->err);
+}
+
+static int write_work(struct request *self)
+{
+    for (size_t i = 0; i < self->content_count; i++)
+        if (write_content(self, &self->contents[i]) < 0)
+            return -1;
+    return 0;
+}
+
+void files_write(const struct file_root *root, const struct file_content *files, size_t count, files_done_fn *done,
+                 void *arg)
+{
+    struct saved_content *contents = xcalloc(count + 1, sizeof *contents);
+    for (size_t i = 0; i < count; i++)
+        contents[i] = (struct saved_content){
+            .path = xstrdup(files[i].path),
+            .data = xmemdup(files[i].size ? files[i].data : "", files[i].size),
+            .size = files[i].size,
+            .mode = files[i].mode,
+        };
+    submit(
+        root, NULL,
+        (struct request){ .work = write_work, .contents = contents, .content_count = count, .done = done, .arg = arg });
+}
+
+static enum walk_step list_entry(struct walk *walk, const struct walk_entry *entry)
+{
+    struct request *self = container_of(walk, struct request, walk);
+    struct file_listing *listing = &self->listing;
+    if (listing->count == self->limit) {
+        listing->truncated = true;
+        return WALK_STOP;
+    }
+    auto_free char *full_path = path_below(self->path, entry->path);
+    listing->entries[listing->count++] = describe(&self->root, entry, full_path);
+    return WALK_ON;
+}
+
+static int list_work(struct request *self)
+{
+    auto_fd int fd = resolve_path(&self->root, self->path, O_RDONLY | O_DIRECTORY, &self->err);
+    if (fd < 0)
+        return -1;
+    self->listing.entries = xcalloc(self->limit + 1, sizeof *self->listing.entries);
+    walk_tree(&self->walk, fd, "");
+    self->listing.truncated |= self->walk.exhausted;
+    return 0;
+}
+
+void files_list(const struct file_root *root, const char *path, int depth, size_t limit, files_listing_fn *done,
+                void *arg)
+{
+    struct walk walk = {
+        .max_depth = depth < FILES_MAX_DEPTH ? depth : FILES_MAX_DEPTH,
+        .budget = MAX_NAMES_READ,
+        .visit = list_entry,
+    };
+    submit(root, path,
+           (struct request){ .work = list_work, .walk = walk, .limit = limit, .listing_done = done, .arg = arg });
+}
+
+static int make_folder_work(struct request *self)
+{
+    if (!is_folder(&self->root, self->path)) {
+        auto_place struct place place = { .folder_fd = -1 };
+        if (resolve_place(&self->root, self->path, PLACE_MAKE_PARENTS, &place, &self->err) < 0)
+            return -1;
+        if (mkdirat(place.folder_fd, place.name, 0755) == 0)
+            return stat_path(self, self->path);
+        if (errno != EEXIST)
+            return path_error(&self->err, self->path);
+        if (!is_folder(&self->root, self->path)) {
+            errno = ENOTDIR;
+            return path_error(&self->err, self->path);
+        }
+    }
+    return error_set_code(&self->err, ERR_CONFLICT, "already_exists", "the folder %.400s already exists", self->path);
+}
+
+void files_make_folder(const struct file_root *root, const char *path, files_info_fn *done, void *arg)
+{
+    submit(root, path, (struct request){ .work = make_folder_work, .info_done = done, .arg = arg });
+}
+
+/* The kernel renames only within one mount, and /tmp is not the workspace's. */
+static int move_by_copy(struct request *self, const struct place *source)
+{
+    auto_fd int path_fd = openat(source->folder_fd, source->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (path_fd < 0 || fstat(path_fd, &status) < 0)
+        return path_error(&self->err, self->path);
+    if (!S_ISREG(status.st_mode))
+        return error_set(&self->err, ERR_INVALID, "only a regular file can move to another mount: use mv for %.400s",
+                         self->path);
+    auto_fd int fd = reopen_for_reading(path_fd);
+    if (fd < 0)
+        return path_error(&self->err, self->path);
+    __attribute__((cleanup(draft_close))) struct draft draft = DRAFT_EMPTY;
+    if (draft_open(&draft, &self->root, self->destination, status.st_mode & 0777, &self->err) < 0)
+        return -1;
+    /* Holes are skipped: filling them would let a sparse file write far more than it ever held. */
+    for (off_t at = 0; (at = lseek(fd, at, SEEK_DATA)) >= 0 && at < status.st_size;) {
+        off_t hole = lseek(fd, at, SEEK_HOLE);
+        if (hole < at || lseek(draft.fd, at, SEEK_SET) < 0 || sendfile(draft.fd, fd, &at, (size_t)(hole - at)) <= 0)
+            return path_error(&self->err, self->destination);
+    }
+    if (ftruncate(draft.fd, status.st_size) < 0)
+        return path_error(&self->err, self->destination);
+    if (draft_publish(&draft, self->destination, &self->err) < 0)
+        return -1;
+    return unlinkat(source->folder_fd, source->name, 0) < 0 ? path_error(&self->err, self->path) : 0;
+}
+
+/* /workspace and /home/user are two mounts of one folder. Going through the first alone lets a rename cross them. */
+static const char *through_workspace(const char *path)
+{
+    static const char home[] = FILES_HOME "/";
+    if (strncmp(path, home, strlen(home)) != 0 || strstr(path, ".."))
+        return path;
+    return path + strlen(home) + strspn(path + strlen(home), "/");
+}
+
+static int move_work(struct request *self)
+{
+    auto_place struct place from = { .folder_fd = -1 };
+    auto_place struct place to = { .folder_fd = -1 };
+    struct stat status;
+    if (resolve_place(&self->root, through_workspace(self->path), 0, &from, &self->err) < 0)
+        return -1;
+    if (fstatat(from.folder_fd, from.name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return path_error(&self->err, self->path);
+    if (resolve_place(&self->root, through_workspace(self->destination), PLACE_MAKE_PARENTS, &to, &self->err) < 0)
+        return -1;
+    if (renameat(from.folder_fd, from.name, to.folder_fd, to.name) < 0) {
+        if (errno != EXDEV)
+            return path_error(&self->err, self->destination);
+        if (move_by_copy(self, &from) < 0)
+            return -1;
+    }
+    return stat_path(self, self->destination);
+}
+
+void files_move(const struct file_root *root, const char *source, const char *destination, files_info_fn *done,
+                void *arg)
+{
+    submit(root, source,
+           (struct request){ .work = move_work, .destination = xstrdup(destination), .info_done = done, .arg = arg });
+}
+
+static int remove_work(struct request *self)
+{
+    auto_place struct place place = { .folder_fd = -1 };
+    if (resolve_place(&self->root, self->path, 0, &place, &self->err) < 0)
+        return -1;
+    return remove_tree_at(place.folder_fd, place.name) < 0 ? path_error(&self->err, self->path) : 0;
+}
+
+void files_remove(const struct file_root *root, const char *path, files_done_fn *done, void *arg)
+{
+    submit(root, path, (struct request){ .work = remove_work, .done = done, .arg = arg });
+}

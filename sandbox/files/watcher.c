@@ -1,0 +1,224 @@
+#include "sandbox/files/subscriber.h"
+
+#include "base/events.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "sandbox/files/walk.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+/* Resting between reads lets the kernel merge the repeated events of a busy writer. */
+#define REST_MS 5
+#define KEY_SIZE 16
+#define EVENTS_WANTED (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_EXCL_UNLINK | IN_ONLYDIR)
+
+struct file_watcher {
+    int fd;
+    struct watch *readable;
+    struct timer *rest;
+    struct list subscribers;
+    bool destroyed;
+    /* Guards `fd`, `folders` and the subscribers' folders. A scan holds it from adding a watch to recording it, so no
+     * event arrives for a watch that is not yet known. Recursive, since `event` may forget folders. */
+    pthread_mutex_t lock;
+    struct map folders;
+};
+
+struct watched_folder {
+    int descriptor;
+    struct list subscriptions;
+};
+
+struct subscription {
+    struct watched_folder *folder;
+    struct subscriber *subscriber;
+    struct list in_folder, in_subscriber;
+    char *label;
+};
+
+static const char *key_of(char key[KEY_SIZE], int descriptor)
+{
+    snprintf(key, KEY_SIZE, "%d", descriptor);
+    return key;
+}
+
+static void subscription_free(struct subscription *self)
+{
+    struct file_watcher *watcher = self->subscriber->watcher;
+    list_remove(&self->in_folder);
+    list_remove(&self->in_subscriber);
+    self->subscriber->folder_count--;
+    if (list_empty(&self->folder->subscriptions)) {
+        char key[KEY_SIZE];
+        inotify_rm_watch(watcher->fd, self->folder->descriptor);
+        free(map_remove(&watcher->folders, key_of(key, self->folder->descriptor)));
+    }
+    free(self->label);
+    free(self);
+}
+
+static void deliver(struct file_watcher *self, const struct inotify_event *event)
+{
+    if (event->mask & IN_Q_OVERFLOW) {
+        list_each (subscriber, &self->subscribers, struct subscriber, link)
+            subscriber->event(subscriber, "", IN_Q_OVERFLOW, 0);
+        return;
+    }
+    char key[KEY_SIZE];
+    struct watched_folder *folder = map_get(&self->folders, key_of(key, event->wd));
+    if (!folder)
+        return;
+    list_each (subscription, &folder->subscriptions, struct subscription, in_folder) {
+        if (event->mask & IN_IGNORED) {
+            subscription_free(subscription);
+        } else if (event->len > 0) {
+            auto_free char *path = path_below(subscription->label, event->name);
+            subscription->subscriber->event(subscription->subscriber, path, event->mask, event->cookie);
+        }
+    }
+}
+
+/* Reads only what was queued on entry, so that a busy writer cannot hold the loop. */
+static void read_events(struct file_watcher *self)
+{
+    int queued = 0;
+    if (self->fd < 0 || ioctl(self->fd, FIONREAD, &queued) < 0)
+        return;
+    while (queued > 0) {
+        _Alignas(struct inotify_event) char events[16384];
+        ssize_t size = read(self->fd, events, sizeof events);
+        if (size <= 0)
+            return;
+        queued -= (int)size;
+        pthread_mutex_lock(&self->lock);
+        for (const char *at = events; at < events + size;) {
+            const struct inotify_event *event = (const void *)at;
+            deliver(self, event);
+            at += sizeof *event + event->len;
+        }
+        pthread_mutex_unlock(&self->lock);
+    }
+}
+
+static void on_readable(void *arg, int events)
+{
+    (void)events;
+    struct file_watcher *self = arg;
+    read_events(self);
+    watch_set(self->readable, 0);
+    timer_start(self->rest, REST_MS);
+}
+
+static void on_rested(void *arg)
+{
+    struct file_watcher *self = arg;
+    watch_set(self->readable, UV_READABLE);
+}
+
+struct file_watcher *file_watcher_new(uv_loop_t *loop)
+{
+    struct file_watcher *self = xnew(struct file_watcher);
+    self->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    list_init(&self->subscribers);
+    self->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (self->fd < 0) {
+        log_warning("no_inotify", "cause", strerror(errno), "effect", "workspaces are scanned after each call");
+        return self;
+    }
+    self->rest = timer_new(loop, on_rested, self);
+    self->readable = watch_new(loop, self->fd, on_readable, self);
+    watch_set(self->readable, UV_READABLE);
+    return self;
+}
+
+static void free_if_unused(struct file_watcher *self)
+{
+    if (!self->destroyed || !list_empty(&self->subscribers))
+        return;
+    map_free(&self->folders, NULL);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+void file_watcher_destroy(struct file_watcher **address)
+{
+    struct file_watcher *self = take_ptr(address);
+    if (!self)
+        return;
+    watch_destroy(&self->readable);
+    timer_destroy(&self->rest);
+    pthread_mutex_lock(&self->lock);
+    fd_close(&self->fd);
+    pthread_mutex_unlock(&self->lock);
+    self->destroyed = true;
+    free_if_unused(self);
+}
+
+void subscriber_join(struct subscriber *self, struct file_watcher *watcher)
+{
+    self->watcher = watcher;
+    list_init(&self->folders);
+    list_append(&watcher->subscribers, &self->link);
+}
+
+void subscriber_leave(struct subscriber *self)
+{
+    subscriber_forget(self, "");
+    list_remove(&self->link);
+    free_if_unused(self->watcher);
+}
+
+static struct subscription *subscription_for(struct subscriber *self, int descriptor)
+{
+    char key[KEY_SIZE];
+    struct watched_folder *folder = map_get(&self->watcher->folders, key_of(key, descriptor));
+    if (!folder) {
+        folder = xnew(struct watched_folder);
+        folder->descriptor = descriptor;
+        list_init(&folder->subscriptions);
+        map_put(&self->watcher->folders, key, folder);
+    }
+    list_each (subscription, &folder->subscriptions, struct subscription, in_folder)
+        if (subscription->subscriber == self)
+            return subscription;
+    struct subscription *subscription = xnew(struct subscription);
+    *subscription = (struct subscription){ .folder = folder, .subscriber = self };
+    list_append(&folder->subscriptions, &subscription->in_folder);
+    list_append(&self->folders, &subscription->in_subscriber);
+    self->folder_count++;
+    return subscription;
+}
+
+int subscriber_add_folder(struct subscriber *self, int folder_fd, const char *label)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", folder_fd);
+    pthread_mutex_lock(&self->watcher->lock);
+    int descriptor =
+        self->folder_count < self->max_folders ? inotify_add_watch(self->watcher->fd, path, EVENTS_WANTED) : -1;
+    if (descriptor >= 0) {
+        struct subscription *subscription = subscription_for(self, descriptor);
+        free(subscription->label);
+        subscription->label = xstrdup(label);
+    }
+    pthread_mutex_unlock(&self->watcher->lock);
+    return descriptor < 0 ? -1 : 0;
+}
+
+void subscriber_forget(struct subscriber *self, const char *label)
+{
+    pthread_mutex_lock(&self->watcher->lock);
+    list_each (subscription, &self->folders, struct subscription, in_subscriber)
+        if (path_within(subscription->label, label))
+            subscription_free(subscription);
+    pthread_mutex_unlock(&self->watcher->lock);
+}
+
+void subscriber_catch_up(struct subscriber *self)
+{
+    read_events(self->watcher);
+}
