@@ -1,0 +1,64 @@
+#include "broker/http/target.h"
+
+#include "base/encoding.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+
+#include <string.h>
+
+static int decode(struct buffer *out, const char *text, size_t size, const char *part, struct error *err)
+{
+    if (percent_decode(out, text, size) < 0)
+        return error_set(err, ERR_INVALID, "the URL's %s holds a NUL or a broken %% escape", part);
+    if (utf8_valid_prefix(buffer_text(out), out->size) != out->size)
+        return error_set(err, ERR_INVALID, "the URL's %s is not valid UTF-8", part);
+    return 0;
+}
+
+static int add_pair(json_t *query, const char *pair, struct error *err)
+{
+    size_t name_size = strcspn(pair, "=");
+    const char *raw_value = pair[name_size] ? pair + name_size + 1 : "";
+    auto_buffer struct buffer name = { 0 };
+    auto_buffer struct buffer value = { 0 };
+    if (decode(&name, pair, name_size, "query", err) < 0 ||
+        decode(&value, raw_value, strlen(raw_value), "query", err) < 0)
+        return -1;
+    json_array_append_new(query, json_pack("[ss]", buffer_text(&name), buffer_text(&value)));
+    return 0;
+}
+
+static int parse_query(json_t *query, const char *text, struct error *err)
+{
+    auto_free char *copy = xstrdup(text);
+    for (char *plus = strchr(copy, '+'); plus; plus = strchr(plus, '+'))
+        *plus = ' ';
+    char *rest = NULL;
+    for (char *pair = strtok_r(copy, "&", &rest); pair; pair = strtok_r(NULL, "&", &rest))
+        if (add_pair(query, pair, err) < 0)
+            return -1;
+    return 0;
+}
+
+int http_target_parse(struct http_target *self, const char *text, struct error *err)
+{
+    size_t path_size = strcspn(text, "?");
+    *self = (struct http_target){ .raw_path = xmemdup(text, path_size), .query = json_array() };
+
+    auto_buffer struct buffer path = { 0 };
+    int decoded = decode(&path, text, path_size, "path", err);
+    self->path = decoded < 0 ? xstrdup(self->raw_path) : buffer_take(&path);
+    if (decoded < 0)
+        return -1;
+    if (text[0] != '/')
+        return error_set(err, ERR_INVALID, "the request's target must be a path that starts with /");
+    return text[path_size] ? parse_query(self->query, text + path_size + 1, err) : 0;
+}
+
+void http_target_free(struct http_target *self)
+{
+    free(self->raw_path);
+    free(self->path);
+    json_decref(self->query);
+    *self = (struct http_target){ 0 };
+}
