@@ -45,3 +45,9 @@ MUST_USE int languages_kernel(const struct languages *self, const struct runtime
  * be a memfd at offset 0, and leaves stdin to the program. */
 MUST_USE int languages_inline_command(const struct languages *self, const struct runtime *runtime, const char *name,
                                       struct strings *argv, struct error *err);
+
+/* The row that runs jobs in `name`; or, if that is NULL, in the language of `file_name`. Fails like the two above. */
+const json_t *languages_job_row(const struct languages *self, const struct runtime *runtime, const char *name,
+                                const char *file_name, struct error *err);
+/* A new array of the other names of the canonical `name`. */
+json_t *languages_aliases(const struct languages *self, const struct runtime *runtime, const char *name);
