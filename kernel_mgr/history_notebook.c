@@ -1,17 +1,9 @@
 /* A history as nbformat 4.5. Kernels may send anything, so each output is rebuilt to fit the schema. */
 #include "base/json.h"
+#include "kernel_mgr/collector_bundle.h"
 #include "kernel_mgr/history_cells.h"
 
 #include <inttypes.h>
-#include <string.h>
-
-static bool is_json_type(const char *mime_type)
-{
-    size_t size = strlen(mime_type);
-    return strcmp(mime_type, "application/json") == 0 ||
-           (strncmp(mime_type, "application/", 12) == 0 && strcmp(mime_type + size - 5, "+json") == 0 &&
-            !strchr(mime_type, '\n'));
-}
 
 static json_t *strings_in(const json_t *list)
 {
@@ -20,20 +12,6 @@ static json_t *strings_in(const json_t *list)
         if (json_is_string(json_array_get(list, i)))
             json_array_append(strings, json_array_get(list, i));
     return strings;
-}
-
-static json_t *valid_bundle(json_t *data)
-{
-    json_t *bundle = json_object();
-    const char *mime_type;
-    json_t *value;
-    json_object_foreach (data, mime_type, value) {
-        if (is_json_type(mime_type) || json_is_string(value))
-            json_object_set(bundle, mime_type, value);
-        else if (json_is_array(value))
-            json_object_set_new(bundle, mime_type, strings_in(value));
-    }
-    return bundle;
 }
 
 static json_t *string_at(const json_t *object, const char *key)
@@ -71,7 +49,7 @@ static json_t *output_json(const struct history_output *output)
     json_t *metadata = json_object_get(content, "metadata");
     json_t *rich =
         json_pack("{ss so so}", "output_type", output->kind == KIND_RESULT ? "execute_result" : "display_data", "data",
-                  valid_bundle(json_object_get(content, "data")), "metadata",
+                  bundle_for_notebook(json_object_get(content, "data")), "metadata",
                   json_is_object(metadata) ? json_incref(metadata) : json_object());
     if (output->kind == KIND_RESULT)
         json_object_set_new(rich, "execution_count", count_of(output->cell));

@@ -1,0 +1,34 @@
+/* notebook.h: an .ipynb file as a program: its code cells in order, and the executed copy. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* Saved outputs make notebooks far larger than scripts. */
+#define NOTEBOOK_MAX_BYTES ((size_t)256 << 20)
+
+struct notebook;
+
+/* Whether the name ends in .ipynb, in any case. */
+bool notebook_named(const char *path);
+/* Takes the file's bytes as saved (nbformat 4), and forgets the outputs in it. */
+struct notebook *notebook_parse(const char *data, size_t size, struct error *err);
+void notebook_destroy(struct notebook **self);
+#define auto_notebook __attribute__((cleanup(notebook_destroy)))
+
+/* As its metadata gives it; NULL if it does not. */
+const char *notebook_language(const struct notebook *self);
+
+/* Moves to the next cell that has code, prints a line of progress on stderr unless `quiet`, and returns the code as a
+ * borrowed JSON string. NULL after the last. Cells tagged `skip-execution` are passed over. */
+json_t *notebook_next(struct notebook *self, bool quiet);
+/* Takes each event of the current cell's run, which gives the order of its outputs. Optional. */
+void notebook_event(struct notebook *self, const json_t *event);
+/* Stores the reply as the current cell's outputs. Returns whether to go on: the cell succeeded, or it raised and is
+ * tagged `raises-exception`. */
+bool notebook_record(struct notebook *self, const json_t *reply);
+
+/* Writes the executed copy, whole or not at all. Cells that never ran have no outputs. */
+MUST_USE int notebook_save(const struct notebook *self, const char *path, struct error *err);
