@@ -8,6 +8,7 @@
 #include "base/string_list.h"
 #include "broker/core/broker.h"
 #include "broker/core/profile.h"
+#include "sandbox/files/files.h"
 
 #define BOX_ID_SIZE 64
 #define BOX_TOKEN_SIZE 49
@@ -34,7 +35,7 @@ struct box {
     struct sandbox *sandbox;       /* NULL once ended. */
     struct file_tracker *tracker;  /* NULL while starting, and once ended. */
     struct leftovers *leftovers;   /* For command_spec. */
-    struct box_private *internals; /* See box_internals.h. */
+    struct box_private *internals; /* See box_private.h. */
 };
 
 struct box *box_ref(struct box *self);
@@ -51,8 +52,24 @@ void box_release(struct box **self);
 void box_environment(const struct box *self, const json_t *call_env, struct strings *out);
 /* A sentence for the next run or command's reply. */
 void box_add_notice(struct box *self, const char *notice);
+/* For sandbox/files. Only while the box is running or paused. */
+struct file_root box_file_root(const struct box *self);
 /* What GET answers. */
 json_t *box_describe(const struct box *self);
+
+/* Moves the waiting notices to the end of the array `notices`. */
+void box_take_notices(struct box *self, json_t *notices);
+/* True once, in a `default` sandbox that replaced an ended one. */
+bool box_take_state_lost(struct box *self);
+
+/* Applies those of ttl_s (from now), idle_s and metadata that `args` has. */
+MUST_USE int box_update(struct box *self, const json_t *args, struct error *err);
+/* Freezes or thaws it. The lifetime and idle clocks stand still while it is paused. */
+MUST_USE int box_set_paused(struct box *self, bool paused, struct error *err);
+/* `reason` is a literal such as "deleted"; `detail` a clause such as "the sandbox was deleted". Safe to repeat. */
+void box_end(struct box *self, const char *reason, const char *detail);
+/* Whether it has ended and its last process is gone. Observers that were added after the end are told of that. */
+bool box_is_gone(const struct box *self);
 
 /* Contexts belong to their box, and are destroyed when deleted or when it ends. Look them up again after any wait. */
 
@@ -64,8 +81,12 @@ struct context *box_context_at(const struct box *self, size_t index, const char 
 MUST_USE int box_check_room(const struct box *self, const char *context_id, struct error *err);
 /* Takes `context`. Call box_check_room first, in the same turn of the loop. */
 void box_add_context(struct box *self, const char *context_id, struct context *context);
-/* Makes a context, whose kernel starts at once. `cwd` may be NULL. */
+/* Makes a context, whose kernel starts on demand. `cwd` may be NULL, or relative to the home. */
 struct context *box_new_context(struct box *self, const char *context_id, const char *language, const char *cwd,
                                 struct error *err);
 /* Destroys it, giving `reason` to its running call. Does nothing if there is none. */
 void box_remove_context(struct box *self, const char *context_id, const char *reason);
+/* A Python context that users never see, for work on their behalf. It starts on demand, and its kernel ends when each
+ * borrow has been returned. */
+struct context *box_borrow_helper(struct box *self, struct error *err);
+void box_return_helper(struct box *self);

@@ -12,7 +12,6 @@ enum counter {
     COUNTER_POOL_REQUESTS,   /* result: hit, miss */
     COUNTER_REFUSALS,        /* code */
     COUNTER_SANDBOXES_ENDED, /* reason */
-    COUNTER_KERNEL_DEATHS,   /* cause */
     COUNTER_COUNT,
 };
 

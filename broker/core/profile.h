@@ -6,6 +6,8 @@
 #include <stdint.h>
 
 struct broker;
+struct kernel_spec;
+struct languages;
 struct principal;
 struct profiles;
 struct sandbox_spec;
@@ -22,7 +24,10 @@ struct profile {
     const json_t *allowed_imports; /* NULL allows all. */
     const json_t *network;         /* NULL allows none. */
     const json_t *env;
+    const json_t *preload;         /* NULL means the kernel.preload setting. */
     const struct runtime *runtime; /* Its interpreter: see languages.h. */
+    struct sandbox_mount *mounts;
+    size_t mount_count;
 };
 
 /* One entry of the config file's `profiles`, and a request's `limits`. */
@@ -31,6 +36,8 @@ extern const struct field limit_fields[];
 
 struct profiles *profiles_new(struct broker *broker, struct error *err);
 void profiles_destroy(struct profiles **self);
+
+bool profiles_exist(const struct profiles *self, const char *name);
 
 /* The named profile, or with a NULL name the key's first. 400 if unknown, 403 if the key may not use it. A NULL
  * `principal` may use any. */
@@ -43,3 +50,8 @@ MUST_USE int profile_limits(const struct profile *self, const json_t *requested,
 void profile_sandbox_spec(const struct profile *self, const struct box_limits *limits, struct sandbox_spec *out);
 /* The variables that every process of this profile starts with, as a new object. */
 json_t *profile_environment(const struct profile *self, const char *home);
+/* Adds the variables that keep BLAS and OpenMP to `cpus` threads, where they are not set. */
+void profile_cap_threads(json_t *variables, const struct box_limits *limits);
+/* Overwrites `out` with how this profile starts a kernel for `language`. */
+MUST_USE int profile_kernel_spec(const struct profile *self, const struct languages *languages, const char *language,
+                                 struct kernel_spec *out, struct error *err);

@@ -5,9 +5,15 @@
 
 struct registry;
 
-struct registry *registry_new(struct broker *broker);
-/* Starts the template and fills the pool, in the background. */
-void registry_warm(struct registry *self);
+/* The config section "sandboxes". */
+extern const struct field registry_settings[];
+
+/* `default_args` are create_sandbox arguments for `default` sandboxes; in them, idle_s may be 0 for never. */
+struct registry *registry_new(struct broker *broker, json_t *default_args);
+/* Starts the template and keeps `pool_size` sandboxes ready, in the background. */
+void registry_warm(struct registry *self, size_t pool_size);
+void registry_empty_pool(struct registry *self);
+size_t registry_pool_count(const struct registry *self);
 /* Ends the sandboxes of `owner`, or all of them if it is NULL. */
 void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail);
 void registry_destroy(struct registry **self);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/schema.h"
+#include "broker/core/variables.h"
 
 #define SANDBOX_ID_FIELD                                                                                               \
     {                                                                                                                  \
@@ -10,10 +11,6 @@
 #define CONTEXT_ID_FIELD                                                                                               \
     {                                                                                                                  \
         .name = "context_id", .type = FIELD_STRING, .check = check_name, .fallback = "\"python\""                      \
-    }
-#define ENV_FIELD                                                                                                      \
-    {                                                                                                                  \
-        .name = "env", .type = FIELD_MAP, .max = 256, .item = &env_value_field, .check = check_env                     \
     }
 #define STDIN_FIELD                                                                                                    \
     {                                                                                                                  \
@@ -28,12 +25,8 @@
         .name = "cursor", .type = FIELD_STRING, .max = 1024                                                            \
     }
 
-extern const struct field env_value_field;
-
 /* [A-Za-z0-9_-]{1,64} */
 int check_name(const json_t *value, struct error *err);
-/* Names match [A-Za-z_][A-Za-z0-9_]*, and the whole is at most 1 MiB. */
-int check_env(const json_t *value, struct error *err);
 
 /* Answers {list_name: [...], next_cursor} for the `limit` and `cursor` in `args`. `items` is an array of objects in
  * any order; pages follow the order of their string `sort_key`, so they hold while entries come and go. */

@@ -28,11 +28,13 @@ enum operation_flag {
     OP_DOWNLOADS = 1 << 5,    /* Can answer with raw bytes, if the sink takes them. */
     OP_RUNS_CODE = 1 << 6,    /* Audited: gets call->run_id and a receipt. */
     OP_WHILE_PAUSED = 1 << 7, /* Allowed on a paused sandbox. */
+    OP_INTERNAL = 1 << 8,     /* Only doors call it, to finish a call that the policy has already allowed. */
+    OP_FEEDS_CODE = 1 << 9,   /* Not audited, but the policy treats it as running code. */
 };
 
 struct operation {
     const char *name; /* In policies, in the audit log and as an MCP tool. */
-    /* Optional: another operation that does the same thing. A policy's rule for that one binds this one too. */
+    /* Optional: another operation that does the same thing. Policies know this one by that name. */
     const char *governed_by;
     const char *method; /* NULL if it has no REST route. */
     /* "/v1/sandboxes/{sandbox_id}/files/{path}". Each {name} is a field; a final {path} takes the rest, or nothing. */

@@ -1,0 +1,223 @@
+#include "broker/core/box_private.h"
+
+#include "base/clock.h"
+#include "base/crypto.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/access/access.h"
+#include "broker/access/store.h"
+#include "broker/core/leftovers.h"
+#include "kernel_mgr/context.h"
+#include "sandbox/egress/egress.h"
+#include "sandbox/sandbox.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_NOTICES 16
+
+struct box *box_new(struct broker *broker, const struct profile *profile, const struct box_limits *limits)
+{
+    struct box_private *inner = xnew(struct box_private);
+    struct box *self = &inner->box;
+    *self = (struct box){ .broker = broker,
+                          .profile = profile,
+                          .limits = *limits,
+                          .home = SANDBOX_WORKSPACE,
+                          .env = json_object(),
+                          .metadata = json_object(),
+                          .leftovers = leftovers_new(broker->loop),
+                          .internals = inner };
+    char random[33];
+    random_hex(random, sizeof(random));
+    snprintf(self->id, sizeof(self->id), "%.30s-%s", json_get_text(broker->config, "node"), random);
+    random_hex(self->access_token, sizeof(self->access_token));
+    inner->references = 1;
+    inner->notices = json_array();
+    list_init(&inner->link);
+    list_init(&inner->observers);
+    list_init(&inner->contexts);
+    return self;
+}
+
+void box_claim(struct box *self, struct principal *owner, const json_t *args)
+{
+    const char *home = json_get_text(args, "home");
+    self->owner = principal_ref(owner);
+    self->home = home && strcmp(home, SANDBOX_HOME) == 0 ? SANDBOX_HOME : SANDBOX_WORKSPACE;
+    json_object_update(self->env, json_object_get(args, "env"));
+    json_object_update(self->metadata, json_object_get(args, "metadata"));
+    box_clock_claim(self, args);
+
+    bool moved = strcmp(self->home, SANDBOX_WORKSPACE) != 0;
+    if (self->internals->spare && (moved || json_object_size(self->env) > 0)) {
+        json_auto_t *changes = moved ? json_pack("{ss}", "HOME", self->home) : json_object();
+        json_object_update(changes, self->env);
+        context_set_env(self->internals->spare, changes, moved ? self->home : NULL);
+    }
+}
+
+struct box *box_ref(struct box *self)
+{
+    self->internals->references++;
+    return self;
+}
+
+void box_unref(struct box **pointer)
+{
+    struct box *self = take_ptr(pointer);
+    if (!self || --self->internals->references > 0)
+        return;
+    struct box_private *inner = self->internals;
+    timer_destroy(&inner->clock);
+    leftovers_destroy(&self->leftovers);
+    principal_unref(&self->owner);
+    json_decref(self->env);
+    json_decref(self->metadata);
+    json_decref(inner->enforced);
+    json_decref(inner->notices);
+    free(inner->workspace_name);
+    free(inner);
+}
+
+void box_observe(struct box *self, struct box_observer *observer)
+{
+    list_append(&self->internals->observers, &observer->link);
+}
+
+void box_tell_observers(struct box *self)
+{
+    /* An observer may remove any other, so each is taken from a list that stays sound. */
+    struct box *held = box_ref(self);
+    struct list *observers = &self->internals->observers, waiting;
+    list_init(&waiting);
+    list_append(observers, &waiting);
+    list_remove(observers);
+    for (struct box_observer *observer = NULL; (observer = list_first(&waiting, struct box_observer, link));) {
+        list_remove(&observer->link);
+        if (self->state != BOX_ENDED)
+            list_append(observers, &observer->link);
+        observer->changed(observer, self);
+    }
+    box_unref(&held);
+}
+
+int box_check_alive(const struct box *self, struct error *err)
+{
+    if (self->state != BOX_ENDED)
+        return 0;
+    *err = self->internals->end_error;
+    return -1;
+}
+
+struct file_root box_file_root(const struct box *self)
+{
+    return (struct file_root){ .loop = self->broker->loop,
+                               .fd = sandbox_root_fd(self->sandbox),
+                               .uid = sandbox_host_uid(self->sandbox),
+                               .gid = sandbox_host_gid(self->sandbox) };
+}
+
+json_t *box_variables(const struct box *self)
+{
+    json_t *variables = profile_environment(self->profile, self->home);
+    if (egress_wanted(self->profile->network))
+        json_object_update_new(variables, egress_environment(self->profile->network));
+    profile_cap_threads(variables, &self->limits);
+    json_object_update(variables, self->env);
+    return variables;
+}
+
+void box_environment(const struct box *self, const json_t *call_env, struct strings *out)
+{
+    json_auto_t *variables = box_variables(self);
+    json_object_update(variables, (json_t *)call_env);
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (variables, name, value)
+        strings_addf(out, "%s=%s", name, json_string_value(value));
+}
+
+void box_add_notice(struct box *self, const char *notice)
+{
+    json_auto_t *text = json_text(notice);
+    json_t *notices = self->internals->notices, *earlier = NULL;
+    size_t index = 0;
+    json_array_foreach (notices, index, earlier) {
+        if (json_equal(earlier, text))
+            return;
+    }
+    if (json_array_size(notices) < MAX_NOTICES)
+        json_array_append(notices, text);
+}
+
+void box_take_notices(struct box *self, json_t *notices)
+{
+    json_array_extend(notices, self->internals->notices);
+    json_array_clear(self->internals->notices);
+}
+
+bool box_take_state_lost(struct box *self)
+{
+    bool lost = self->internals->state_lost;
+    self->internals->state_lost = false;
+    return lost;
+}
+
+static json_t *timestamp(int64_t unix_us)
+{
+    char text[TIMESTAMP_SIZE];
+    clock_format(text, unix_us);
+    return json_string(text);
+}
+
+/* Whole numbers stay whole, as the caller wrote them. */
+static json_t *amount_or_null(double amount)
+{
+    if (amount == 0)
+        return json_null();
+    return (double)(json_int_t)amount == amount ? json_integer((json_int_t)amount) : json_real(amount);
+}
+
+static json_t *expiry(const struct box_private *inner)
+{
+    if (!inner->expires_ms)
+        return json_null();
+    uint64_t from_ms = inner->box.state == BOX_PAUSED ? inner->paused_ms : clock_monotonic_ms();
+    return timestamp(clock_unix_us() + ((int64_t)inner->expires_ms - (int64_t)from_ms) * 1000);
+}
+
+json_t *box_describe(const struct box *self)
+{
+    static const char *const state_names[] = { "starting", "running", "paused", "ended" };
+    const struct box_private *inner = self->internals;
+    const struct box_limits *limits = &self->limits;
+    json_t *description = json_pack(
+        "{ss ss ss ss ss? ss sb so so so so so s{sI so sI sI sI} sO? sb}", "sandbox_id", self->id, "state",
+        state_names[self->state], "key_id", self->owner->key_id, "profile", self->profile->name, "workspace",
+        inner->workspace_name, "home", self->home, "is_default", inner->is_default, "metadata",
+        json_copy(self->metadata), "created_at", timestamp(inner->created_us), "expires_at", expiry(inner), "ttl_s",
+        amount_or_null(inner->ttl_s), "idle_s", amount_or_null(inner->idle_s), "limits", "memory_mb",
+        (json_int_t)limits->memory_mb, "cpus", amount_or_null(limits->cpus), "processes", (json_int_t)limits->processes,
+        "disk_mb", (json_int_t)limits->disk_mb, "contexts", (json_int_t)limits->contexts, "enforced", inner->enforced,
+        "network", egress_wanted(self->profile->network));
+    if (self->state == BOX_ENDED)
+        json_object_update_new(description,
+                               json_pack("{ss so so}", "reason", inner->end_reason, "message",
+                                         json_text(inner->end_error.message), "ended_at", timestamp(inner->ended_us)));
+    return description;
+}
+
+void box_record(const struct box *self)
+{
+    bool live = self->state != BOX_ENDED;
+    struct store *store = self->broker->store;
+    if (store_is_temporary(store) && (live || self->broker->draining))
+        return;
+    json_auto_t *description = box_describe(self);
+    if (live)
+        json_object_update_new(
+            description, json_pack("{ss ss so sn}", "state", "ended", "reason", "broker_died", "message",
+                                   json_textf("sandbox %s has ended: the broker was killed", self->id), "ended_at"));
+    store_put_sandbox(store, self->id, self->owner->key_id, description, live);
+}

@@ -1,0 +1,141 @@
+/* box_clock.c: when a box ends by itself: its lifetime, its idle time, and how long it may stay paused. */
+#include "broker/core/box_private.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "sandbox/sandbox.h"
+
+struct ending {
+    uint64_t at_ms; /* UINT64_MAX for never. */
+    const char *reason, *clause;
+    double seconds;
+};
+
+static double setting(const struct broker *broker, const char *name)
+{
+    return json_get_number(json_object_get(broker->config, "sandboxes"), name, 0);
+}
+
+static uint64_t to_ms(double seconds)
+{
+    return (uint64_t)(seconds * 1000);
+}
+
+static struct ending next_ending(const struct box *self)
+{
+    const struct box_private *inner = self->internals;
+    if (self->state == BOX_PAUSED) {
+        double most_s = setting(self->broker, "paused_s");
+        return (struct ending){ inner->paused_ms + to_ms(most_s), "idle", "it stayed paused for", most_s };
+    }
+    struct ending ending = { inner->expires_ms ? inner->expires_ms : UINT64_MAX, "expired",
+                             "it reached its lifetime (ttl_s) of", inner->ttl_s };
+    uint64_t idle_ends_ms = inner->used_ms + to_ms(inner->idle_s);
+    if (inner->idle_s > 0 && inner->holds == 0 && idle_ends_ms < ending.at_ms)
+        return (struct ending){ idle_ends_ms, "idle", "it was idle (idle_s) for", inner->idle_s };
+    return ending;
+}
+
+static void wind(struct box *self)
+{
+    if (!self->internals->clock)
+        return;
+    uint64_t at_ms = next_ending(self).at_ms, now_ms = clock_monotonic_ms();
+    if (at_ms == UINT64_MAX)
+        timer_stop(self->internals->clock);
+    else
+        timer_start(self->internals->clock, at_ms > now_ms ? at_ms - now_ms : 1);
+}
+
+static void on_clock(void *arg)
+{
+    struct box *self = arg;
+    struct ending ending = next_ending(self);
+    if (ending.at_ms > clock_monotonic_ms()) {
+        wind(self);
+        return;
+    }
+    auto_free char *detail = xasprintf("%s %g s", ending.clause, ending.seconds);
+    box_end(self, ending.reason, detail);
+}
+
+static void set_lifetime(struct box *self, double ttl_s)
+{
+    struct box_private *inner = self->internals;
+    uint64_t from_ms = self->state == BOX_PAUSED ? inner->paused_ms : clock_monotonic_ms();
+    inner->ttl_s = ttl_s;
+    inner->expires_ms = ttl_s > 0 ? from_ms + to_ms(ttl_s) : 0;
+}
+
+int box_clock_check(const struct broker *broker, const json_t *args, struct error *err)
+{
+    double most_s = setting(broker, "max_ttl_s");
+    if (most_s > 0 && json_get_number(args, "ttl_s", 0) > most_s)
+        return error_set(err, ERR_INVALID, "ttl_s: the limit on this broker is %g s", most_s);
+    return 0;
+}
+
+void box_clock_claim(struct box *self, const json_t *args)
+{
+    struct box_private *inner = self->internals;
+    inner->created_us = clock_unix_us();
+    inner->used_ms = clock_monotonic_ms();
+    inner->idle_s = json_get_number(args, "idle_s", setting(self->broker, "idle_s"));
+    inner->clock = timer_new(self->broker->loop, on_clock, self);
+    set_lifetime(self, json_get_number(args, "ttl_s", setting(self->broker, "max_ttl_s")));
+    wind(self);
+}
+
+int box_update(struct box *self, const json_t *args, struct error *err)
+{
+    if (box_clock_check(self->broker, args, err) < 0)
+        return -1;
+    if (json_object_get(args, "ttl_s"))
+        set_lifetime(self, json_get_number(args, "ttl_s", 0));
+    self->internals->idle_s = json_get_number(args, "idle_s", self->internals->idle_s);
+    json_t *metadata = json_object_get(args, "metadata");
+    if (metadata) {
+        json_object_clear(self->metadata);
+        json_object_update(self->metadata, metadata);
+    }
+    wind(self);
+    box_record(self);
+    return 0;
+}
+
+int box_set_paused(struct box *self, bool paused, struct error *err)
+{
+    struct box_private *inner = self->internals;
+    if (paused == (self->state == BOX_PAUSED))
+        return paused ? error_set_code(err, ERR_CONFLICT, "sandbox_paused", "the sandbox is already paused") : 0;
+    if (sandbox_freeze(self->sandbox, paused, err) < 0)
+        return -1;
+    uint64_t now_ms = clock_monotonic_ms();
+    if (paused)
+        inner->paused_ms = now_ms;
+    else if (inner->expires_ms)
+        inner->expires_ms += now_ms - inner->paused_ms;
+    inner->used_ms = now_ms;
+    self->state = paused ? BOX_PAUSED : BOX_RUNNING;
+    wind(self);
+    box_tell_observers(self);
+    return 0;
+}
+
+struct box *box_hold(struct box *self)
+{
+    self->internals->holds++;
+    return box_ref(self);
+}
+
+void box_release(struct box **pointer)
+{
+    struct box *self = *pointer;
+    if (!self)
+        return;
+    self->internals->used_ms = clock_monotonic_ms();
+    if (--self->internals->holds == 0)
+        wind(self);
+    box_unref(pointer);
+}
