@@ -116,7 +116,7 @@ const char *jmsg_content_dropped(const struct jmsg *message)
     return json_get_text(message->content, DROPPED_KEY);
 }
 
-static struct jmsg *parse_parts(const struct jmsg_frame frames[JMSG_PART_COUNT], struct error *err)
+struct jmsg *jmsg_parse_parts(const struct jmsg_frame frames[JMSG_PART_COUNT], struct error *err)
 {
     json_t *parts[JMSG_PART_COUNT] = { 0 };
     struct buffer texts[JMSG_PART_COUNT] = { 0 };
@@ -148,7 +148,7 @@ struct jmsg *jmsg_decode(const struct jmsg_frame *frames, size_t count, const ch
     size_t start = jmsg_find_delimiter(frames, count);
     if (check_frames(frames + start, count - start, key, err) < 0)
         return NULL;
-    auto_jmsg struct jmsg *message = parse_parts(frames + start + 2, err);
+    auto_jmsg struct jmsg *message = jmsg_parse_parts(frames + start + 2, err);
     if (!message)
         return NULL;
     if (!*message->type) {

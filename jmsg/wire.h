@@ -32,6 +32,9 @@ void jmsg_wire_free(struct jmsg_wire *self);
  * Content that is only past a limit does not lose the message: it becomes what jmsg_content_dropped describes. */
 struct jmsg *jmsg_decode(const struct jmsg_frame *frames, size_t count, const char *key, struct error *err);
 
+/* The parsing step alone, for parts that came by another way. */
+struct jmsg *jmsg_parse_parts(const struct jmsg_frame frames[JMSG_PART_COUNT], struct error *err);
+
 /* Why the content of a decoded message was replaced by a stand-in, or NULL if it was not. The stand-in of an output
  * message is a plain-text bundle that gives the reason. */
 const char *jmsg_content_dropped(const struct jmsg *message);
