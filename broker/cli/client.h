@@ -24,6 +24,8 @@ struct client_call {
     void (*event)(void *arg, const json_t *event);
     /* Optional. Gets the raw content of a download. Returning -1 with `err` filled ends the call. */
     int (*bytes)(void *arg, const char *data, size_t size, struct error *err);
+    /* Optional. Runs on a first Ctrl-C and may make other calls. If it returns true, the wait goes on. */
+    bool (*interrupt)(void *arg);
     void *arg;
     /* With `uploads`, the content is `upload_size` bytes read from `upload_fd`, a regular file. */
     bool uploads;

@@ -1,0 +1,103 @@
+#include "base/near_match.h"
+#include "broker/cli/commands.h"
+#include "broker/cli/flags.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#pragma weak cli_approvals
+#pragma weak cli_attach
+#pragma weak cli_audit
+#pragma weak cli_doctor
+#pragma weak cli_job
+#pragma weak cli_keys
+#pragma weak cli_mcp
+#pragma weak cli_ps
+#pragma weak cli_run
+#pragma weak cli_verify
+#pragma weak cli_workspaces
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    { "run", cli_run, "run a script, a notebook or a snippet in a sandbox" },
+    { "job", cli_job, "compile and run one program in a throw-away sandbox" },
+    { "mcp", cli_mcp, "serve the Model Context Protocol on stdin and stdout" },
+    { "serve", cli_serve, "serve REST, MCP, Jupyter, E2B and Piston over HTTP" },
+    { "doctor", cli_doctor, "try a launch, and say what this machine enforces" },
+    { "ps", cli_ps, "list a server's sandboxes" },
+    { "attach", cli_attach, "open a Jupyter frontend on a live context" },
+    { "workspaces", cli_workspaces, "list and delete named workspaces" },
+    { "keys", cli_keys, "create, list and revoke API keys" },
+    { "approvals", cli_approvals, "decide the calls that wait for approval" },
+    { "audit", cli_audit, "list and export the audit log" },
+    { "verify", cli_verify, "check a receipt or an export offline" },
+};
+
+static void print_help(FILE *out)
+{
+    fputs("usage: cellblock COMMAND [OPTIONS]\n\nRuns untrusted code in confined Jupyter kernels.\n\ncommands:\n", out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
+    fputs("\noptions:\n"
+          "  -h, --help     show this help; 'cellblock COMMAND --help' shows a command's\n"
+          "      --version  show the version\n\n"
+          "environment:\n"
+          "  CELLBLOCK_URL      use this server, in place of a local one or none\n"
+          "  CELLBLOCK_API_KEY  the key for it; for 'serve', the admin key\n",
+          out);
+}
+
+static int run_command(int argc, char **argv)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(argv[0], commands[i].name) == 0)
+            return commands[i].run(argc, argv);
+    const struct usage usage = { .command = "" };
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (near_match(argv[0], commands[i].name))
+            return usage_error(&usage, "unknown command '%s'; did you mean '%s'?", argv[0], commands[i].name);
+    return usage_error(&usage, "unknown command '%s'", argv[0]);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc == 0) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[0], "help") == 0 && argc > 1)
+        return run_command(2, (char *[]){ argv[1], "--help", NULL });
+    if (strcmp(argv[0], "help") == 0 || strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)
+        print_help(stdout);
+    else if (strcmp(argv[0], "--version") == 0)
+        puts("cellblock " CELLBLOCK_VERSION);
+    else
+        return run_command(argc, argv);
+    return EXIT_SUCCESS;
+}
+
+/* A closed standard descriptor would be taken by the next file or socket, which would then receive our output. */
+static void fill_standard_descriptors(void)
+{
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    fd_close(&fd);
+}
+
+int main(int argc, char **argv)
+{
+    fill_standard_descriptors();
+    signal(SIGPIPE, SIG_IGN);
+    int code = dispatch(argc - 1, argv + 1);
+    if (fflush(stdout) != 0 && errno != EPIPE) {
+        perror("cellblock: write to stdout");
+        return EXIT_OUR_FAULT;
+    }
+    return code;
+}

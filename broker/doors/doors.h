@@ -1,0 +1,10 @@
+/* doors.h: every door, on one server. */
+#pragma once
+
+struct broker;
+struct doors;
+struct http_server;
+
+struct doors *doors_new(struct broker *broker, struct http_server *server);
+/* After the server, and before the broker. */
+void doors_destroy(struct doors **self);

@@ -1,0 +1,123 @@
+#include "broker/doors/rest/openapi.h"
+
+#include "base/memory.h"
+#include "broker/doors/reply_schema.h"
+#include "broker/doors/rest/rest_call.h"
+#include "broker/doors/rest/routes.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#define BYTES_TYPE "application/octet-stream"
+
+static json_t *parameter(const char *name, const char *place, bool required, json_t *schema)
+{
+    return json_pack("{ss ss sb so}", "name", name, "in", place, "required", required, "schema", schema);
+}
+
+static json_t *describe_parameters(const struct operation *operation)
+{
+    json_t *parameters = json_array();
+    for (const struct field *field = operation->fields; field && field->name; field++) {
+        bool in_path = route_has_parameter(operation->route, field->name);
+        if (in_path || !route_takes_json(operation))
+            json_array_append_new(parameters, parameter(field->name, in_path ? "path" : "query",
+                                                        in_path || field->required, schema_describe_field(field)));
+    }
+    if (strcmp(operation->method, "POST") == 0)
+        json_array_append_new(parameters, parameter("Idempotency-Key", "header", false,
+                                                    json_pack("{ss si}", "type", "string", "maxLength", 255)));
+    return parameters;
+}
+
+static json_t *describe_arguments(const struct operation *operation)
+{
+    json_t *properties = json_object();
+    json_t *required = json_array();
+    for (const struct field *field = operation->fields; field && field->name; field++) {
+        if (route_has_parameter(operation->route, field->name))
+            continue;
+        bool renamed = strncmp(field->name, "new_", 4) == 0 && route_has_parameter(operation->route, field->name + 4);
+        json_object_set_new(properties, renamed ? field->name + 4 : field->name, schema_describe_field(field));
+        if (field->required)
+            json_array_append_new(required, json_string(field->name));
+    }
+    json_object_set_new(properties, "agent_id",
+                        json_pack("{ss ss}", "type", "string", "description", "Recorded in the audit log."));
+    return json_pack("{ss so so sb}", "type", "object", "properties", properties, "required", required,
+                     "additionalProperties", false);
+}
+
+static json_t *describe_body(const struct operation *operation)
+{
+    if (operation->flags & OP_UPLOADS)
+        return json_pack("{s{s{}}}", "content", BYTES_TYPE);
+    if (!route_takes_json(operation))
+        return NULL;
+    return json_pack("{s{s{so}}}", "content", "application/json", "schema", describe_arguments(operation));
+}
+
+static json_t *describe_success(const struct operation *operation)
+{
+    if (operation->status == 204)
+        return json_pack("{ss}", "description", "Done.");
+    json_t *content = json_pack("{s{so}}", "application/json", "schema", reply_schema(operation));
+    if (operation->flags & OP_STREAMS)
+        json_object_set_new(content, NDJSON_TYPE, json_object());
+    if (operation->flags & OP_DOWNLOADS)
+        json_object_set_new(content, BYTES_TYPE, json_object());
+    return json_pack("{ss so}", "description", "The reply.", "content", content);
+}
+
+static json_t *describe_responses(const struct operation *operation)
+{
+    char status[16];
+    snprintf(status, sizeof status, "%d", operation->status ? operation->status : 200);
+    json_t *responses = json_pack("{so s{ss}}", status, describe_success(operation), "default", "$ref",
+                                  "#/components/responses/Refusal");
+    if (schema_find(operation->fields, "background"))
+        json_object_set_new(responses, "202", json_pack("{ss}", "description", "With `background`: {task_id}."));
+    return responses;
+}
+
+static void add_operation(json_t *paths, const struct operation *operation)
+{
+    if (!json_object_get(paths, operation->route))
+        json_object_set_new(paths, operation->route, json_object());
+    auto_free char *method = xstrdup(operation->method);
+    for (char *letter = method; *letter; letter++)
+        *letter = (char)tolower(*letter);
+    const char *audience = operation->audience == AUDIENCE_ADMIN ? "Needs the admin key." : NULL;
+    json_object_set_new(json_object_get(paths, operation->route), method,
+                        json_pack("{ss ss* ss* so so* so}", "operationId", operation->name, "summary",
+                                  operation->summary, "description", audience, "parameters",
+                                  describe_parameters(operation), "requestBody", describe_body(operation), "responses",
+                                  describe_responses(operation)));
+}
+
+static void add_page(json_t *paths, const char *path, const char *name, const char *summary)
+{
+    json_object_set_new(paths, path,
+                        json_pack("{s{ss ss s[] s{s{ss}}}}", "get", "operationId", name, "summary", summary, "security",
+                                  "responses", "200", "description", "The reply."));
+}
+
+json_t *openapi_describe(void)
+{
+    json_t *paths = json_object();
+    const struct operation *operation;
+    for (size_t i = 0; (operation = operation_at(i)); i++)
+        if (operation->method)
+            add_operation(paths, operation);
+    add_page(paths, "/healthz", "get_health", "Answers while the broker runs.");
+    add_page(paths, "/readyz", "get_readiness", "Answers 503 once the broker is shutting down.");
+    add_page(paths, "/metrics", "get_metrics", "Metrics in Prometheus's text format.");
+
+    json_t *components =
+        json_pack("{s{s{ss ss}} s{s{ss s{s{so}}}}}", "securitySchemes", "key", "type", "http", "scheme", "bearer",
+                  "responses", "Refusal", "description", "A refusal that names its cause.", "content",
+                  "application/json", "schema", refusal_schema());
+    return json_pack("{ss s{ss ss} s[{s[]}] so so}", "openapi", "3.1.0", "info", "title", "cellblock", "version",
+                     CELLBLOCK_VERSION, "security", "key", "paths", paths, "components", components);
+}

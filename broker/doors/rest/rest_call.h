@@ -1,0 +1,12 @@
+/* rest_call.h: one REST request for one operation. */
+#pragma once
+
+#include "broker/http/request.h"
+#include "broker/ops/operation.h"
+
+#define NDJSON_TYPE "application/x-ndjson"
+
+struct broker;
+
+/* Takes the request over. Its path must fit the operation's route. */
+void rest_call_begin(struct broker *broker, struct http_request *request, const struct operation *operation);
