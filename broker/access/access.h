@@ -84,7 +84,7 @@ struct admission_request {
     struct principal *principal;
     const char *operation;
     /* Set for every operation that runs code or feeds it to a process. Such an operation, unless the policy names
-     * it, follows the policy's rule for `run_code`. */
+     * it, follows the policy's `any_code` rule. */
     bool runs_code;
     json_t *args; /* Referenced while an approval waits; shown to the admin without the values of `env`. */
     approval_fn *decided;

@@ -21,7 +21,7 @@ struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *sett
 /* Flushes the store, so waiting callbacks run. Finish every run first. */
 void audit_destroy(struct audit **self);
 
-/* Who asked for what. Any member may be NULL, except `door`. */
+/* Who asked for what. Any member may be NULL. */
 struct audit_subject {
     const struct principal *principal;
     const char *agent_id;
@@ -51,6 +51,9 @@ struct audit_result {
 /* `finished` (may be NULL) runs exactly once; send the reply then. Its error says that the code did run. */
 void audit_finish(struct audit_run *run, const struct audit_result *result, audit_fn *finished, void *arg);
 
-/* Records a refused call. Past 10 a second for one key, refusals are counted and recorded as one. Messages can quote
- * arguments, so only the error's code and status are kept. */
+/* Records a refused call. Past 100 in ten seconds for one key (10 without a key), refusals are counted and recorded
+ * as one. Messages can quote arguments, so only the error's code and status are kept. */
 void audit_refusal(struct audit *self, const struct audit_subject *subject, const struct error *refusal);
+
+/* Records a change that runs no code, such as a new key or an approval. Steals `details`. */
+void audit_action(struct audit *self, const struct audit_subject *subject, json_t *details);

@@ -1,0 +1,199 @@
+#include "broker/access/approvals.h"
+
+#include "base/clock.h"
+#include "base/events.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "broker/access/access_state.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_WAITING_PER_KEY 32
+
+struct approval {
+    char id[17];
+    struct principal *principal;
+    char *operation;
+    json_t *args;
+    int64_t requested_us, expires_us;
+    struct timer *timer; /* Delivers `answer`: at the deadline, or at once after a decision. */
+    bool decided;
+    struct error answer; /* ERR_NONE approves. */
+    approval_fn *on_decided;
+    void *arg;
+    struct list link;
+};
+
+void approval_cancel(struct approval **self)
+{
+    struct approval *approval = take_ptr(self);
+    if (!approval)
+        return;
+    list_remove(&approval->link);
+    timer_destroy(&approval->timer);
+    principal_unref(&approval->principal);
+    json_decref(approval->args);
+    free(approval->operation);
+    free(approval);
+}
+
+static void deliver_answer(void *arg)
+{
+    struct approval *self = arg;
+    struct approval ended = *self;
+    approval_cancel(&self);
+    ended.on_decided(ended.arg, ended.answer.kind == ERR_NONE ? NULL : &ended.answer);
+}
+
+static void decide(struct approval *self, const struct error *answer)
+{
+    self->decided = true;
+    self->answer = *answer;
+    timer_start(self->timer, 0);
+}
+
+static int check_room(struct access *self, const struct principal *principal, struct error *err)
+{
+    if (self->approvals_closed)
+        return error_set(err, ERR_UNAVAILABLE, "the server is shutting down, so nobody can approve this call");
+    size_t waiting = 0;
+    list_each(approval, &self->approvals, struct approval, link)
+        waiting += approval->principal == principal;
+    if (waiting < MAX_WAITING_PER_KEY)
+        return 0;
+    error_set(err, ERR_RATE_LIMITED, "%d calls of this key already wait for approval", MAX_WAITING_PER_KEY);
+    err->retry_after_s = 5;
+    return -1;
+}
+
+static double wait_limit_s(const struct access *self, const json_t *args, double rule_timeout_s)
+{
+    if (rule_timeout_s > 0)
+        return rule_timeout_s;
+    double call_timeout_s = json_get_number(args, "timeout_s", 0);
+    return call_timeout_s > 0 && call_timeout_s < self->approval_timeout_s ? call_timeout_s : self->approval_timeout_s;
+}
+
+enum admission approval_ask(struct access *self, const struct admission_request *request, double rule_timeout_s,
+                            struct approval **pending, struct error *err)
+{
+    if (check_room(self, request->principal, err) < 0)
+        return ADMIT_REFUSED;
+    double wait_s = wait_limit_s(self, request->args, rule_timeout_s);
+    int64_t now_us = clock_unix_us();
+    struct approval *approval = xnew(struct approval);
+    *approval = (struct approval){
+        .principal = principal_ref(request->principal),
+        .operation = xstrdup(request->operation),
+        .args = json_incref(request->args),
+        .requested_us = now_us,
+        .expires_us = now_us + (int64_t)(wait_s * 1e6),
+        .timer = timer_new(self->options.loop, deliver_answer, approval),
+        .on_decided = request->decided,
+        .arg = request->arg,
+    };
+    /* The random half keeps an id from before a restart from approving some other call. */
+    snprintf(approval->id, sizeof(approval->id), "%08" PRIx32, (uint32_t)++self->approvals_made);
+    random_hex(approval->id + 8, sizeof(approval->id) - 8);
+    error_set_code(&approval->answer, ERR_FORBIDDEN, "approval_expired",
+                   "%s needs an admin's approval, and none came within %g s; nothing was run", request->operation,
+                   wait_s);
+    timer_start(approval->timer, (uint64_t)(wait_s * 1000));
+    list_append(&self->approvals, &approval->link);
+    log_warning("approval_needed", "approval_id", approval->id, "key_id", request->principal->key_id, "operation",
+                request->operation);
+    *pending = approval;
+    return ADMIT_PENDING;
+}
+
+void approvals_refuse(struct access *self, const struct principal *principal, const struct error *refusal)
+{
+    list_each(approval, &self->approvals, struct approval, link) {
+        if (!principal || approval->principal == principal)
+            decide(approval, refusal);
+    }
+}
+
+void access_close_approvals(struct access *self)
+{
+    struct error refusal;
+    error_set(&refusal, ERR_UNAVAILABLE, "the server shut down before this call was approved; nothing was run");
+    self->approvals_closed = true;
+    approvals_refuse(self, NULL, &refusal);
+}
+
+void approvals_drop(struct access *self)
+{
+    list_each(approval, &self->approvals, struct approval, link) {
+        struct approval *dropped = approval;
+        approval_cancel(&dropped);
+    }
+}
+
+static json_t *without_env_values(json_t *args)
+{
+    json_t *shown = args ? json_copy(args) : json_object();
+    json_auto_t *hidden = json_object();
+    const char *name;
+    json_t *value;
+    json_object_foreach(json_object_get(args, "env"), name, value)
+        json_object_set_new(hidden, name, json_textf("(%zu bytes, hidden)", json_string_length(value)));
+    json_object_del(shown, "env");
+    if (json_object_size(hidden) > 0)
+        json_object_set(shown, "env", hidden);
+    return shown;
+}
+
+static json_t *describe(const struct approval *self)
+{
+    char requested_at[TIMESTAMP_SIZE], expires_at[TIMESTAMP_SIZE];
+    clock_format(requested_at, self->requested_us);
+    clock_format(expires_at, self->expires_us);
+    return json_pack("{ss ss ss ss so ss ss}", "approval_id", self->id, "key_id", self->principal->key_id, "key_name",
+                     self->principal->name, "operation", self->operation, "args", without_env_values(self->args),
+                     "requested_at", requested_at, "expires_at", expires_at);
+}
+
+json_t *approvals_list(struct access *self, const char *key_id)
+{
+    json_t *descriptions = json_array();
+    list_each(approval, &self->approvals, struct approval, link) {
+        if (!approval->decided && (!key_id || strcmp(approval->principal->key_id, key_id) == 0))
+            json_array_append_new(descriptions, describe(approval));
+    }
+    return descriptions;
+}
+
+static struct approval *find_waiting(struct access *self, const char *approval_id, struct error *err)
+{
+    list_each(approval, &self->approvals, struct approval, link) {
+        if (!approval->decided && strcmp(approval->id, approval_id) == 0)
+            return approval;
+    }
+    error_set(err, ERR_NOT_FOUND, "no call waits under the id \"%s\": it was decided, has expired, or its caller left",
+              approval_id);
+    return NULL;
+}
+
+json_t *approvals_describe(struct access *self, const char *approval_id, struct error *err)
+{
+    const struct approval *approval = find_waiting(self, approval_id, err);
+    return approval ? describe(approval) : NULL;
+}
+
+json_t *approvals_decide(struct access *self, const char *approval_id, bool approved, const char *reason,
+                         struct error *err)
+{
+    struct approval *approval = find_waiting(self, approval_id, err);
+    if (!approval)
+        return NULL;
+    struct error answer = { 0 };
+    if (!approved)
+        error_set_code(&answer, ERR_FORBIDDEN, "approval_denied", "an admin denied this call of %s%s%s",
+                       approval->operation, reason ? ": " : "", reason ? reason : "");
+    decide(approval, &answer);
+    return describe(approval);
+}

@@ -1,0 +1,30 @@
+/* policy.h: what one key may do, and how often. It reads no clock and keeps no state but its rate windows. */
+#pragma once
+
+#include "base/schema.h"
+
+#include <stdint.h>
+
+/* In a policy, the name of the rule for every operation that runs code and has no rule of its own. */
+#define POLICY_ANY_CODE "any_code"
+
+struct policy;
+
+/* {default, operations} */
+extern const struct field policy_fields[];
+
+/* References `description`, which was checked against policy_fields. NULL allows everything. */
+struct policy *policy_new(json_t *description);
+void policy_destroy(struct policy **self);
+
+struct verdict {
+    bool needs_approval;
+    double approval_timeout_s; /* 0 if the rule sets none. */
+};
+
+/* Counts the call against its rate. Fails with 403 or 429. */
+MUST_USE int policy_decide(struct policy *self, const char *operation, bool runs_code, uint64_t now_ms,
+                           struct verdict *verdict, struct error *err);
+
+/* A warning if `description` holds back one way to run code and leaves the others open; otherwise NULL. */
+const char *policy_loophole(const json_t *description);
