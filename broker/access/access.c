@@ -32,8 +32,9 @@ static int check_key_form(const json_t *value, struct error *err)
     const char *text = json_string_value(value);
     if (strncmp(text, "e2b_", 4) == 0 && strlen(text + 4) >= 32 && consists_of(text + 4, HEX_DIGITS))
         return 0;
-    return error_set(err, ERR_INVALID, "must be e2b_ and at least 32 lowercase hex digits, as from: "
-                                       "echo e2b_$(openssl rand -hex 20)");
+    return error_set(err, ERR_INVALID,
+                     "must be e2b_ and at least 32 lowercase hex digits, as from: "
+                     "echo e2b_$(openssl rand -hex 20)");
 }
 
 static int check_hash_form(const json_t *value, struct error *err)
@@ -59,13 +60,21 @@ static const struct field declared_key_fields[] = {
     { 0 },
 };
 
-static const struct field declared_key = { .type = FIELD_OBJECT, .fields = declared_key_fields,
+static const struct field declared_key = { .type = FIELD_OBJECT,
+                                           .fields = declared_key_fields,
                                            .check = check_one_secret };
 
 const struct field access_settings[] = {
-    { .name = "keys", .type = FIELD_ARRAY, .max = 10000, .item = &declared_key,
+    { .name = "keys",
+      .type = FIELD_ARRAY,
+      .max = 10000,
+      .item = &declared_key,
       .help = "Keys besides those made over the API" },
-    { .name = "approval_timeout_s", .type = FIELD_NUMBER, .min = 0.001, .max = 86400, .fallback = "300",
+    { .name = "approval_timeout_s",
+      .type = FIELD_NUMBER,
+      .min = 0.001,
+      .max = 86400,
+      .fallback = "300",
       .help = "The longest wait for approval, unless a rule sets its own" },
     { 0 },
 };
@@ -157,7 +166,7 @@ static int load_keys(struct access *self, const json_t *settings, struct error *
         return 0;
     size_t i;
     json_t *declared;
-    json_array_foreach(json_object_get(settings, "keys"), i, declared) {
+    json_array_foreach (json_object_get(settings, "keys"), i, declared) {
         if (add_declared_key(self, declared, err) < 0)
             return error_wrap(err, "access.keys[%zu] (%s)", i, json_get_text(declared, "name"));
     }
@@ -184,7 +193,7 @@ void access_destroy(struct access **self)
     store_flush((*self)->options.store);
     struct access *access = take_ptr(self);
     approvals_drop(access);
-    list_each(key, &access->keys, struct key, link) {
+    list_each (key, &access->keys, struct key, link) {
         principal_unref(&key->principal);
         free(key);
     }
@@ -216,7 +225,7 @@ struct principal *access_local_admin(struct access *self)
 
 struct principal *access_named(struct access *self, const char *name)
 {
-    list_each(key, &self->keys, struct key, link) {
+    list_each (key, &self->keys, struct key, link) {
         if (!key->principal->revoked && strcmp(key->principal->name, name) == 0)
             return key->principal;
     }

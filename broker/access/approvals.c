@@ -60,7 +60,7 @@ static int check_room(struct access *self, const struct principal *principal, st
     if (self->approvals_closed)
         return error_set(err, ERR_UNAVAILABLE, "the server is shutting down, so nobody can approve this call");
     size_t waiting = 0;
-    list_each(approval, &self->approvals, struct approval, link)
+    list_each (approval, &self->approvals, struct approval, link)
         waiting += approval->principal == principal;
     if (waiting < MAX_WAITING_PER_KEY)
         return 0;
@@ -111,7 +111,7 @@ enum admission approval_ask(struct access *self, const struct admission_request 
 
 void approvals_refuse(struct access *self, const struct principal *principal, const struct error *refusal)
 {
-    list_each(approval, &self->approvals, struct approval, link) {
+    list_each (approval, &self->approvals, struct approval, link) {
         if (!principal || approval->principal == principal)
             decide(approval, refusal);
     }
@@ -127,7 +127,7 @@ void access_close_approvals(struct access *self)
 
 void approvals_drop(struct access *self)
 {
-    list_each(approval, &self->approvals, struct approval, link) {
+    list_each (approval, &self->approvals, struct approval, link) {
         struct approval *dropped = approval;
         approval_cancel(&dropped);
     }
@@ -139,7 +139,7 @@ static json_t *without_env_values(json_t *args)
     json_auto_t *hidden = json_object();
     const char *name;
     json_t *value;
-    json_object_foreach(json_object_get(args, "env"), name, value)
+    json_object_foreach (json_object_get(args, "env"), name, value)
         json_object_set_new(hidden, name, json_textf("(%zu bytes, hidden)", json_string_length(value)));
     json_object_del(shown, "env");
     if (json_object_size(hidden) > 0)
@@ -160,7 +160,7 @@ static json_t *describe(const struct approval *self)
 json_t *approvals_list(struct access *self, const char *key_id)
 {
     json_t *descriptions = json_array();
-    list_each(approval, &self->approvals, struct approval, link) {
+    list_each (approval, &self->approvals, struct approval, link) {
         if (!approval->decided && (!key_id || strcmp(approval->principal->key_id, key_id) == 0))
             json_array_append_new(descriptions, describe(approval));
     }
@@ -169,7 +169,7 @@ json_t *approvals_list(struct access *self, const char *key_id)
 
 static struct approval *find_waiting(struct access *self, const char *approval_id, struct error *err)
 {
-    list_each(approval, &self->approvals, struct approval, link) {
+    list_each (approval, &self->approvals, struct approval, link) {
         if (!approval->decided && strcmp(approval->id, approval_id) == 0)
             return approval;
     }

@@ -13,9 +13,15 @@
 #define RETENTION_INTERVAL_MS 60000
 
 const struct field audit_settings[] = {
-    { .name = "retention_days", .type = FIELD_NUMBER, .max = 36500, .fallback = "90",
+    { .name = "retention_days",
+      .type = FIELD_NUMBER,
+      .max = 36500,
+      .fallback = "90",
       .help = "Older records are removed; 0 keeps them for ever" },
-    { .name = "max_records", .type = FIELD_INTEGER, .max = 1e12, .fallback = "0",
+    { .name = "max_records",
+      .type = FIELD_INTEGER,
+      .max = 1e12,
+      .fallback = "0",
       .help = "The oldest records past this number are removed; 0 sets no such limit" },
     { 0 },
 };
@@ -41,8 +47,8 @@ static void set_if_present(json_t *facts, const char *name, const char *text)
 json_t *audit_facts(const char *type, const struct audit_subject *subject)
 {
     const struct principal *who = subject->principal;
-    json_t *facts = json_pack("{ss ss? ss?}", "type", type, "key_id", who ? who->key_id : NULL, "key_name",
-                              who ? who->name : NULL);
+    json_t *facts =
+        json_pack("{ss ss? ss?}", "type", type, "key_id", who ? who->key_id : NULL, "key_name", who ? who->name : NULL);
     set_if_present(facts, "agent_id", subject->agent_id);
     set_if_present(facts, "door", subject->door);
     set_if_present(facts, "operation", subject->operation);

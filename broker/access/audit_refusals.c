@@ -56,11 +56,11 @@ void audit_refusal(struct audit *self, const struct audit_subject *subject, cons
 void audit_close_refusal_window(void *audit)
 {
     struct audit *self = audit;
-    list_each(tally, &self->refusal_tally_list, struct tally, link) {
+    list_each (tally, &self->refusal_tally_list, struct tally, link) {
         list_remove(&tally->link);
         if (tally->only_counted > 0) {
-            json_object_update_new(tally->summary,
-                                   json_pack("{ss sI}", "outcome", "refused", "count", (json_int_t)tally->only_counted));
+            json_object_update_new(
+                tally->summary, json_pack("{ss sI}", "outcome", "refused", "count", (json_int_t)tally->only_counted));
             audit_append(self, take_ptr(&tally->summary), true);
         }
         json_decref(tally->summary);

@@ -46,7 +46,8 @@ static int write_end(struct store_job *job, struct database *database, struct er
     if (self->to_hash)
         digest_output(sha256, self->to_hash);
     json_object_set_new(self->facts, "output_sha256", json_text(self->to_hash ? sha256 : NULL));
-    if (database_run(database, err, "DELETE FROM running WHERE run_id = ?", "t", json_get_text(self->facts, "run_id")) < 0)
+    if (database_run(database, err, "DELETE FROM running WHERE run_id = ?", "t", json_get_text(self->facts, "run_id")) <
+        0)
         return -1;
     return chain_append(database, self->audit->key, self->facts, err);
 }
@@ -59,8 +60,9 @@ static void on_written(struct store_job *job, const struct error *err)
     struct error failure;
     if (err) {
         failure = *err;
-        error_wrap(&failure, "%s", self->finishing ? "the code ran, but its audit record could not be completed"
-                                                   : "the code was not run, because it could not be audited");
+        error_wrap(&failure, "%s",
+                   self->finishing ? "the code ran, but its audit record could not be completed"
+                                   : "the code was not run, because it could not be audited");
         log_error("audit_failed", "run_id", json_get_text(self->facts, "run_id"), "error", failure.message);
     }
     json_decref(take_ptr(&self->to_hash));

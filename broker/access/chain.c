@@ -17,8 +17,8 @@ struct link {
 /* The last record numbered `seq` or lower. With none, it is the chain's starting point. */
 static int read_link(struct database *database, int64_t seq, struct link *link, struct error *err)
 {
-    auto_statement sqlite3_stmt *row =
-        database_query(database, err, "SELECT seq, record FROM records WHERE seq <= ? ORDER BY seq DESC LIMIT 1", "i", seq);
+    auto_statement sqlite3_stmt *row = database_query(
+        database, err, "SELECT seq, record FROM records WHERE seq <= ? ORDER BY seq DESC LIMIT 1", "i", seq);
     int found = database_step(database, row, err);
     link->seq = found > 0 ? sqlite3_column_int64(row, 0) : 0;
     if (found > 0)

@@ -241,8 +241,10 @@ static int create_file(struct database *self, struct error *err)
     struct stat main_file, log;
     /* SQLite would delete a log whose database is gone, and with it the only copy of what it holds. */
     if ((stat(self->path, &main_file) < 0 || main_file.st_size == 0) && stat(log_path, &log) == 0 && log.st_size > 0)
-        return error_set(err, ERR_UNAVAILABLE, "the database %s is damaged: it is empty or missing, but %s is not. "
-                         "Restore it, or move both aside", self->path, log_path);
+        return error_set(err, ERR_UNAVAILABLE,
+                         "the database %s is damaged: it is empty or missing, but %s is not. "
+                         "Restore it, or move both aside",
+                         self->path, log_path);
     /* SQLite's own default would make it readable by everyone. */
     auto_fd int fd = open(self->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     return fd < 0 ? error_errno(err, "open %s", self->path) : 0;

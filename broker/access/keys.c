@@ -15,7 +15,10 @@
 const struct field key_quota_fields[] = {
     { .name = "sandboxes", .type = FIELD_INTEGER, .min = 1, .max = 1e6, .help = "Live sandboxes and jobs" },
     { .name = "memory_mb", .type = FIELD_INTEGER, .min = 1, .max = 1e9, .help = "The sum of their memory limits" },
-    { .name = "disk_mb", .type = FIELD_INTEGER, .min = 1, .max = 1e9,
+    { .name = "disk_mb",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = 1e9,
       .help = "The sum of their disk limits; also the total size of the key's workspaces" },
     { 0 },
 };
@@ -46,12 +49,12 @@ int key_check_names(const struct access *self, const json_t *description, struct
     const struct access_options *options = &self->options;
     const char *name;
     json_t *value;
-    json_object_foreach(json_object_get(json_object_get(description, "policy"), "operations"), name, value) {
+    json_object_foreach (json_object_get(json_object_get(description, "policy"), "operations"), name, value) {
         if (strcmp(name, POLICY_ANY_CODE) != 0 && !options->operation_exists(options->arg, name))
             return error_set(err, ERR_INVALID, "policy.operations: there is no operation named \"%s\"", name);
     }
     size_t i;
-    json_array_foreach(json_object_get(description, "profiles"), i, value) {
+    json_array_foreach (json_object_get(description, "profiles"), i, value) {
         if (!options->profile_exists(options->arg, json_string_value(value)))
             return error_set(err, ERR_INVALID, "profiles: there is no profile named \"%s\"", json_string_value(value));
     }
@@ -170,8 +173,9 @@ static void on_change_stored(struct store_job *job, const struct error *err)
     struct key_change *self = container_of(job, struct key_change, job);
     if (err) {
         struct error failure = *err;
-        error_wrap(&failure, "%s", json_get_text(self->members, "revoked_at")
-                                 ? "the key is revoked only until the server restarts" : "the key was not saved");
+        error_wrap(&failure, "%s",
+                   json_get_text(self->members, "revoked_at") ? "the key is revoked only until the server restarts"
+                                                              : "the key was not saved");
         self->done(self->arg, NULL, &failure);
     } else {
         apply_change(self);
@@ -306,7 +310,7 @@ void keys_revoke(struct access *self, const char *key_id, key_fn *done, void *ar
 json_t *keys_list(struct access *self, bool with_revoked)
 {
     json_t *descriptions = json_array();
-    list_each(key, &self->keys, struct key, link) {
+    list_each (key, &self->keys, struct key, link) {
         if (key->principal != self->admin && (with_revoked || !key->principal->revoked))
             json_array_append(descriptions, key->principal->description);
     }

@@ -10,9 +10,15 @@ extern const struct field key_profile_field;
 /* What can be said about a key, over the API and in the config file. */
 #define KEY_GRANT_FIELDS                                                                                               \
     { .name = "policy", .type = FIELD_OBJECT, .fields = policy_fields },                                               \
-    { .name = "profiles", .type = FIELD_ARRAY, .min = 1, .max = 64, .item = &key_profile_field,                        \
-      .help = "The profiles that it may use; the first is its default" },                                              \
-    { .name = "quotas", .type = FIELD_OBJECT, .fields = key_quota_fields }
+        { .name = "profiles",                                                                                          \
+          .type = FIELD_ARRAY,                                                                                         \
+          .min = 1,                                                                                                    \
+          .max = 64,                                                                                                   \
+          .item = &key_profile_field,                                                                                  \
+          .help = "The profiles that it may use; the first is its default" },                                          \
+    {                                                                                                                  \
+        .name = "quotas", .type = FIELD_OBJECT, .fields = key_quota_fields                                             \
+    }
 
 /* Gets either the key's `description` (borrowed) or `err`. It may run inside the call. */
 typedef void key_fn(void *arg, json_t *description, const struct error *err);

@@ -8,13 +8,19 @@
 
 static const struct field rate_fields[] = {
     { .name = "max", .type = FIELD_INTEGER, .required = true, .min = 1, .max = 100000, .help = "Calls allowed" },
-    { .name = "per_s", .type = FIELD_NUMBER, .required = true, .min = 0.001, .max = 31 * 86400,
+    { .name = "per_s",
+      .type = FIELD_NUMBER,
+      .required = true,
+      .min = 0.001,
+      .max = 31 * 86400,
       .help = "In any span of this many seconds" },
     { 0 },
 };
 
 static const struct field rule_fields[] = {
-    { .name = "action", .type = FIELD_STRING, .fallback = "\"allow\"",
+    { .name = "action",
+      .type = FIELD_STRING,
+      .fallback = "\"allow\"",
       .choices = (const char *const[]){ "allow", "deny", "approve", NULL } },
     { .name = "reason", .type = FIELD_STRING, .max = 500, .help = "Told to a caller who is denied" },
     { .name = "rate", .type = FIELD_OBJECT, .fields = rate_fields },
@@ -25,9 +31,15 @@ static const struct field rule_fields[] = {
 static const struct field rule_field = { .type = FIELD_OBJECT, .fields = rule_fields };
 
 const struct field policy_fields[] = {
-    { .name = "default", .type = FIELD_STRING, .fallback = "\"allow\"",
-      .choices = (const char *const[]){ "allow", "deny", NULL }, .help = "For operations with no rule" },
-    { .name = "operations", .type = FIELD_MAP, .max = 256, .item = &rule_field,
+    { .name = "default",
+      .type = FIELD_STRING,
+      .fallback = "\"allow\"",
+      .choices = (const char *const[]){ "allow", "deny", NULL },
+      .help = "For operations with no rule" },
+    { .name = "operations",
+      .type = FIELD_MAP,
+      .max = 256,
+      .item = &rule_field,
       .help = "Rules by operation name; `" POLICY_ANY_CODE "` covers every operation that runs code" },
     { 0 },
 };

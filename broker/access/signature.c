@@ -77,8 +77,7 @@ char *public_key_pem(const EVP_PKEY *key)
     return xmemdup(pem, (size_t)size);
 }
 
-int signature_make(EVP_PKEY *key, const char *text, size_t size, char signature[SIGNATURE_TEXT_SIZE],
-                   struct error *err)
+int signature_make(EVP_PKEY *key, const char *text, size_t size, char signature[SIGNATURE_TEXT_SIZE], struct error *err)
 {
     auto_context EVP_MD_CTX *context = EVP_MD_CTX_new();
     unsigned char bytes[SIGNATURE_BYTES];

@@ -39,14 +39,14 @@ static void move_jobs(struct list *from, struct list *to, size_t max)
 static int work_and_commit(struct database *database, struct list *batch, struct error *err)
 {
     bool synced = false;
-    list_each(job, batch, struct store_job, link) {
+    list_each (job, batch, struct store_job, link) {
         if (job->needs_room && database_hold_reserve(database, err) < 0)
             return -1;
         synced |= job->synced;
     }
     if (database_begin(database, synced, err) < 0)
         return -1;
-    list_each(job, batch, struct store_job, link) {
+    list_each (job, batch, struct store_job, link) {
         if (job->work(job, database, err) < 0)
             return -1;
     }
@@ -137,7 +137,7 @@ static void answer_finished(struct store *self)
     uv_mutex_lock(&self->mutex);
     move_jobs(&self->finished, &finished, SIZE_MAX);
     uv_mutex_unlock(&self->mutex);
-    list_each(job, &finished, struct store_job, link) {
+    list_each (job, &finished, struct store_job, link) {
         self->unanswered--;
         job->done(job, job->err.kind == ERR_NONE ? NULL : &job->err);
     }
@@ -248,8 +248,10 @@ static int lock_folder(struct store *self, struct error *err)
         return 0;
     if (errno != EWOULDBLOCK)
         return error_errno(err, "lock %s", path);
-    return error_set(err, ERR_CONFLICT, "another cellblock server is using the state folder %s; stop it, or choose "
-                     "another folder with --state-dir", self->folder);
+    return error_set(err, ERR_CONFLICT,
+                     "another cellblock server is using the state folder %s; stop it, or choose "
+                     "another folder with --state-dir",
+                     self->folder);
 }
 
 struct store *store_open(uv_loop_t *loop, const char *folder, struct error *err)
