@@ -1,0 +1,1 @@
+"""What runs inside a cellblock Python kernel. docs/kernel.md describes it; startup.py is the place to begin."""

@@ -1,0 +1,88 @@
+"""What makes an agent's call look like `python script.py`: its environment, input, arguments and files."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from . import environment
+from .encoding import to_utf8
+from .streams import Streams, write_all
+
+DEFAULT_SCRIPT_NAME = "cell.py"
+_WRITERS = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
+
+
+def memory_file(text: str) -> int:
+    """A descriptor from which `text` can be read."""
+    fd = os.memfd_create("cellblock")
+    try:
+        write_all(fd, to_utf8(text))
+        os.lseek(fd, 0, os.SEEK_SET)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+class StandardInput:
+    """Descriptor 0 itself, so that C code and child processes read the same input."""
+
+    def __init__(self) -> None:
+        self._renew_stream()
+
+    def supply(self, text: str | None) -> None:
+        """Replaces whatever was left unread. Without text, a reader meets the end at once."""
+        fd = memory_file(text) if text else os.open(os.devnull, os.O_RDONLY)
+        if fd == 0:  # The code had closed it.
+            os.set_inheritable(0, True)
+        else:
+            os.dup2(fd, 0)
+            os.close(fd)
+        if text or self._had_text or not self._is_open():
+            self._renew_stream()
+        self._had_text = bool(text)
+        sys.stdin = self._stream
+
+    def _is_open(self) -> bool:
+        try:
+            return not self._stream.closed
+        except ValueError:  # Detached.
+            return False
+
+    def _renew_stream(self) -> None:
+        self._stream = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
+        self._had_text = False
+        sys.stdin = sys.__stdin__ = self._stream  # type: ignore[misc]
+
+
+def flush_files(namespace: dict[str, Any]) -> None:
+    """A script's exit would flush the files that it left open."""
+    for value in list(namespace.values()):
+        if type(type(value)) is type and type(value) in _WRITERS:
+            with contextlib.suppress(OSError, ValueError):
+                value.flush()
+
+
+@contextlib.contextmanager
+def as_script(
+    options: dict[str, Any], namespace: dict[str, Any], stdin: StandardInput, streams: Streams
+) -> Iterator[None]:
+    script = options.get("filename") or DEFAULT_SCRIPT_NAME
+    sys.argv = list(options.get("argv") or [script])
+    with contextlib.suppress(OSError):  # The working folder may have been removed.
+        namespace["__file__"] = os.path.abspath(script)
+    streams.restore()
+    stdin.supply(options.get("stdin"))
+    try:
+        with environment.overridden(options.get("env") or {}):
+            yield
+    finally:
+        streams.flush()
+        streams.restore()
+        stdin.supply(None)
+        flush_files(namespace)

@@ -1,0 +1,94 @@
+"""Plotly and Altair charts as their spec and a line of text, and Pillow images as one picture."""
+
+from __future__ import annotations
+
+import base64
+import collections
+import io
+import json
+import re
+import sys
+from typing import Any
+
+from IPython.display import display
+
+from .import_hooks import when_imported
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+def install() -> None:
+    """Each library's own `show` would open a browser or a viewer, or send a copy of its JavaScript."""
+    when_imported("PIL.Image", lambda module: setattr(module.Image, "show", _show))
+    when_imported("plotly.io._renderers", lambda module: setattr(module, "show", _show_plotly))
+    when_imported("plotly.offline.offline", lambda module: setattr(module, "init_notebook_mode", _do_nothing))
+
+
+def bundle_of(value: Any) -> dict[str, Any] | None:
+    if _is_a(value, "plotly.basedatatypes", "BaseFigure") and not _is_a(value, "ipywidgets", "Widget"):
+        return _plotly_bundle(json.loads(value.to_json()))
+    if _is_a(value, "altair", "TopLevelMixin"):
+        return _altair_bundle(value)
+    if _is_a(value, "PIL.Image", "Image") and value.width and value.height:
+        return _pillow_bundle(value)
+    return None
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and issubclass(type(value), kind)
+
+
+def _show(value: Any, *_arguments: Any, **_options: Any) -> None:
+    display(value)
+
+
+def _show_plotly(fig: Any, *_arguments: Any, **_options: Any) -> None:
+    from plotly.graph_objects import Figure
+
+    display(Figure(fig) if isinstance(fig, dict) else fig)
+
+
+def _do_nothing(*_arguments: Any, **_options: Any) -> None:
+    pass
+
+
+def _summary(library: str, title: Any, contents: str) -> str:
+    text = title.get("text") if isinstance(title, dict) else title
+    return f"<{library} chart{f' {str(text)[:200]!r}' if text else ''}: {contents}>"
+
+
+def _plotly_bundle(spec: dict[str, Any]) -> dict[str, Any]:
+    kinds = collections.Counter(trace.get("type", "scatter") for trace in spec.get("data", []))
+    traces = ", ".join(f"{count} {kind} trace{'s' * (count != 1)}" for kind, count in kinds.items())
+    return {
+        "application/vnd.plotly.v1+json": spec,
+        "text/plain": _summary("Plotly", spec.get("layout", {}).get("title"), traces or "no traces"),
+    }
+
+
+def _altair_bundle(chart: Any) -> dict[str, Any]:
+    spec = chart.to_dict()
+    major = int(next(iter(re.findall(r"/v(\d+)", spec.get("$schema", ""))), 5))
+    mark = spec.get("mark", "compound")
+    channels = [
+        f"{name}={channel['field']}"
+        for name, channel in spec.get("encoding", {}).items()
+        if isinstance(channel, dict) and "field" in channel
+    ]
+    contents = ", ".join([mark["type"] if isinstance(mark, dict) else mark, *channels])
+    return {
+        # The spelling changed with version 6.
+        f"application/vnd.vegalite.v{major}{'+' if major < 6 else '.'}json": spec,
+        "text/plain": _summary("Altair", spec.get("title"), contents),
+    }
+
+
+def _pillow_bundle(image: Any) -> dict[str, Any]:
+    encoded = io.BytesIO()
+    drawable = image if image.mode in _PNG_MODES else image.convert("RGBA" if "A" in image.getbands() else "RGB")
+    drawable.save(encoded, "PNG", compress_level=3)
+    return {
+        "image/png": base64.b64encode(encoded.getvalue()).decode(),
+        "text/plain": f"<PIL image, {image.width}x{image.height}, mode {image.mode}>",
+    }

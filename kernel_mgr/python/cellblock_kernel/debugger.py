@@ -1,0 +1,96 @@
+"""JupyterLab's debugger: ipykernel's own, loaded when a frontend first asks for it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import inspect
+import sys
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .kernel import Kernel
+
+
+@contextlib.contextmanager
+def debugpy_hidden() -> Iterator[None]:
+    """ipykernel loads debugpy, which is large, if it can."""
+    sys.modules["debugpy.server"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["debugpy.server"]
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("debugpy") is not None
+
+
+class Debugging:
+    """Used from the control thread, which runs `loop` between messages once there is one."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.loop: Any = None
+        self._kernel = kernel
+        self._debugger: Any = None
+
+    def is_attached(self) -> bool:
+        return self._debugger is not None and self._debugger.is_started
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        import asyncio
+
+        thread: Any = threading.current_thread()
+        thread.pydev_do_not_trace = thread.is_pydev_daemon_thread = True
+        if self.loop is None:
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        return self.loop.run_until_complete(self._process(request))
+
+    def unload(self) -> None:
+        """Before a fork, once the control thread has stopped."""
+        if self.loop is None:
+            return
+        if self._debugger is not None:
+            self._forwarding.cancel()
+            self._debugger.debugpy_client.debugpy_stream.close(linger=0)
+            self._context.destroy(linger=0)
+        self.loop.call_soon(self.loop.stop)
+        self.loop.run_forever()
+        self.loop.close()
+        self.loop = self._debugger = None
+
+    async def _process(self, request: dict[str, Any]) -> dict[str, Any]:
+        if self._debugger is None:
+            self._debugger = self._load()
+            self._forwarding = self.loop.create_task(self._forward_stops())
+        return await self._debugger.process_request(request)
+
+    async def _forward_stops(self) -> None:
+        while True:
+            await self._debugger.handle_stopped_event()
+
+    def _load(self) -> Any:
+        import zmq
+        from jupyter_client.session import Session
+        from zmq.eventloop.zmqstream import ZMQStream
+
+        kernel, wire = self._kernel, self._kernel.wire
+        module = importlib.reload(importlib.import_module("ipykernel.debugger"))
+        self._context = zmq.Context()
+        shell_socket = self._context.socket(zmq.DEALER)
+        shell_socket.connect(wire.address(wire.shell))
+        stream = ZMQStream(self._context.socket(zmq.STREAM))
+        options: dict[str, Any] = {"just_my_code": True}
+        if "kernel_modules" in inspect.signature(module.Debugger).parameters:
+            options["kernel_modules"] = []
+        session = Session(key=wire.signer.key)
+        debugger = module.Debugger(kernel.log, stream, self._publish, shell_socket, session, **options)
+        stream.on_recv(lambda frames: debugger.tcp_client.receive_dap_frame(frames[1].decode()))
+        return debugger
+
+    def _publish(self, event: dict[str, Any]) -> None:
+        self._kernel.publish("debug_event", event, self._kernel.get_parent("control"))

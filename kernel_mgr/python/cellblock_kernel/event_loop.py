@@ -1,0 +1,83 @@
+"""The asyncio loop of top-level `await`. It stands still during plain code, so `asyncio.run` works there."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import selectors
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+import zmq
+
+
+def wait_readable(poller: zmq.Poller, loop: asyncio.AbstractEventLoop | None) -> list[Any]:
+    """Returns the poller's sockets that have input. The loop, if any, runs until there is one."""
+    if loop is None:
+        return [socket for socket, _ in poller.poll()]
+    fds = [socket if isinstance(socket, int) else socket.get(zmq.FD) for socket, _ in poller.sockets]
+    while not (ready := poller.poll(0)):
+        for fd in fds:
+            loop.add_reader(fd, loop.stop)
+        try:
+            # A background task that calls exit() ends itself, not the kernel.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+        finally:
+            for fd in fds:
+                loop.remove_reader(fd)
+    return [socket for socket, _ in ready]
+
+
+class EventLoop:
+    """Made on first use, since most contexts never need one."""
+
+    def __init__(self) -> None:
+        self._loop: Any = None
+
+    def existing(self) -> asyncio.AbstractEventLoop | None:
+        return None if self._loop is None or self._loop.is_closed() else self._loop
+
+    def make_current(self) -> asyncio.AbstractEventLoop:
+        if self.existing() is None:
+            # Unlike epoll, poll keeps no state in Linux that a fork would share.
+            self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+        asyncio.set_event_loop(self._loop)
+        return self._loop
+
+    def run(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        loop = self.make_current()
+        task = loop.create_task(coroutine)
+        try:
+            loop.run_until_complete(task)
+        except KeyboardInterrupt as interrupt:
+            if task.done():
+                raise
+            task.cancel()
+            try:
+                loop.run_until_complete(task)
+            except (asyncio.CancelledError, Exception) as cancelled:
+                # The cancellation passed through the line that was waiting; the interrupt did not.
+                raise interrupt.with_traceback(cancelled.__traceback__) from None
+            raise
+
+    @contextlib.contextmanager
+    def seeming_to_run(self) -> Iterator[None]:
+        """Lets a plain statement create tasks, which start at the next `await` or when the cell ends."""
+        asyncio._set_running_loop(self.make_current())
+        try:
+            yield
+        finally:
+            asyncio._set_running_loop(None)
+
+    def descriptors(self) -> list[int]:
+        return [self._loop._ssock.fileno(), self._loop._csock.fileno()] if self.existing() else []
+
+    def pending_tasks(self) -> int:
+        return len(asyncio.all_tasks(self._loop)) if self.existing() else 0
+
+    def separate_from_parent(self) -> None:
+        """After a fork, either process could otherwise swallow the other's wake-ups."""
+        if self.existing():
+            self._loop._close_self_pipe()
+            self._loop._make_self_pipe()

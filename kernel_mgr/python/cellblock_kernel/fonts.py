@@ -1,0 +1,46 @@
+"""Chinese, Japanese and Korean labels are drawn, whichever font, style or theme the code picks."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from typing import Any
+
+# In order of preference. The first of them covers all three scripts.
+_CJK_FAMILIES = ("Noto Sans CJK", "Source Han Sans", "WenQuanYi", "Noto Serif CJK", "Droid Sans Fallback", "Nanum")
+
+
+def add_fallback(font_manager: Any) -> None:
+    """Appends a CJK font to every font lookup. A setting would not do: styles and themes replace those."""
+    manager_class = font_manager.FontManager
+    find_fonts = getattr(manager_class, "_find_fonts_by_props", None)
+    if find_fonts is None:  # matplotlib has had fallback fonts since 3.6.
+        return
+
+    @functools.cache
+    def fallback() -> list[Any]:
+        installed = sorted({font.name for font in font_manager.fontManager.ttflist})
+        names = [name for family in _CJK_FAMILIES for name in installed if name.startswith(family)]
+        return [font_manager.findfont(font_manager.FontProperties(family=[name], weight=400)) for name in names[:1]]
+
+    @functools.wraps(find_fonts)
+    def find_with_fallback(self: Any, prop: Any, fontext: str = "ttf", *arguments: Any, **options: Any) -> list[Any]:
+        found = find_fonts(self, prop, fontext, *arguments, **options)
+        return found + [path for path in fallback() if fontext == "ttf" and path not in found]
+
+    manager_class._find_fonts_by_props = find_with_fallback
+    logging.getLogger(font_manager.__name__).addFilter(_OncePerMessage())
+
+
+class _OncePerMessage(logging.Filter):
+    """A font that is asked for and not installed is otherwise reported for every label."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        is_new = message not in self._seen
+        self._seen.add(message)
+        return is_new

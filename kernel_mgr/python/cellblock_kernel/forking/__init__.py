@@ -1,0 +1,6 @@
+"""Copies a live kernel. docs/forking.md lists what is cured, what is warned of and what is refused."""
+
+from .fork import Fork
+from .refused import Refused
+
+__all__ = ["Fork", "Refused"]

@@ -1,0 +1,103 @@
+"""The steps of a fork, in their order."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posix
+import random
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .. import native_libraries
+from . import descriptors, libraries, threads
+from .refused import Refused
+
+if TYPE_CHECKING:
+    from ..kernel import Kernel
+
+
+REPARENTING_POLL_S = 0.0002
+
+
+class Fork:
+    """`prepare` once, `split` any number of times, and `resume` in each process that goes on to run code."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.notices: list[str] = []
+        self._kernel = kernel
+        self._pools: list[object] = []
+        self._resumptions: list[Callable[[], object]] = []
+
+    def prepare(self, control_thread: int) -> None:
+        """Raises Refused before it has changed anything."""
+        shell = self._kernel.shell
+        if self._kernel.debugging.is_attached():
+            raise Refused("a debugger is attached; turn it off first")
+        self._pools = threads.idle_pools(control_thread)
+        descriptors.refuse_locks()
+        maps = native_libraries.mappings()
+        libraries.pause(maps, shell.user_ns, self._resumptions)
+        self._kernel.wire.streams.flush()
+        self.notices = [*libraries.shared_memory_notices(maps), *threads.child_process_notices()]
+        if tasks := shell.event_loop.pending_tasks():
+            self.notices.append(f"{tasks} pending asyncio task(s) will go on in both the copy and the original.")
+
+    def split(self, side_channels: set[int]) -> bool:
+        """True in the copy, which by then is a child of the sandbox's first process and leads its own session."""
+        event_loop = self._kernel.shell.event_loop
+        own = {0, *side_channels, *self._kernel.wire.streams.descriptors(), *event_loop.descriptors()}
+        files = descriptors.survey(own | libraries.helper_descriptors(), self.notices)
+        random_state = random.getstate()
+        if not _fork_twice():
+            return False
+        descriptors.separate(files)
+        event_loop.separate_from_parent()
+        threads.reset(self._pools)
+        self._pools = []
+        libraries.reset_in_copy()
+        random.setstate(random_state)  # Python reseeds it at every fork.
+        return True
+
+    def resume(self) -> None:
+        while self._resumptions:
+            try:
+                self._resumptions.pop()()
+            except Exception as error:
+                print(f"after a fork: {error!r}", file=sys.stderr)
+
+
+def _fork_twice() -> bool:
+    """`posix.fork`, because a debugger replaces `os.fork` in order to follow children."""
+    verdict, verdict_sender = os.pipe()
+    try:
+        middle = posix.fork()
+        if middle == 0:
+            return _leave_parent(verdict_sender)
+        with contextlib.suppress(ChildProcessError):  # The code may have set SIGCHLD to be ignored.
+            os.waitpid(middle, 0)
+        os.set_blocking(verdict, False)
+        os.read(verdict, 1)
+        return False
+    except OSError as error:
+        raise Refused("the sandbox has no room for another process: free some memory or end a process") from error
+    finally:
+        os.close(verdict)
+        os.close(verdict_sender)
+
+
+def _leave_parent(verdict_sender: int) -> bool:
+    try:
+        middle = os.getpid()
+        os.setsid()
+        if posix.fork() != 0:
+            os.write(verdict_sender, b"\1")
+            os._exit(0)
+        os.setsid()
+        while os.getppid() == middle:
+            time.sleep(REPARENTING_POLL_S)
+        return True
+    except BaseException:
+        os._exit(1)

@@ -1,0 +1,47 @@
+"""Size caps on results and exceptions, so that no message is too large for the broker to accept."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from . import notices
+from .encoding import to_json, to_utf8
+
+_WORST_BYTES_PER_CHARACTER = 4
+
+
+@dataclass
+class Limits:
+    stream_bytes: int = 2**20
+    results_bytes: int = 32 * 2**20
+
+    def clip(self, text: str) -> str:
+        """Keeps the head and the tail of text that is over the limit."""
+        limit = min(self.stream_bytes, self.results_bytes // 2)
+        if len(text) * _WORST_BYTES_PER_CHARACTER <= limit or (len(text) <= limit and len(to_utf8(text)) <= limit):
+            return text
+        half = max(limit // 2 - 32, 1)
+        head = to_utf8(text[:half])[:half].decode(errors="ignore")
+        tail = to_utf8(text[-half:])[-half:].decode(errors="ignore")
+        notices.mark_truncated()
+        return f"{head}\n[... {len(text) - len(head) - len(tail)} characters cut ...]\n{tail}"
+
+    def fit_bundle(self, bundle: dict[str, Any]) -> dict[str, Any]:
+        """Clips plain text. Other formats are of no use in part, so the largest are left out until the rest fit."""
+        fitted = dict(bundle)
+        if isinstance(fitted.get("text/plain"), str):
+            fitted["text/plain"] = self.clip(fitted["text/plain"])
+            if len(fitted) == 1:
+                return fitted
+        sizes = {mime: len(to_json(value)) for mime, value in fitted.items()}
+        while sum(sizes.values()) > self.results_bytes:
+            mime = max(sizes, key=sizes.__getitem__)
+            size = sizes.pop(mime)
+            del fitted[mime]
+            notices.mark_truncated()
+            notices.add(
+                f"A result's {mime[:80]} was left out: its {size} bytes are over the limit of {self.results_bytes}. "
+                "Save it to a file instead."
+            )
+        return fitted or ({"text/plain": "[result too large]"} if bundle else {})

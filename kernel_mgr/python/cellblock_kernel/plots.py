@@ -1,0 +1,110 @@
+"""Each matplotlib figure is shown exactly once, whichever backend the code picks."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import weakref
+from typing import Any
+
+from IPython.display import publish_display_data
+
+from . import fonts
+from .import_hooks import when_imported
+
+# Any other backend needs a screen, or would show figures a second time.
+_USABLE_BACKENDS = frozenset({"agg", "cairo", "pdf", "pgf", "ps", "svg", "widget", "ipympl"})
+
+# For each figure shown during this cell, a hash of how it looked.
+_shown: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+def install(shell: Any) -> None:
+    os.environ.setdefault("MPLBACKEND", "agg")
+    when_imported("matplotlib.font_manager", fonts.add_fallback)
+    when_imported("matplotlib.figure", functools.partial(_adjust_figures, shell))
+    when_imported("matplotlib.pyplot", functools.partial(_adjust_pyplot, shell))
+    shell.events.register("post_execute", functools.partial(_end_cell, shell))
+
+
+def is_figure(value: Any) -> bool:
+    figure = getattr(sys.modules.get("matplotlib.figure"), "Figure", None)
+    return figure is not None and issubclass(type(value), figure)
+
+
+def note_shown(figure: Any, bundle: dict[str, Any]) -> None:
+    _shown[figure] = hash(tuple(value for mime, value in bundle.items() if mime.startswith("image/")))
+    figure.stale = False  # Any change to it sets this again.
+
+
+def format_unless_shown(figure: Any, shell: Any) -> Any:
+    """The figure's bundle and metadata, or None if this cell has already shown it looking the same."""
+    before = _shown.get(figure)
+    if before is not None and not figure.stale:
+        return None
+    formatted = shell.display_formatter.format(figure)
+    return None if _shown[figure] == before else formatted
+
+
+def _show(figure: Any, shell: Any) -> None:
+    formatted = format_unless_shown(figure, shell)
+    if formatted and len(formatted[0]) > 1:  # An empty figure has only its text.
+        publish_display_data(data=formatted[0], metadata=formatted[1])
+
+
+def _show_open_figures(shell: Any) -> None:
+    pyplot = sys.modules["matplotlib.pyplot"]
+    registry = pyplot._pylab_helpers.Gcf
+    try:
+        for manager in sorted(registry.get_all_fig_managers(), key=lambda manager: manager.num):
+            _show(manager.canvas.figure, shell)
+    finally:
+        registry.destroy_all()
+
+
+def _end_cell(shell: Any) -> None:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    try:
+        if pyplot and pyplot._pylab_helpers.Gcf.figs and not _is_widget_backend(pyplot.get_backend()):
+            _show_open_figures(shell)
+    finally:
+        _shown.clear()
+
+
+def _is_widget_backend(name: str) -> bool:
+    return name == "widget" or "ipympl" in name
+
+
+def _adjust_figures(shell: Any, module: Any) -> None:
+    from IPython.core.pylabtools import select_figure_formats
+    from matplotlib_inline.config import InlineBackend
+
+    @functools.wraps(module.Figure.show)
+    def show(self: Any, warn: bool = True) -> None:
+        _show(self, shell)
+
+    module.Figure.show = show
+    # With these settings in place, `%config InlineBackend.figure_formats` works as in a notebook.
+    settings = InlineBackend.instance(parent=shell)
+    settings.shell = shell
+    shell.configurables.append(settings)
+    select_figure_formats(shell, settings.figure_formats, **settings.print_figure_kwargs)
+
+
+def _adjust_pyplot(shell: Any, pyplot: Any) -> None:
+    switch_to, show_with_backend = pyplot.switch_backend, pyplot.show
+
+    @functools.wraps(switch_to)
+    def switch_backend(newbackend: Any) -> None:
+        name = newbackend.lower() if isinstance(newbackend, str) else ""
+        switch_to(newbackend if name in _USABLE_BACKENDS or _is_widget_backend(name) else "agg")
+
+    @functools.wraps(show_with_backend)
+    def show(*arguments: Any, **options: Any) -> None:
+        if _is_widget_backend(pyplot.get_backend()):
+            show_with_backend(*arguments, **options)
+        else:
+            _show_open_figures(shell)
+
+    pyplot.switch_backend, pyplot.show = switch_backend, show

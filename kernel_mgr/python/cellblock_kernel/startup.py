@@ -1,0 +1,81 @@
+"""The three ways to start: as a kernel, as a template that forks kernels, or as the stock ipykernel."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import runpy
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+from . import environment, user_site
+
+if TYPE_CHECKING:
+    from .kernel import Kernel
+
+JOIN_LIBRARY = "/opt/cellblock/libexec/libcellblock-join.so"
+FORBID_EXEC_MARKER = "/etc/cellblock/forbid-exec"
+BROKER_FD = 3
+EXIT_UNFIT = 78
+OLDEST_IPYKERNEL = (6, 17)
+NEWEST_IPYKERNEL_MAJOR = 7
+
+
+def main() -> None:
+    mode, *arguments = sys.argv[1:] or [""]
+    if mode not in ("kernel", "template", "stock"):
+        sys.exit("usage: launch.py kernel | template MODULE... | stock -f CONNECTION_FILE")
+    if mode == "kernel":
+        _lock_if_required()
+    # The package is loaded and finds its own modules; its folder is none of the user's business.
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.dirname(__file__))]
+    environment.set_defaults()
+    user_site.enable()
+    if mode == "stock":
+        _run_stock(arguments)
+    else:
+        _run_ours(arguments if mode == "template" else None)
+
+
+def _lock_if_required() -> None:
+    if os.path.exists(FORBID_EXEC_MARKER) and ctypes.CDLL(JOIN_LIBRARY).cellblock_lock_if_required() != 0:
+        sys.exit("cannot forbid starting programs, which this sandbox's profile demands")
+
+
+def _run_stock(arguments: list[str]) -> None:
+    sys.argv = ["ipykernel_launcher", *arguments]
+    runpy.run_module("ipykernel_launcher", run_name="__main__", alter_sys=True)
+
+
+def _run_ours(preloads: list[str] | None) -> NoReturn:
+    os.set_inheritable(BROKER_FD, False)
+    # Start-up makes many objects and little garbage. Frozen, they are never scanned, so forks keep sharing them.
+    gc.disable()
+    kernel = _build_kernel()
+    from . import lifecycle, template
+
+    if preloads is None:
+        gc.freeze()
+    else:
+        template.serve_forks(kernel, preloads, ctypes.CDLL(JOIN_LIBRARY), BROKER_FD)
+    gc.enable()
+    lifecycle.Process(kernel, BROKER_FD).run()
+
+
+def _build_kernel() -> Kernel:
+    from .debugger import debugpy_hidden
+
+    try:
+        with debugpy_hidden():
+            import ipykernel
+
+            version = ipykernel.version_info[:2]
+            if version < OLDEST_IPYKERNEL or version[0] > NEWEST_IPYKERNEL_MAJOR:
+                raise RuntimeError(f"it needs ipykernel 6.17 to 7.x, not {ipykernel.__version__}")
+            from .kernel import Kernel
+
+            return Kernel.build()
+    except Exception as error:
+        os.write(2, f"the fast kernel does not fit {sys.executable}: {' '.join(str(error).split())}\n".encode())
+        os._exit(EXIT_UNFIT)

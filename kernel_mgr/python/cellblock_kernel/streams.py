@@ -1,0 +1,146 @@
+"""Standard output and error: real text streams on descriptors 1 and 2, which are pipes that the broker reads."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import ctypes
+import fcntl
+import io
+import os
+import select
+import sys
+from typing import Any
+
+from .encoding import REPLACE
+
+# `print` writes its text and its newline apart. Past this many writes in a call, they are joined to save time.
+EAGER_WRITES = 1000
+MAX_HELD_BYTES = 8192
+_KERNEL_THREADS = 1
+_C_UNBUFFERED = 2
+
+_libc = ctypes.CDLL(None)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(fd, data) :]
+        except BlockingIOError:  # A child, such as Node, has made the shared pipe non-blocking.
+            waiting = select.poll()
+            waiting.register(fd, select.POLLOUT)
+            waiting.poll()
+
+
+class Pipe(io.BufferedIOBase):
+    """Writes at once, so that a crash loses nothing. Beside other writers, each thread's lines are kept whole."""
+
+    mode = "wb"
+
+    def __init__(self, fd: int, name: str) -> None:
+        self.name = name
+        self.raw = io.FileIO(fd, "wb", closefd=False)
+        self.eager_writes = EAGER_WRITES
+        self._fd = fd
+        self._held: dict[int, bytes] = {}
+
+    def write(self, data: Any) -> int:
+        chunk = data if type(data) is bytes else memoryview(data).tobytes()
+        thread = _thread.get_ident()
+        text = self._held.pop(thread, b"") + chunk
+        if self.eager_writes and _thread._count() <= _KERNEL_THREADS:
+            self.eager_writes -= 1
+        elif b"\n" not in chunk and b"\r" not in chunk and len(text) < MAX_HELD_BYTES:
+            self._held[thread] = text
+            return len(chunk)
+        write_all(self._fd, text)
+        return len(chunk)
+
+    def flush(self) -> None:
+        write_all(self._fd, self._held.pop(_thread.get_ident(), b""))
+
+    def flush_all_threads(self) -> None:
+        for thread in list(self._held):
+            write_all(self._fd, self._held.pop(thread, b""))
+
+    def share_with_parent(self) -> None:
+        self._held.clear()
+        self.eager_writes = 0
+
+    def close(self) -> None:
+        """Stays open: a discarded wrapper closes its buffer, and the next call still needs it."""
+        self.flush()
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def writable(self) -> bool:
+        return True
+
+
+class Text(io.TextIOWrapper):
+    mode = "w"
+
+    def __init__(self, pipe: Pipe) -> None:
+        super().__init__(pipe, encoding="utf-8", errors=REPLACE, write_through=True)  # type: ignore[arg-type]
+
+    def detach(self) -> Any:
+        """Stays usable, for the same reason that a Pipe stays open."""
+        return self.buffer
+
+
+class Streams:
+    """The stream objects are the same for life, because logging handlers and progress bars keep them."""
+
+    def __init__(self) -> None:
+        self._pipes = (Pipe(1, "<stdout>"), Pipe(2, "<stderr>"))
+        self._texts = tuple(map(Text, self._pipes))
+        self._private_fds: list[int] = []
+        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__ = self._texts  # type: ignore[misc]
+        _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, _C_UNBUFFERED, ctypes.c_size_t(0))
+        os.register_at_fork(before=self.flush, after_in_child=self._share_with_parent)
+
+    def attach(self, fds: list[int]) -> None:
+        """Takes over the broker's pipes. Our own copies stay put when code redirects 1 and 2."""
+        for fd in fds:
+            self._private_fds.append(fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3))
+            os.close(fd)
+        self.restore()
+
+    def detach(self) -> None:
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), 1)
+            os.dup2(null.fileno(), 2)
+        while self._private_fds:
+            os.close(self._private_fds.pop())
+
+    def descriptors(self) -> list[int]:
+        return [1, 2, *self._private_fds]
+
+    def restore(self) -> None:
+        """Undoes a call's redirections, which would otherwise swallow the output of every later call."""
+        for target, fd in enumerate(self._private_fds, start=1):
+            os.dup2(fd, target)
+        sys.stdout, sys.stderr = self._texts
+        for pipe, text in zip(self._pipes, self._texts):
+            pipe.eager_writes = EAGER_WRITES
+            if text.errors != REPLACE or text.encoding != "utf-8" or not text.write_through:
+                text.reconfigure(encoding="utf-8", errors=REPLACE, write_through=True)
+
+    def flush(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # It may be anything that the code put there.
+                stream.flush()
+        for pipe in self._pipes:
+            with contextlib.suppress(OSError):
+                pipe.flush_all_threads()
+        _libc.fflush(None)
+
+    def write_mark(self, mark: bytes) -> None:
+        for fd in self._private_fds:
+            write_all(fd, mark)
+
+    def _share_with_parent(self) -> None:
+        for pipe in self._pipes:
+            pipe.share_with_parent()

@@ -1,0 +1,85 @@
+"""A process that has imported and exercised the common libraries, and forks a kernel for each request.
+
+It runs no user code and reads nothing of any sandbox, since all that it holds is in every later kernel.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+from . import fresh_imports, settling, warm_up
+from .kernel import Kernel
+
+# What the kernel would otherwise import on first use.
+_OWN_MODULES = ("cellblock_kernel.remote", "cellblock_kernel.variables", "encodings.idna")
+
+
+def serve_forks(kernel: Kernel, preloads: list[str], join: ctypes.CDLL, request_fd: int) -> None:
+    """Returns only in a new kernel process, confined in its sandbox."""
+    for name in (*_OWN_MODULES, *preloads):
+        _preload(name)
+    warm_up.run(kernel)
+    gc.collect()
+    gc.freeze()
+    held_fds = _open_descriptors(above=request_fd)
+    while join.cellblock_next_request(request_fd) == 0:
+        with contextlib.suppress(OSError):  # Releasing the request tells the broker that it failed.
+            if os.fork() == 0:
+                if join.cellblock_join() != 0:
+                    os._exit(1)
+                break
+        join.cellblock_release()
+    else:
+        os._exit(0)
+    _reserve(held_fds)
+    _forget_template()
+
+
+def _preload(name: str) -> None:
+    try:
+        importlib.import_module(name)
+    except Exception as error:
+        if not (isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")):
+            print(f"cannot preload {name}: {error!r}", file=sys.stderr)
+
+
+def _open_descriptors(above: int) -> list[int]:
+    try:
+        names = os.listdir("/proc/self/fd")
+    except OSError:
+        return []
+    return [int(name) for name in names if int(name) > above and os.path.exists(f"/proc/self/fd/{name}")]
+
+
+def _reserve(fds: list[int]) -> None:
+    """Joining closed what preloaded modules held open. They must not find other files under those numbers."""
+    for fd in fds:
+        null = os.open(os.devnull, os.O_RDWR)
+        if null != fd:
+            os.dup2(null, fd, inheritable=False)
+            os.close(null)
+
+
+def _forget_template() -> None:
+    """Renews what every fork would otherwise have in common, or what was true only of the template."""
+    settling.mark_born_of_template()
+    modules: dict[str, Any] = sys.modules
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed()
+    if "multiprocessing.process" in modules:
+        modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+    if "platform" in modules:
+        modules["platform"]._uname_cache = None
+    modules["tempfile"].tempdir = None
+    logging = modules["logging"]
+    logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
+    threading.main_thread()._native_id = threading.get_native_id()  # type: ignore[attr-defined]
+    fresh_imports.forget_listings()

@@ -1,0 +1,226 @@
+"""Jupyter messages on ZeroMQ sockets, sent straight from the calling thread. The objects outlive the sockets."""
+
+from __future__ import annotations
+
+import collections
+import hmac
+import itertools
+import json
+import os
+import threading
+from datetime import datetime, timezone
+from typing import Any
+
+import zmq
+from jupyter_client.session import Session
+
+from . import interrupts
+from .encoding import to_json
+from .limits import Limits
+from .streams import Streams
+
+Message = dict[str, Any]
+
+DELIMITER = b"<IDS|MSG>"
+PROTOCOL_VERSION = "5.3"
+# Past this many unsent messages the sender waits, which bounds memory and loses nothing.
+IOPUB_QUEUE_MESSAGES = 16
+SUBSCRIPTION_WAIT_MS = 10_000
+LINGER_MS = 1000
+
+_BUNDLES = frozenset({"display_data", "update_display_data", "execute_result"})
+_OUTPUTS = _BUNDLES | {"clear_output", "error", "comm_open", "comm_msg", "comm_close"}
+_MORE = int(zmq.SNDMORE)
+_send_frame = zmq.backend.Socket.send
+
+
+class Signer:
+    def __init__(self, key: str = "") -> None:
+        self.key = key.encode()
+        self._mac = hmac.new(self.key, digestmod="sha256")
+        self._session = os.urandom(16).hex()
+        self._serial = itertools.count(1)
+
+    def pack(self, kind: str, content: Any, parent: Message, metadata: Message) -> list[bytes]:
+        date = datetime.now(timezone.utc).isoformat(timespec="microseconds").replace("+00:00", "Z")
+        header = (
+            f'{{"msg_id":"{self._session}_{next(self._serial)}","msg_type":"{kind}","username":"user",'
+            f'"session":"{self._session}","date":"{date}","version":"{PROTOCOL_VERSION}"}}'
+        )
+        parts = [header.encode(), to_json(parent), to_json(metadata) if metadata else b"{}", to_json(content)]
+        return [DELIMITER, self._sign(parts), *parts]
+
+    def unpack(self, frames: list[bytes]) -> tuple[list[bytes], Message]:
+        """Raises ValueError for what is not a signed message."""
+        start = frames.index(DELIMITER)
+        signature, *parts = frames[start + 1 : start + 6]
+        if not hmac.compare_digest(signature, self._sign(parts)):
+            raise ValueError("bad signature")
+        header, parent, metadata, content = (json.loads(part.decode(errors="replace")) for part in parts)
+        if not all(isinstance(part, dict) for part in (header, metadata, content)):
+            raise ValueError("a part is not an object")
+        return frames[:start], {
+            "header": header,
+            "msg_id": header.get("msg_id"),
+            "msg_type": str(header.get("msg_type")),
+            "parent_header": parent,
+            "metadata": metadata,
+            "content": content,
+            "buffers": [memoryview(frame) for frame in frames[start + 6 :]],
+        }
+
+    def _sign(self, parts: list[bytes]) -> bytes:
+        mac = self._mac.copy()
+        for part in parts:
+            mac.update(part)
+        return mac.hexdigest().encode()
+
+
+class Channel:
+    """One of the kernel's sockets. What is sent while there is none is discarded."""
+
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.socket: Any = None
+
+    def receive(self) -> tuple[list[bytes], Message] | None:
+        try:
+            return self.wire.signer.unpack(self.socket.recv_multipart())
+        except (ValueError, RecursionError):
+            return None
+
+    def send(self, kind: str, content: Any, parent: Message, metadata: Message, route: list[Any], buffers: Any) -> None:
+        self._send_frames([*route, *self.wire.signer.pack(kind, content, parent, metadata), *buffers])
+
+    def _send_frames(self, frames: list[Any]) -> None:
+        if self.socket is None:
+            return
+        with interrupts.Deferred():
+            for frame in frames[:-1]:
+                _send_frame(self.socket, frame, _MORE)
+            _send_frame(self.socket, frames[-1], 0)
+
+
+class Publisher(Channel):
+    """iopub, for any thread. Each output leaves a mark in the streams, by which the broker puts them in order."""
+
+    def __init__(self, wire: Wire) -> None:
+        super().__init__(wire)
+        self.marks_written = 0
+        self.lock = threading.RLock()
+        self._waiting: collections.deque[tuple[Any, ...]] = collections.deque()
+        self._sending = False
+
+    def send(self, kind: str, content: Any, parent: Message, metadata: Message, route: list[Any], buffers: Any) -> None:
+        if self.wire.in_child_process():
+            if kind in _BUNDLES:
+                print(content["data"].get("text/plain", ""))
+            return
+        if kind in _BUNDLES:
+            content = {**content, "data": self.wire.limits.fit_bundle(content["data"])}
+        if kind in _OUTPUTS:
+            self.wire.streams.flush()
+        with interrupts.Deferred(), self.lock:
+            # A finalizer, such as a widget's, can publish in the middle of a send. Its message goes next.
+            self._waiting.append((kind, content, parent, metadata, route or [kind.encode()], buffers))
+            if self._sending:
+                return
+            self._sending = True
+            try:
+                while self._waiting:
+                    self._publish(*self._waiting.popleft())
+            finally:
+                self._sending = False
+
+    def _publish(self, kind: str, content: Any, parent: Message, metadata: Message, *rest: Any) -> None:
+        if kind not in _OUTPUTS or self.socket is None:
+            super().send(kind, content, parent, metadata, *rest)
+            return
+        number = self.marks_written + 1
+        super().send(kind, content, parent, {**metadata, "cellblock_mark": number}, *rest)
+        self.marks_written = number
+        self.wire.streams.write_mark(b"\x1b_%s%012x\x1b\\" % (self.wire.signer.key[:16], number))
+
+
+class Wire:
+    def __init__(self, streams: Streams) -> None:
+        self.streams = streams
+        self.limits = Limits()
+        self.signer = Signer()
+        self.shell, self.stdin, self.control, self.heartbeat = (Channel(self) for _ in range(4))
+        self.iopub = Publisher(self)
+        self._prefix = ""
+        self._pid = os.getpid()
+        self._context: Any = None
+        self._subscribed = False
+
+    def configure(self, key: str, ipc_prefix: str) -> None:
+        self.signer = Signer(key)
+        self.iopub.marks_written = 0
+        self._prefix = ipc_prefix
+        self._pid = os.getpid()
+
+    def in_child_process(self) -> bool:
+        """True in a process that the user's code forked, where the sockets are not ours to use."""
+        return os.getpid() != self._pid
+
+    def address(self, channel: Channel) -> str:
+        return f"ipc://{self._prefix}-{self._channels().index(channel) + 1}"
+
+    def bind(self) -> None:
+        os.makedirs(os.path.dirname(self._prefix), exist_ok=True)
+        self._context = zmq.Context()
+        self._context.set(zmq.MAX_SOCKETS, len(self._channels()))
+        self._subscribed = False
+        for channel in self._channels():
+            socket = self._context.socket(zmq.XPUB if channel is self.iopub else zmq.ROUTER)
+            if channel is self.iopub:
+                socket.set(zmq.XPUB_NODROP, 1)
+                socket.set(zmq.SNDHWM, IOPUB_QUEUE_MESSAGES)
+            else:
+                socket.set(zmq.ROUTER_HANDOVER, 1)
+            socket.bind(self.address(channel))
+            channel.socket = socket
+
+    def await_subscriber(self) -> None:
+        """iopub discards what nobody has subscribed to, so the first request waits for that."""
+        if not self._subscribed:
+            with self.iopub.lock:
+                self.iopub.socket.poll(SUBSCRIPTION_WAIT_MS)
+            self._subscribed = True
+
+    def close(self) -> None:
+        with self.iopub.lock:
+            for channel in self._channels():
+                channel.socket.close(LINGER_MS)
+                channel.socket = None
+        self._context.term()
+
+    def _channels(self) -> list[Channel]:
+        return [self.shell, self.iopub, self.stdin, self.control, self.heartbeat]
+
+
+class DirectSession(Session):
+    """Leads ipykernel's handlers, the display machinery and comms to our channels."""
+
+    def send(
+        self,
+        stream: Channel,
+        msg_or_type: Message | str,
+        content: Message | None = None,
+        parent: Message | None = None,
+        ident: bytes | list[bytes] | None = None,
+        buffers: list[Any] | None = None,
+        track: bool = False,
+        header: Message | None = None,
+        metadata: Message | None = None,
+    ) -> None:
+        if isinstance(msg_or_type, str):
+            kind, parent = msg_or_type, (parent or {}).get("header", parent)
+        else:
+            kind, parent = msg_or_type["header"]["msg_type"], msg_or_type["parent_header"]
+            content, metadata = msg_or_type["content"], msg_or_type["metadata"]
+        route = [ident] if isinstance(ident, bytes) else ident
+        # Copied first: a buffer that cannot be sent must not leave half a message on the socket.
+        copies = [memoryview(buffer).tobytes() for buffer in buffers or ()]
+        stream.send(kind, content or {}, parent or {}, metadata or {}, route or [], copies)
