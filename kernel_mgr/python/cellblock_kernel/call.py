@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import io
 import os
 import sys
@@ -15,11 +16,16 @@ from .streams import Streams, write_all
 
 DEFAULT_SCRIPT_NAME = "cell.py"
 _WRITERS = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
+_MFD_CLOEXEC = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def memory_file(text: str) -> int:
     """A descriptor from which `text` can be read."""
-    fd = os.memfd_create("cellblock")
+    fd = _libc.memfd_create(b"cellblock", _MFD_CLOEXEC)  # conda's Python has no os.memfd_create.
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     try:
         write_all(fd, to_utf8(text))
         os.lseek(fd, 0, os.SEEK_SET)

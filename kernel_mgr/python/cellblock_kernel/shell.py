@@ -58,6 +58,7 @@ class Shell(ZMQInteractiveShell):
         self._cell_label = ""
         self._cell_awaits = self._may_await = False
         self.keepkernel_on_exit = True
+        self.builtin_trap.auto_builtins.update(exit=_exit, quit=_exit)
         builtins.exit = builtins.quit = _exit  # type: ignore[assignment]
         transforms = self.input_transformer_manager.cleanup_transforms
         transforms[transforms.index(leading_empty_lines)] = _keep_line_numbers

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import collections
 import itertools
+import sys
 import types
 from typing import Any
 
 from .encoding import to_utf8
+from .tracebacks import library_of
 
 MAX_VARIABLES = 200
 MAX_PREVIEW_CHARACTERS = 120
@@ -111,6 +113,9 @@ def _container_preview(value: Any, depth: int) -> str:
 
 
 def _attributes(value: Any) -> dict[Any, Any]:
+    """Those of a library's object say little about it."""
+    if library_of(getattr(sys.modules.get(_package(value)), "__file__", None) or ""):
+        return {}
     for base in vars(type)["__mro__"].__get__(type(value)):
         slot = vars(type)["__dict__"].__get__(base).get("__dict__")
         if type(slot) is types.GetSetDescriptorType and type(found := slot.__get__(value)) is dict:

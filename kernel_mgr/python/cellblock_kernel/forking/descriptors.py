@@ -60,8 +60,8 @@ def survey(ignored: set[int], notices: list[str]) -> list[OpenFile]:
         _flush_file_objects()
         names = ", ".join(sorted({_path(fd) for fd in written})[:MAX_NAMES])
         found.append(f"Open for writing in both the copy and the original, which can overwrite each other: {names}.")
-    if shared := sum(stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode) for _, mode in opened):
-        found.append(f"{shared} open socket(s) or pipe(s) are shared, not copied. Open new ones in the copy.")
+    if shared := sum(stat.S_ISSOCK(mode) for _, mode in opened):
+        found.append(f"{shared} open socket(s) are shared, not copied. Open new ones in the copy.")
     notices += [notice for notice in found if notice not in notices]
     return [OpenFile(fd, flags[fd], os.lseek(fd, 0, os.SEEK_CUR)) for fd in flags if not flags[fd] & os.O_PATH]
 
