@@ -2,8 +2,6 @@
 
 #include "base/utf8.h"
 
-#include <inttypes.h>
-
 static size_t tail_limit(const struct clip *self)
 {
     return self->limit - self->head.size;
@@ -43,8 +41,7 @@ void clip_render(const struct clip *self, struct buffer *out)
     size_t from = tail->size > keep ? utf8_ceil(tail->data, tail->size, tail->size - keep) : 0;
     buffer_append(out, self->head.data, self->head.size);
     if (clip_truncated(self))
-        buffer_printf(out, "\n[... %" PRIu64 " bytes omitted ...]\n",
-                      self->total - self->head.size - tail->size + from);
+        buffer_printf(out, CLIP_OMISSION, self->total - self->head.size - tail->size + from);
     buffer_append(out, buffer_text(tail) + from, tail->size - from);
 }
 

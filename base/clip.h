@@ -3,11 +3,15 @@
 
 #include "base/buffer.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Start with `(struct clip){ .limit = bytes }`. It holds at most 1.5 times the limit. */
+/* Stands where text was left out. Takes a uint64_t. */
+#define CLIP_OMISSION "\n[... %" PRIu64 " bytes omitted ...]\n"
+
+/* Start with `(struct clip){ .limit = bytes }`. It holds at most about 1.5 times the limit. */
 struct clip {
     size_t limit;
     uint64_t total; /* Bytes ever appended. */

@@ -138,3 +138,15 @@ json_t *json_parse_request(const char *data, size_t size, struct error *err)
                        fault.column, fault.text);
     return value;
 }
+
+size_t json_weight(const json_t *value)
+{
+    size_t weight = 80 + json_string_length(value), index = 0;
+    const char *key = NULL;
+    json_t *member = NULL;
+    json_object_foreach ((json_t *)value, key, member)
+        weight += strlen(key) + json_weight(member);
+    json_array_foreach (value, index, member)
+        weight += json_weight(member);
+    return weight;
+}

@@ -13,6 +13,9 @@
 #define BOX_ID_SIZE 64
 #define BOX_TOKEN_SIZE 49
 
+struct box;
+struct context;
+
 enum box_state { BOX_STARTING, BOX_RUNNING, BOX_PAUSED, BOX_ENDED };
 
 /* Embed it, set `changed`, and pass it to box_observe. Stop with list_remove(&observer->link), at any time. */
@@ -32,10 +35,12 @@ struct box {
     struct box_limits limits;
     const char *home; /* "/workspace" or "/home/user": the same folder. Relative paths start here. */
     json_t *env, *metadata;
-    struct sandbox *sandbox;       /* NULL once ended. */
-    struct file_tracker *tracker;  /* NULL while starting, and once ended. */
-    struct leftovers *leftovers;   /* For command_spec. */
-    struct box_private *internals; /* See box_private.h. */
+    struct sandbox *sandbox;         /* NULL once ended. */
+    struct file_tracker *tracker;    /* NULL while starting, and once ended. */
+    struct leftovers *leftovers;     /* For command_spec. */
+    struct process_table *processes; /* Kept by ops/processes.c. */
+    size_t watch_count;              /* Kept by ops/files_watch.c. */
+    struct box_private *internals;   /* See box_private.h. */
 };
 
 struct box *box_ref(struct box *self);

@@ -6,6 +6,8 @@
 #include "base/memory.h"
 #include "sandbox/sandbox.h"
 
+#include <string.h>
+
 struct ending {
     uint64_t at_ms; /* UINT64_MAX for never. */
     const char *reason, *clause;
@@ -48,6 +50,14 @@ static void wind(struct box *self)
         timer_start(self->internals->clock, at_ms > now_ms ? at_ms - now_ms : 1);
 }
 
+static void set_lifetime(struct box *self, double ttl_s)
+{
+    struct box_private *inner = self->internals;
+    uint64_t from_ms = self->state == BOX_PAUSED ? inner->paused_ms : clock_monotonic_ms();
+    inner->ttl_s = ttl_s;
+    inner->expires_ms = ttl_s > 0 ? from_ms + to_ms(ttl_s) : 0;
+}
+
 static void on_clock(void *arg)
 {
     struct box *self = arg;
@@ -56,16 +66,13 @@ static void on_clock(void *arg)
         wind(self);
         return;
     }
+    struct error err;
+    if (self->internals->pauses_on_expiry && self->state == BOX_RUNNING && box_set_paused(self, true, &err) == 0) {
+        set_lifetime(self, self->internals->ttl_s);
+        return;
+    }
     auto_free char *detail = xasprintf("%s %g s", ending.clause, ending.seconds);
     box_end(self, ending.reason, detail);
-}
-
-static void set_lifetime(struct box *self, double ttl_s)
-{
-    struct box_private *inner = self->internals;
-    uint64_t from_ms = self->state == BOX_PAUSED ? inner->paused_ms : clock_monotonic_ms();
-    inner->ttl_s = ttl_s;
-    inner->expires_ms = ttl_s > 0 ? from_ms + to_ms(ttl_s) : 0;
 }
 
 int box_clock_check(const struct broker *broker, const json_t *args, struct error *err)
@@ -82,6 +89,8 @@ void box_clock_claim(struct box *self, const json_t *args)
     inner->created_us = clock_unix_us();
     inner->used_ms = clock_monotonic_ms();
     inner->idle_s = json_get_number(args, "idle_s", setting(self->broker, "idle_s"));
+    const char *on_expiry = json_get_text(args, "on_expiry");
+    inner->pauses_on_expiry = on_expiry && strcmp(on_expiry, "pause") == 0;
     inner->clock = timer_new(self->broker->loop, on_clock, self);
     set_lifetime(self, json_get_number(args, "ttl_s", setting(self->broker, "max_ttl_s")));
     wind(self);

@@ -30,7 +30,7 @@ struct box_private {
     struct egress *egress;
     json_t *enforced;
     json_t *notices;
-    bool is_default, state_lost, gone;
+    bool is_default, pauses_on_expiry, state_lost, gone;
 
     struct timer *clock;
     int64_t created_us, ended_us;

@@ -9,6 +9,7 @@ struct broker {
     uv_loop_t *loop;
     json_t *config; /* The whole config file, checked, with every default filled in. */
     bool draining;  /* No new sandboxes or jobs; running calls finish. */
+    bool broken;    /* The spawner died, so the exit status must say that this was no clean stop. */
 
     struct spawner *spawner;
     struct kernel_host *kernels;
@@ -25,3 +26,9 @@ struct broker {
     struct tasks *tasks;
     struct metrics *metrics;
 };
+
+/* How many bytes of each output stream a reply keeps. */
+static inline size_t broker_stream_limit(const struct broker *self)
+{
+    return (size_t)json_integer_value(json_object_get(json_object_get(self->config, "kernel"), "stream_bytes"));
+}

@@ -8,7 +8,7 @@ struct registry;
 /* The config section "sandboxes". */
 extern const struct field registry_settings[];
 
-/* `default_args` are create_sandbox arguments for `default` sandboxes; in them, idle_s may be 0 for never. */
+/* `default_args` are create_sandbox arguments for `default` sandboxes. */
 struct registry *registry_new(struct broker *broker, json_t *default_args);
 /* Starts the template and keeps `pool_size` sandboxes ready, in the background. */
 void registry_warm(struct registry *self, size_t pool_size);

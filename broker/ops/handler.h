@@ -9,7 +9,8 @@
 struct box;
 struct context;
 
-/* What the handler wants to hear about. All are optional, and none runs after call_reply or call_fail. */
+/* What the handler wants to hear about. All are optional, and none runs after call_reply or call_fail, or
+ * inside a function of this header. */
 struct call_hooks {
     /* Nobody waits any more: stop the work, then end the call as usual. */
     void (*cancel)(struct call *call);
@@ -63,3 +64,7 @@ void call_want_upload(struct call *self);
 /* Answers the door now, with 202 and `reply` (stolen), while the call goes on. Its later call_reply or call_fail
  * reaches only the audit log. */
 void call_go_background(struct call *self, json_t *reply);
+/* The same, and from now on its events and its end go to `heir`. */
+void call_hand_over(struct call *self, json_t *reply, struct sink *heir);
+/* Has the `cancel` hook run, while the sink still gets the end. */
+void call_cancel(struct call *self);

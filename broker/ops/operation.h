@@ -30,6 +30,7 @@ enum operation_flag {
     OP_WHILE_PAUSED = 1 << 7, /* Allowed on a paused sandbox. */
     OP_INTERNAL = 1 << 8,     /* Only doors call it, to finish a call that the policy has already allowed. */
     OP_FEEDS_CODE = 1 << 9,   /* Not audited, but the policy treats it as running code. */
+    OP_OBSERVES = 1 << 10,    /* Watching a sandbox is no use of it: the idle clock runs on. */
 };
 
 struct operation {

@@ -18,3 +18,4 @@ extern const struct operation workspace_operations[];
 extern const struct operation key_operations[];
 extern const struct operation approval_operations[];
 extern const struct operation audit_operations[];
+extern const struct operation image_operations[];

@@ -1,0 +1,298 @@
+#include "broker/assembly.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "broker/access/access.h"
+#include "broker/access/audit.h"
+#include "broker/access/store.h"
+#include "broker/config.h"
+#include "broker/core/jobs.h"
+#include "broker/core/languages.h"
+#include "broker/core/metrics.h"
+#include "broker/core/registry.h"
+#include "broker/core/workspaces.h"
+#include "broker/ops/calls.h"
+#include "broker/ops/operation.h"
+#include "broker/ops/task_log.h"
+#include "kernel_mgr/kernel_host.h"
+#include "sandbox/files/watcher.h"
+#include "sandbox/spawner.h"
+
+#include <signal.h>
+#include <string.h>
+
+#define DRAIN_CHECK_MS 10
+/* How long calls get to give their answers once their sandboxes have been ended. */
+#define LAST_ANSWERS_MS 3000
+#define SHUTDOWN "the broker was shut down"
+
+enum drain_step { DRAIN_WAITING, DRAIN_ENDING };
+
+struct assembly {
+    struct broker broker;
+    struct timer *timer;
+    enum drain_step step;
+    uint64_t step_ends_ms;
+    event_fn *drained;
+    void *drained_arg;
+};
+
+static json_t *section(const struct broker *self, const char *name)
+{
+    return json_object_get(self->config, name);
+}
+
+/* The member `name` of `parent`; if there is none, `empty` (stolen) is put there first. */
+static json_t *member(json_t *parent, const char *name, json_t *empty)
+{
+    if (json_object_get(parent, name))
+        json_decref(empty);
+    else
+        json_object_set_new(parent, name, empty);
+    return json_object_get(parent, name);
+}
+
+static int add_mount_flag(json_t *profile, const char *flag, struct error *err)
+{
+    const char *inside = access(flag, F_OK) == 0 ? NULL : strstr(flag, ":/");
+    auto_free char *given = inside ? xmemdup(flag, (size_t)(inside - flag)) : xstrdup(flag);
+    auto_free char *host = realpath(given, NULL);
+    if (!host)
+        return error_set(err, ERR_INVALID, "--mount %s: %s", given, strerror(errno));
+    const char *shown_at = inside ? inside + 1 : *given == '/' ? given : host;
+    return json_array_append_new(member(profile, "mounts", json_array()),
+                                 json_pack("{so so}", "host", json_text(host), "inside", json_text(shown_at)));
+}
+
+static int apply_options(json_t *config, const struct broker_options *options, struct error *err)
+{
+    const char *const overrides[][2] = { { "state_dir", options->state_dir },
+                                         { "listen", options->listen },
+                                         { "python", options->python },
+                                         { "node", getenv("CELLBLOCK_NODE") } };
+    for (size_t i = 0; i < COUNT_OF(overrides); i++) {
+        if (overrides[i][1])
+            json_object_set_new(config, overrides[i][0], json_text(overrides[i][1]));
+    }
+    json_t *standard = member(json_object_get(config, "profiles"), "standard", json_object());
+    if (options->python)
+        json_object_del(standard, "python");
+    for (const char *const *mount = options->mounts; mount && *mount; mount++) {
+        if (add_mount_flag(standard, *mount, err) < 0)
+            return -1;
+    }
+    for (const char *const *host = options->allowed_hosts; host && *host; host++)
+        json_array_append_new(member(member(standard, "network", json_object()), "allow", json_array()),
+                              json_text(*host));
+    if (options->mode == BROKER_ONE_OFF)
+        json_object_set_new(json_object_get(config, "kernel"), "template", json_false());
+    return config_recheck(config, err);
+}
+
+static void set_log_level(const json_t *config, enum broker_mode mode)
+{
+    static const char *const names[] = { "debug", "info", "warning", "error" };
+    const char *name = json_get_text(config, "log_level");
+    enum log_level level = mode == BROKER_SERVE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING;
+    for (size_t i = 0; name && i < COUNT_OF(names); i++) {
+        if (strcmp(name, names[i]) == 0)
+            level = (enum log_level)i;
+    }
+    log_set_level(level);
+}
+
+static bool operation_exists(void *arg, const char *name)
+{
+    (void)arg;
+    const struct operation *operation = operation_named(name);
+    return operation && !operation->governed_by && !(operation->flags & OP_INTERNAL);
+}
+
+static bool profile_exists(void *arg, const char *name)
+{
+    return profiles_exist(((struct broker *)arg)->profiles, name);
+}
+
+static void on_key_revoked(void *arg, struct principal *principal)
+{
+    registry_end_all(((struct broker *)arg)->registry, principal, "key_revoked", "its key was revoked");
+}
+
+/* No sandbox can be made without it, so the broker stops as it would for SIGTERM, for its supervisor to restart. */
+static void on_spawner_died(void *arg)
+{
+    ((struct broker *)arg)->broken = true;
+    log_error("spawner_died", "action", "shutting down");
+    raise(SIGTERM);
+}
+
+static int build_sandboxing(struct broker *self, struct error *err)
+{
+    bool built = (self->spawner = spawner_new(self->loop, section(self, "confinement"), on_spawner_died, self, err)) &&
+                 (self->languages = languages_new(section(self, "languages"), err)) &&
+                 (self->kernels = kernel_host_new(self->loop, self->spawner, section(self, "kernel"), err)) &&
+                 (self->profiles = profiles_new(self, err));
+    return built ? 0 : -1;
+}
+
+static int build_state(struct broker *self, enum broker_mode mode, struct error *err)
+{
+    const char *folder = json_get_text(self->config, "state_dir");
+    self->store = mode == BROKER_SERVE ? store_open(self->loop, folder, err) : store_open_temporary(self->loop, folder);
+    if (!self->store)
+        return -1;
+    struct access_options access = { .loop = self->loop,
+                                     .store = self->store,
+                                     .settings = section(self, "access"),
+                                     .operation_exists = operation_exists,
+                                     .profile_exists = profile_exists,
+                                     .revoked = on_key_revoked,
+                                     .arg = self };
+    self->workspaces = workspaces_new(self->loop, store_folder(self->store), section(self, "workspaces"));
+    bool built = (self->access = access_new(&access, err)) &&
+                 (self->audit = audit_new(self->loop, self->store, section(self, "audit"), err));
+    return built ? 0 : -1;
+}
+
+static int build_core(struct broker *self, const struct broker_options *options, struct error *err)
+{
+    json_auto_t *default_args = options->mode == BROKER_SERVE ? json_object() : json_pack("{si}", "idle_s", 0);
+    if (options->workspace) {
+        json_object_set_new(default_args, "workspace", json_text(options->workspace));
+        if (check_workspace_name(json_object_get(default_args, "workspace"), err) < 0)
+            return error_wrap(err, "--workspace");
+    }
+    self->metrics = metrics_new();
+    self->file_watcher = file_watcher_new(self->loop);
+    self->registry = registry_new(self, default_args);
+    self->tasks = tasks_new();
+    self->calls = calls_new(self);
+    self->jobs = jobs_new(self);
+    size_t pool_size = (size_t)json_get_integer(section(self, "sandboxes"), "pool", 0);
+    if (options->mode == BROKER_SERVE)
+        registry_warm(self->registry, pool_size);
+    else if (options->mode == BROKER_MCP)
+        registry_warm(self->registry, pool_size > 0 && !options->workspace);
+    return 0;
+}
+
+static void on_drain_check(void *arg);
+
+struct broker *broker_new(uv_loop_t *loop, const struct broker_options *options, struct error *err)
+{
+    struct assembly *assembly = xnew(struct assembly);
+    struct broker *self = &assembly->broker;
+    self->loop = loop;
+    self->config = config_load(options->config_path, err);
+    assembly->timer = timer_new(loop, on_drain_check, assembly);
+    if (self->config)
+        set_log_level(self->config, options->mode);
+    if (!self->config || apply_options(self->config, options, err) < 0 || build_sandboxing(self, err) < 0 ||
+        build_state(self, options->mode, err) < 0 || build_core(self, options, err) < 0)
+        broker_destroy(&self);
+    return self;
+}
+
+static bool waits_for_sandboxes(const struct broker *self)
+{
+    return !self->broken && strcmp(json_get_text(self->config, "drain_waits_for"), "sandboxes") == 0;
+}
+
+static void end_all_work(struct broker *self)
+{
+    self->draining = true;
+    calls_refuse_code(self->calls);
+    access_close_approvals(self->access);
+    registry_empty_pool(self->registry);
+    registry_end_all(self->registry, NULL, "shutdown", SHUTDOWN);
+    calls_cancel_all(self->calls);
+}
+
+static void on_drain_check(void *arg)
+{
+    struct assembly *assembly = arg;
+    struct broker *self = &assembly->broker;
+    uint64_t now_ms = clock_monotonic_ms();
+    bool busy = assembly->step == DRAIN_ENDING ? calls_count(self->calls) > 0
+                                               : calls_awaited(self->calls) > 0 ||
+                                                     (waits_for_sandboxes(self) && registry_count(self->registry) > 0);
+    if (busy && now_ms < assembly->step_ends_ms) {
+        timer_start(assembly->timer, DRAIN_CHECK_MS);
+    } else if (assembly->step == DRAIN_WAITING) {
+        assembly->step = DRAIN_ENDING;
+        assembly->step_ends_ms = now_ms + LAST_ANSWERS_MS;
+        end_all_work(self);
+        timer_start(assembly->timer, 0);
+    } else {
+        assembly->drained(assembly->drained_arg);
+    }
+}
+
+void broker_drain(struct broker *self, event_fn *drained, void *arg)
+{
+    struct assembly *assembly = container_of(self, struct assembly, broker);
+    if (self->draining)
+        return;
+    log_info("draining", "waits_for", json_get_text(self->config, "drain_waits_for"));
+    self->draining = true;
+    registry_empty_pool(self->registry);
+    if (!waits_for_sandboxes(self)) {
+        calls_refuse_code(self->calls);
+        access_close_approvals(self->access);
+    }
+    assembly->drained = drained;
+    assembly->drained_arg = arg;
+    assembly->step_ends_ms = clock_monotonic_ms() + (uint64_t)(json_get_number(self->config, "drain_s", 0) * 1000);
+    timer_start(assembly->timer, 0);
+}
+
+static void on_wake(void *arg)
+{
+    (void)arg;
+}
+
+/* Runs the loop until every call has ended, and the callbacks that were already due have run. */
+static void finish_calls(struct broker *self)
+{
+    struct timer *wake = timer_new(self->loop, on_wake, NULL);
+    uint64_t ends_ms = clock_monotonic_ms() + LAST_ANSWERS_MS;
+    while (calls_count(self->calls) > 0 && clock_monotonic_ms() < ends_ms) {
+        timer_start(wake, DRAIN_CHECK_MS);
+        uv_run(self->loop, UV_RUN_ONCE);
+    }
+    timer_destroy(&wake);
+    uv_run(self->loop, UV_RUN_NOWAIT);
+}
+
+void broker_destroy(struct broker **pointer)
+{
+    struct broker *self = take_ptr(pointer);
+    if (!self)
+        return;
+    struct assembly *assembly = container_of(self, struct assembly, broker);
+    timer_destroy(&assembly->timer);
+    if (self->calls) {
+        end_all_work(self);
+        finish_calls(self);
+        jobs_destroy(&self->jobs);
+    }
+    kernel_host_destroy(&self->kernels);
+    spawner_destroy(&self->spawner);
+    if (self->calls)
+        finish_calls(self);
+    audit_destroy(&self->audit);
+    access_destroy(&self->access);
+    store_destroy(&self->store);
+    workspaces_destroy(&self->workspaces);
+    calls_destroy(&self->calls);
+    tasks_destroy(&self->tasks);
+    registry_destroy(&self->registry);
+    file_watcher_destroy(&self->file_watcher);
+    profiles_destroy(&self->profiles);
+    languages_destroy(&self->languages);
+    metrics_destroy(&self->metrics);
+    json_decref(self->config);
+    free(assembly);
+}

@@ -1,0 +1,143 @@
+#include "broker/config.h"
+
+#include "base/json.h"
+#include "base/utf8.h"
+#include "base/whole_file.h"
+#include "broker/access/access.h"
+#include "broker/access/audit.h"
+#include "broker/core/jobs.h"
+#include "broker/core/languages.h"
+#include "broker/core/registry.h"
+#include "broker/core/workspaces.h"
+#include "broker/http/server.h"
+#include "broker/ops/calls.h"
+#include "kernel_mgr/kernel_host.h"
+#include "sandbox/spawner.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define MAX_FILE_BYTES (4 << 20)
+
+/* With a hyphen and 32 digits after it, it must still be a DNS label. */
+static int check_node(const json_t *value, struct error *err)
+{
+    const char *name = json_string_value(value);
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    if (length == 0 || length > 30 || name[length] || name[0] == '-')
+        return error_set(err, ERR_INVALID, "must be 1 to 30 lowercase letters, digits and hyphens, not \"%.40s\"",
+                         name);
+    return 0;
+}
+
+static const struct field profile_field = { .type = FIELD_OBJECT, .fields = profile_fields };
+
+#define SECTION(name, section_fields)                                                                                  \
+    {                                                                                                                  \
+        name, FIELD_OBJECT, .fallback = "{}", .fields = section_fields                                                 \
+    }
+
+const struct field config_fields[] = {
+    { "listen", FIELD_STRING, .fallback = "\"127.0.0.1:8787\"" },
+    { "state_dir", FIELD_STRING, .min = 1 },
+    { "python", FIELD_STRING, .min = 1 },
+    { "node", FIELD_STRING, .fallback = "\"sb\"", .check = check_node },
+    { "log_level", FIELD_STRING, .choices = (const char *const[]){ "debug", "info", "warning", "error", NULL } },
+    { "drain_s", FIELD_NUMBER, .max = 604800, .fallback = "30" },
+    { "drain_waits_for", FIELD_STRING, .fallback = "\"calls\"",
+      .choices = (const char *const[]){ "calls", "sandboxes", NULL } },
+    SECTION("limits", limit_fields),
+    { "profiles", FIELD_MAP, .fallback = "{}", .max = 64, .item = &profile_field },
+    SECTION("sandboxes", registry_settings),
+    SECTION("requests", request_settings),
+    SECTION("http", http_settings),
+    SECTION("kernel", kernel_settings),
+    SECTION("confinement", confinement_settings),
+    SECTION("languages", languages_settings),
+    SECTION("jobs", jobs_settings),
+    SECTION("access", access_settings),
+    SECTION("audit", audit_settings),
+    SECTION("workspaces", workspaces_settings),
+    { 0 },
+};
+
+/* jansson keeps no positions, so a fault's line is found by walking the text, which is known to be valid JSON. */
+struct cursor {
+    const char *text;
+    size_t size, at;
+};
+
+/* Parses the value at the cursor, and moves on to whatever follows its separator. */
+static json_t *take_value(struct cursor *cursor)
+{
+    json_error_t outcome;
+    json_t *value = json_loadb(cursor->text + cursor->at, cursor->size - cursor->at,
+                               JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &outcome);
+    if (value)
+        cursor->at += (size_t)outcome.position;
+    cursor->at += strspn(cursor->text + cursor->at, " \t\r\n:,");
+    return value;
+}
+
+/* Moves from a container to its member `step`, and returns where that member's key or value begins; 0 if absent. */
+static size_t enter(struct cursor *cursor, const json_t *step)
+{
+    cursor->at += strspn(cursor->text + cursor->at, " \t\r\n") + 1;
+    for (json_int_t index = 0; cursor->at < cursor->size; index++) {
+        cursor->at += strspn(cursor->text + cursor->at, " \t\r\n");
+        size_t begins = cursor->at;
+        json_auto_t *name = json_is_string(step) ? take_value(cursor) : json_integer(index);
+        if (json_equal(name, step))
+            return begins;
+        json_auto_t *skipped = take_value(cursor);
+        if (!skipped)
+            break;
+    }
+    return 0;
+}
+
+static size_t line_of(const struct buffer *text, const json_t *path)
+{
+    struct cursor cursor = { .text = text->data, .size = text->size };
+    size_t offset = 0, line = 1;
+    for (size_t i = 0, found = 1; found && i < json_array_size(path); i++) {
+        found = enter(&cursor, json_array_get(path, i));
+        offset = found ? found : offset;
+    }
+    for (size_t at = 0; at < offset; at++)
+        line += text->data[at] == '\n';
+    return line;
+}
+
+static json_t *load_file(const char *path, struct error *err)
+{
+    auto_buffer struct buffer saved = { 0 }, text = { 0 };
+    if (file_read(path, MAX_FILE_BYTES, &saved, err) < 0) {
+        error_wrap(err, "read the config file");
+        return NULL;
+    }
+    utf8_from_saved_file(&text, saved.data, saved.size);
+    json_auto_t *config = json_parse_request(text.data, text.size, err), *fault_path = json_array();
+    if (!config)
+        error_wrap(err, "%s", path);
+    else if (schema_check(config_fields, config, fault_path, err) < 0)
+        error_wrap(err, "%s, line %zu", path, line_of(&text, fault_path));
+    else
+        return take_ptr(&config);
+    return NULL;
+}
+
+json_t *config_load(const char *path, struct error *err)
+{
+    json_t *config = path ? load_file(path, err) : json_object();
+    if (config && config_recheck(config, err) == 0)
+        return config;
+    json_decref(config);
+    err->kind = ERR_INVALID;
+    return NULL;
+}
+
+int config_recheck(json_t *config, struct error *err)
+{
+    return schema_check(config_fields, config, NULL, err);
+}

@@ -1,0 +1,11 @@
+/* config.h: the config file, checked against each module's settings and completed with their defaults. */
+#pragma once
+
+#include "base/schema.h"
+
+extern const struct field config_fields[];
+
+/* A NULL `path` gives the defaults. A fault is ERR_INVALID, and reads "PATH, line N: key: what is wrong". */
+json_t *config_load(const char *path, struct error *err);
+/* After flags have been laid over it. */
+MUST_USE int config_recheck(json_t *config, struct error *err);

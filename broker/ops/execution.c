@@ -1,0 +1,88 @@
+#include "broker/ops/execution.h"
+
+#include "base/json.h"
+#include "broker/core/box.h"
+#include "broker/ops/task_log.h"
+#include "sandbox/files/tracker.h"
+#include "sandbox/sandbox.h"
+
+#include <inttypes.h>
+
+static bool in_background(const struct execution *self)
+{
+    return json_get_bool(self->call->args, "background");
+}
+
+int execution_init(struct execution *self, struct call *call, struct error *err)
+{
+    *self = (struct execution){ .call = call };
+    call->state = self;
+    /* With no deadline of its own, a task ends with its sandbox. */
+    self->timeout_s = json_get_number(call->args, "timeout_s", in_background(self) ? 0 : DEFAULT_TIMEOUT_S);
+    return in_background(self) ? tasks_check_room(call->broker->tasks, call->box, err) : 0;
+}
+
+uint64_t execution_deadline_ms(const struct execution *self)
+{
+    return self->timeout_s > 0 ? self->call->arrived_ms + (uint64_t)(self->timeout_s * 1000) : 0;
+}
+
+void execution_launched(struct execution *self)
+{
+    if (in_background(self))
+        tasks_adopt(self->call->broker->tasks, self->call);
+}
+
+void execution_begin(struct execution *self)
+{
+    struct box *box = self->call->box;
+    if (!box->tracker || self->mark)
+        return;
+    self->mark = file_tracker_begin(box->tracker);
+    self->disk_kills_before = sandbox_disk_kills(box->sandbox);
+}
+
+static void on_files_known(void *arg, const struct strings *paths)
+{
+    auto_free struct execution *self = arg;
+    json_t *files = json_array();
+    for (size_t i = 0; i < paths->count; i++)
+        json_array_append_new(files, json_text(paths->items[i]));
+    json_object_set_new(self->reply, "files", files);
+    call_reply(self->call, self->reply);
+}
+
+static json_t *notices_for(const struct execution *self)
+{
+    struct box *box = self->call->box;
+    json_t *notices = json_array();
+    /* A frontend shows no notices, so they wait for the agent. */
+    if (!self->call->frontend)
+        box_take_notices(box, notices);
+    if (self->mark && box->sandbox && sandbox_disk_kills(box->sandbox) > self->disk_kills_before)
+        json_array_append_new(notices, json_textf("The workspace grew past its limit of %" PRId64
+                                                  " MB, so the sandbox's processes were killed. Delete some files.",
+                                                  box->limits.disk_mb));
+    json_array_extend(notices, json_object_get(self->reply, "notices"));
+    return notices;
+}
+
+void execution_reply(struct execution *self, json_t *reply)
+{
+    self->reply = reply;
+    json_object_set_new(reply, "sandbox_id", json_string(self->call->box->id));
+    json_object_set_new(reply, "run_id", json_string(self->call->run_id));
+    json_object_set_new(reply, "notices", notices_for(self));
+    self->call->hooks = NULL;
+    if (self->mark)
+        file_mark_end(take_ptr(&self->mark), on_files_known, self);
+    else
+        on_files_known(self, &(struct strings){ 0 });
+}
+
+void execution_fail(struct execution *self, const struct error *err)
+{
+    file_mark_drop(&self->mark);
+    call_fail(self->call, err);
+    free(self);
+}

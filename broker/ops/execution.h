@@ -1,0 +1,37 @@
+/* execution.h: what a run and a command share: the deadline, going into the background, and the reply's last fields. */
+#pragma once
+
+#include "broker/ops/handler.h"
+
+#define DEFAULT_TIMEOUT_S 50
+
+#define TIMEOUT_FIELD                                                                                                  \
+    {                                                                                                                  \
+        .name = "timeout_s", .type = FIELD_NUMBER, .min = 0.001, .max = 604800,                                        \
+        .help = "Default 50; in the background, none."                                                                 \
+    }
+#define BACKGROUND_FIELD                                                                                               \
+    {                                                                                                                  \
+        .name = "background", .type = FIELD_BOOLEAN, .help = "Return a task_id at once, for get_task."                 \
+    }
+
+struct execution {
+    struct call *call;
+    struct file_mark *mark;
+    json_t *reply;
+    double timeout_s; /* 0 means none. */
+    uint64_t disk_kills_before;
+};
+
+/* Fails if the call is for the background and its sandbox has no room for a task. Becomes call->state. */
+MUST_USE int execution_init(struct execution *self, struct call *call, struct error *err);
+/* On clock_monotonic_ms; 0 means none. */
+uint64_t execution_deadline_ms(const struct execution *self);
+/* The work is under way: answers the door now if the call is for the background. */
+void execution_launched(struct execution *self);
+/* The code is about to start. */
+void execution_begin(struct execution *self);
+/* Both end the call and free(self), which must be the first member of the handler's state. The first steals `reply`,
+ * and adds sandbox_id, run_id, files and the sandbox's notices. */
+void execution_reply(struct execution *self, json_t *reply);
+void execution_fail(struct execution *self, const struct error *err);

@@ -1,0 +1,46 @@
+#include "broker/ops/fields.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+
+#include <ctype.h>
+#include <string.h>
+
+int check_name(const json_t *value, struct error *err)
+{
+    const char *name = json_string_value(value);
+    size_t length = 0;
+    while (isalnum((unsigned char)name[length]) || name[length] == '_' || name[length] == '-')
+        length++;
+    if (length == 0 || length > 64 || name[length])
+        return error_set(err, ERR_INVALID, "must match [A-Za-z0-9_-]{1,64}, which \"%.80s\" does not", name);
+    return 0;
+}
+
+struct keyed {
+    const char *key;
+    json_t *item;
+};
+
+static int by_key(const void *a, const void *b)
+{
+    return strcmp(((const struct keyed *)a)->key, ((const struct keyed *)b)->key);
+}
+
+json_t *page_of(const json_t *items, const char *list_name, const char *sort_key, const json_t *args)
+{
+    const char *cursor = json_get_text(args, "cursor");
+    size_t limit = (size_t)json_get_integer(args, "limit", 100), count = 0;
+    auto_free struct keyed *after = xcalloc(json_array_size(items), sizeof(*after));
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        json_t *item = json_array_get(items, i);
+        const char *key = json_get_text(item, sort_key);
+        if (key && (!cursor || strcmp(key, cursor) > 0))
+            after[count++] = (struct keyed){ key, item };
+    }
+    qsort(after, count, sizeof(*after), by_key);
+    json_t *page = json_array();
+    for (size_t i = 0; i < count && i < limit; i++)
+        json_array_append(page, after[i].item);
+    return json_pack("{so ss?}", list_name, page, "next_cursor", count > limit ? after[limit - 1].key : NULL);
+}

@@ -1,0 +1,146 @@
+/* run.c: a cell in a context. */
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "broker/core/frontend.h"
+#include "broker/ops/context_lookup.h"
+#include "broker/ops/execution.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/resources.h"
+#include "kernel_mgr/context.h"
+
+struct run {
+    struct execution execution;
+    struct cell *cell;
+    char *context_id;
+};
+
+static void on_begin(void *arg)
+{
+    execution_begin(arg);
+}
+
+static void on_started(void *arg, int64_t execution_count)
+{
+    struct call *call = ((struct execution *)arg)->call;
+    if (call_has_listener(call))
+        call_emit(call, json_pack("{ss sI}", "type", "started", "execution_count", (json_int_t)execution_count));
+}
+
+static void on_text(void *arg, const char *stream, const char *text, size_t size)
+{
+    call_emit_text(((struct execution *)arg)->call, stream, text, size);
+}
+
+static void on_result(void *arg, const json_t *result)
+{
+    struct call *call = ((struct execution *)arg)->call;
+    if (call_has_listener(call))
+        call_emit(call, json_pack("{ss sO}", "type", "result", "result", result));
+}
+
+static void on_done(void *arg, json_t *reply, const struct error *err)
+{
+    struct run *self = arg;
+    struct call *call = self->execution.call;
+    auto_free char *context_id = self->context_id;
+    if (err) {
+        execution_fail(&self->execution, err);
+        return;
+    }
+    json_object_set_new(reply, "context_id", json_string(context_id));
+    json_object_set_new(reply, "duration_ms", json_integer((json_int_t)(clock_monotonic_ms() - call->arrived_ms)));
+    if (!call->frontend && box_take_state_lost(call->box))
+        json_object_set_new(reply, "state_lost", json_true());
+    execution_reply(&self->execution, json_incref(reply));
+}
+
+/* A caller that has merely left does not cost the context its variables: the deadline still ends the cell. */
+static void on_cancel(struct call *call)
+{
+    struct run *self = call->state;
+    cell_cancel(self->cell, json_get_bool(call->args, "background"));
+}
+
+static struct cell_request request_from(const struct execution *execution)
+{
+    const struct call *call = execution->call;
+    const json_t *args = call->args, *code = json_object_get(args, "code");
+    size_t mark = utf8_bom_size(json_string_value(code), json_string_length(code));
+    return (struct cell_request){ .code = json_string_value(code) + mark,
+                                  .code_size = json_string_length(code) - mark,
+                                  .env = json_object_get(args, "env"),
+                                  .stdin_text = json_object_get(args, "stdin"),
+                                  .extras = json_object_get(args, "extras"),
+                                  .argv = json_object_get(args, "argv"),
+                                  .filename = json_get_text(args, "filename"),
+                                  .run_id = call->run_id,
+                                  .deadline_ms = execution_deadline_ms(execution),
+                                  .timeout_s = execution->timeout_s,
+                                  .rollback_on_error = json_get_bool(args, "rollback_on_error"),
+                                  .frontend_request = call->frontend ? frontend_cell_message(call->frontend) : NULL };
+}
+
+static void run_code(struct call *call)
+{
+    static const struct call_hooks hooks = { .cancel = on_cancel };
+    static const struct cell_listener listener = {
+        .begin = on_begin, .started = on_started, .text = on_text, .result = on_result, .done = on_done
+    };
+    struct error err;
+    struct run *self = xnew(struct run);
+    struct context *context = NULL;
+    if (execution_init(&self->execution, call, &err) < 0 ||
+        !(context = context_for_run(call->box, json_get_text(call->args, "context_id"),
+                                    json_get_text(call->args, "language"), &err))) {
+        execution_fail(&self->execution, &err);
+        return;
+    }
+    struct cell_request request = request_from(&self->execution);
+    call->hooks = &hooks;
+    self->context_id = xstrdup(context_info(context).id);
+    self->cell = context_submit(context, &request, &listener, self);
+    execution_launched(&self->execution);
+}
+
+static const struct field extra_field = { .type = FIELD_STRING,
+                                          .choices = (const char *const[]){ "data", "chart", "json", NULL } };
+static const struct field argument_field = { .type = FIELD_STRING, .max = 128 << 10 };
+
+static const struct field run_fields[] = {
+    { "code", FIELD_TEXT, .required = true },
+    SANDBOX_ID_FIELD,
+    { "context_id", FIELD_STRING, .check = check_name, .help = "Each has its own variables; made on first use." },
+    { "language", FIELD_STRING, .min = 1, .max = 64, .help = "python (default), javascript, typescript, bash, r" },
+    ENV_FIELD,
+    STDIN_FIELD,
+    TIMEOUT_FIELD,
+    BACKGROUND_FIELD,
+    { "rollback_on_error", FIELD_BOOLEAN, .help = "Python: if it fails, restore the variables (not files)." },
+    { "extras", FIELD_ARRAY, .internal = true, .max = 3, .item = &extra_field,
+      .help = "Also give results' structure: a DataFrame's data, a figure's chart, a list's or dict's json." },
+    { "argv", FIELD_ARRAY, .internal = true, .max = 1024, .item = &argument_field, .help = "sys.argv, for this call." },
+    { "filename", FIELD_STRING, .internal = true, .max = 4096, .help = "The script's name: __file__, for this call." },
+    { 0 },
+};
+
+const struct operation run_operations[] = {
+    { .name = "run_code",
+      .method = "POST",
+      .route = "/v1/sandboxes/{sandbox_id}/run",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX,
+      .flags = OP_RUNS_CODE | OP_STREAMS | OP_DESTRUCTIVE,
+      .summary = "Run code in a context and get its output, results and plots",
+      .tool_group = TOOL_DEFAULT,
+      .tool_help =
+          "Run code in a Jupyter kernel in a Linux sandbox. Variables, imports and files in /workspace persist "
+          "between calls, until the sandbox ends (by default after an idle hour). Returns printed output, the "
+          "last expression's value and plots. Python has numpy, pandas and matplotlib. Default limits: no "
+          "network, 2 GB memory, 1 GB disk, 50 s. A timeout interrupts the code, and the reply says if "
+          "variables were lost: then raise timeout_s, or set background and poll get_task.",
+      .fields = run_fields,
+      .run = run_code },
+    { 0 },
+};

@@ -1,0 +1,298 @@
+/* sandboxes.c: making, reading, changing, pausing and ending sandboxes. */
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/core/registry.h"
+#include "broker/core/workspaces.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/handler.h"
+#include "broker/ops/resources.h"
+#include "sandbox/sandbox.h"
+
+#define YEAR_S (365 * 86400)
+/* How long CPU use is sampled for. */
+#define SAMPLE_MS 50
+
+/* A call that waits for its box to start, or to be gone. */
+struct wait {
+    struct box_observer observer;
+    struct call *call;
+};
+
+static void answer_when_changed(struct call *call, void (*changed)(struct box_observer *, struct box *))
+{
+    struct wait *wait = xnew(struct wait);
+    *wait = (struct wait){ .observer.changed = changed, .call = call };
+    box_observe(call->box, &wait->observer);
+}
+
+static struct call *end_wait(struct box_observer *observer)
+{
+    auto_free struct wait *wait = container_of(observer, struct wait, observer);
+    list_remove(&observer->link);
+    return wait->call;
+}
+
+static void answer_created(struct call *call)
+{
+    struct error err;
+    if (box_check_alive(call->box, &err) < 0)
+        call_fail(call, &err);
+    else
+        call_reply(call, box_describe(call->box));
+}
+
+static void on_started(struct box_observer *observer, struct box *box)
+{
+    (void)box;
+    answer_created(end_wait(observer));
+}
+
+/* Nobody will learn its id. */
+static void on_creation_cancelled(struct call *call)
+{
+    box_end(call->box, "deleted", "its creation was cancelled");
+}
+
+static void create_sandbox(struct call *call)
+{
+    static const struct call_hooks hooks = { .cancel = on_creation_cancelled };
+    struct error err;
+    struct box *box = registry_create(call->broker->registry, call->principal, call->args, &err);
+    if (!box) {
+        call_fail(call, &err);
+        return;
+    }
+    call->box = box_hold(box);
+    call->hooks = &hooks;
+    if (box->state == BOX_STARTING)
+        answer_when_changed(call, on_started);
+    else
+        answer_created(call);
+}
+
+static bool has_metadata(const struct box *box, json_t *wanted)
+{
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (wanted, key, value) {
+        if (!json_equal(json_object_get(box->metadata, key), value))
+            return false;
+    }
+    return true;
+}
+
+static void list_sandboxes(struct call *call)
+{
+    const struct registry *registry = call->broker->registry;
+    json_auto_t *sandboxes = json_array();
+    for (const struct box *box = NULL; (box = registry_next(registry, box));) {
+        if (box_visible_to(box, call->principal) && has_metadata(box, json_object_get(call->args, "metadata")))
+            json_array_append_new(sandboxes, box_describe(box));
+    }
+    call_reply(call, page_of(sandboxes, "sandboxes", "created_at", call->args));
+}
+
+static void get_sandbox(struct call *call)
+{
+    call_reply(call, call->box ? box_describe(call->box) : json_incref(call->ended_sandbox));
+}
+
+static void answer_change(struct call *call, int result, const struct error *err)
+{
+    if (result < 0)
+        call_fail(call, err);
+    else
+        get_sandbox(call);
+}
+
+static void update_sandbox(struct call *call)
+{
+    struct error err;
+    answer_change(call, box_update(call->box, call->args, &err), &err);
+}
+
+static void pause_sandbox(struct call *call)
+{
+    struct error err;
+    answer_change(call, box_set_paused(call->box, true, &err), &err);
+}
+
+static void resume_sandbox(struct call *call)
+{
+    struct error err;
+    answer_change(call, box_set_paused(call->box, false, &err), &err);
+}
+
+static void on_gone(struct box_observer *observer, struct box *box)
+{
+    (void)box;
+    call_reply(end_wait(observer), NULL);
+}
+
+static void delete_sandbox(struct call *call)
+{
+    if (call->box)
+        box_end(call->box, "deleted", "the sandbox was deleted");
+    if (call->box && !box_is_gone(call->box))
+        answer_when_changed(call, on_gone);
+    else
+        call_reply(call, NULL);
+}
+
+struct sample {
+    struct call *call;
+    struct timer *timer;
+    uint64_t at_us, cpu_us;
+};
+
+static void on_sampled(void *arg)
+{
+    auto_free struct sample *sample = arg;
+    struct call *call = sample->call;
+    struct error err;
+    timer_destroy(&sample->timer);
+    if (box_check_alive(call->box, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
+    struct sandbox_usage usage = sandbox_usage(call->box->sandbox);
+    uint64_t used_us = usage.cpu_us > sample->cpu_us ? usage.cpu_us - sample->cpu_us : 0;
+    uint64_t percent = used_us * 100 / (clock_monotonic_us() - sample->at_us);
+    call_reply(call, json_pack("{sI sI sI sI sI sI}", "cpu_ms", (json_int_t)(usage.cpu_us / 1000), "cpu_percent",
+                               (json_int_t)percent, "memory_bytes", (json_int_t)usage.memory_bytes, "memory_peak_bytes",
+                               (json_int_t)usage.memory_peak_bytes, "cache_bytes", (json_int_t)usage.cache_bytes,
+                               "disk_bytes", (json_int_t)usage.disk_bytes));
+}
+
+static void get_sandbox_metrics(struct call *call)
+{
+    struct sample *sample = xnew(struct sample);
+    *sample = (struct sample){ .call = call,
+                               .timer = timer_new(call->broker->loop, on_sampled, sample),
+                               .at_us = clock_monotonic_us(),
+                               .cpu_us = sandbox_usage(call->box->sandbox).cpu_us };
+    timer_start(sample->timer, SAMPLE_MS);
+}
+
+static int check_metadata(const json_t *value, struct error *err)
+{
+    return json_weight(value) > 65536 ? error_set(err, ERR_TOO_LARGE, "the limit is about 64 KB in all") : 0;
+}
+
+static const struct field metadata_value_field = { .type = FIELD_STRING, .max = 8192 };
+
+#define METADATA_FIELD(help_text)                                                                                      \
+    {                                                                                                                  \
+        "metadata", FIELD_MAP, .max = 64, .item = &metadata_value_field, .check = check_metadata, .help = help_text    \
+    }
+#define CLOCK_FIELDS                                                                                                   \
+    { "ttl_s", FIELD_NUMBER, .min = 0.001, .max = YEAR_S, .help = "It ends this long from now, busy or not." },        \
+    {                                                                                                                  \
+        "idle_s", FIELD_NUMBER, .max = YEAR_S, .help = "It ends after this long with no call or task; 0 means never."  \
+    }
+
+static const struct field create_fields[] = {
+    ENV_FIELD,
+    METADATA_FIELD("Labels of your own."),
+    { "profile", FIELD_STRING, .min = 1, .max = 64, .help = "A tier of limits that the operator defines." },
+    { "workspace", FIELD_STRING, .check = check_workspace_name, .help = "A named folder that outlives the sandbox." },
+    CLOCK_FIELDS,
+    { "limits", FIELD_OBJECT, .fields = limit_fields, .help = "Can only lower the profile's." },
+    { "home", FIELD_STRING, .internal = true, .choices = (const char *const[]){ SANDBOX_WORKSPACE, SANDBOX_HOME, NULL },
+      .help = "Which name of the workspace is HOME and the starting folder." },
+    { "on_expiry", FIELD_STRING, .internal = true, .choices = (const char *const[]){ "end", "pause", NULL },
+      .help = "What ttl_s and idle_s do; by default, end it." },
+    { 0 },
+};
+static const struct field list_fields[] = {
+    METADATA_FIELD("Only those with these labels."), LIMIT_FIELD, CURSOR_FIELD, { 0 }
+};
+static const struct field update_fields[] = {
+    SANDBOX_ID_FIELD, CLOCK_FIELDS, METADATA_FIELD("Replaces the labels."), { 0 }
+};
+static const struct field sandbox_fields[] = { SANDBOX_ID_FIELD, { 0 } };
+
+#define SANDBOX "/v1/sandboxes/{sandbox_id}"
+
+const struct operation sandbox_operations[] = {
+    { .name = "create_sandbox",
+      .method = "POST",
+      .route = "/v1/sandboxes",
+      .status = 201,
+      .audience = AUDIENCE_ANY_KEY,
+      .summary = "Make a sandbox",
+      .tool_group = TOOL_SANDBOXES,
+      .tool_help = "Make a sandbox with its own files and variables, and pass its sandbox_id to the other tools. It "
+                   "ends after an idle hour, unless idle_s or ttl_s say otherwise.",
+      .fields = create_fields,
+      .run = create_sandbox },
+    { .name = "list_sandboxes",
+      .method = "GET",
+      .route = "/v1/sandboxes",
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT,
+      .summary = "List live sandboxes, oldest first",
+      .tool_group = TOOL_SANDBOXES,
+      .fields = list_fields,
+      .run = list_sandboxes },
+    { .name = "get_sandbox",
+      .method = "GET",
+      .route = SANDBOX,
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX_OR_ENDED,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED | OP_OBSERVES,
+      .summary = "Describe a sandbox: its state and limits, or why it ended",
+      .tool_group = TOOL_SANDBOXES,
+      .fields = sandbox_fields,
+      .run = get_sandbox },
+    { .name = "update_sandbox",
+      .method = "PATCH",
+      .route = SANDBOX,
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX,
+      .flags = OP_WHILE_PAUSED,
+      .summary = "Change a sandbox's lifetime, idle time or labels",
+      .tool_group = TOOL_SANDBOXES,
+      .fields = update_fields,
+      .run = update_sandbox },
+    { .name = "delete_sandbox",
+      .method = "DELETE",
+      .route = SANDBOX,
+      .status = 204,
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX_OR_ENDED,
+      .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT | OP_WHILE_PAUSED,
+      .summary = "End a sandbox, with its variables and, unless it has a named workspace, its files",
+      .tool_group = TOOL_SANDBOXES,
+      .fields = sandbox_fields,
+      .run = delete_sandbox },
+    { .name = "pause_sandbox",
+      .method = "POST",
+      .route = SANDBOX "/pause",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX,
+      .flags = OP_WHILE_PAUSED,
+      .summary = "Freeze a sandbox in place; it keeps its memory, and its clocks stand still",
+      .fields = sandbox_fields,
+      .run = pause_sandbox },
+    { .name = "resume_sandbox",
+      .method = "POST",
+      .route = SANDBOX "/resume",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX,
+      .flags = OP_IDEMPOTENT | OP_WHILE_PAUSED,
+      .summary = "Resume a paused sandbox",
+      .fields = sandbox_fields,
+      .run = resume_sandbox },
+    { .name = "get_sandbox_metrics",
+      .method = "GET",
+      .route = SANDBOX "/metrics",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED | OP_OBSERVES,
+      .summary = "Read a sandbox's use of CPU (100 percent is one core), memory and disk",
+      .fields = sandbox_fields,
+      .run = get_sandbox_metrics },
+    { 0 },
+};
