@@ -3,11 +3,13 @@ list(FILTER modules EXCLUDE REGEX __pycache__)
 set(package ${CELLBLOCK_SHARE}/python)
 
 # The folder is read-only in a sandbox, so Python cannot cache byte code there. Hashes, unlike times, survive
-# installation. Another version of Python ignores these files and compiles for itself.
+# installation. Another version of Python ignores these files and compiles for itself. The same goes for
+# the list of fonts.
 find_program(CELLBLOCK_BYTECODE_PYTHON python3 HINTS /usr/bin DOC "The interpreter to compile byte code for")
 if(CELLBLOCK_BYTECODE_PYTHON)
   set(compile COMMAND ${CELLBLOCK_BYTECODE_PYTHON} -m compileall -q -f --invalidation-mode checked-hash
-              -d /opt/cellblock/python ${package})
+              -d /opt/cellblock/python ${package}
+              COMMAND ${CMAKE_COMMAND} -E chdir ${package} ${CELLBLOCK_BYTECODE_PYTHON} -s -m cellblock_kernel.font_cache)
 endif()
 
 add_custom_command(

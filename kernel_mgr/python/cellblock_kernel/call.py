@@ -7,7 +7,8 @@ import ctypes
 import io
 import os
 import sys
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import environment
@@ -15,10 +16,11 @@ from .encoding import to_utf8
 from .streams import Streams, write_all
 
 DEFAULT_SCRIPT_NAME = "cell.py"
-_WRITERS = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
+_WRITER_TYPES = frozenset(map(id, (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)))
 _MFD_CLOEXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_open_files: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def memory_file(text: str) -> int:
@@ -66,12 +68,17 @@ class StandardInput:
         sys.stdin = sys.__stdin__ = self._stream  # type: ignore[misc]
 
 
-def flush_files(namespace: dict[str, Any]) -> None:
+def note_open_files(names: Iterable[str], namespace: dict[str, Any]) -> None:
+    for name in names:
+        if id(type(value := namespace.get(name))) in _WRITER_TYPES:
+            _open_files.add(value)
+
+
+def flush_files() -> None:
     """A script's exit would flush the files that it left open."""
-    for value in list(namespace.values()):
-        if type(type(value)) is type and type(value) in _WRITERS:
-            with contextlib.suppress(OSError, ValueError):
-                value.flush()
+    for file in list(_open_files):
+        with contextlib.suppress(OSError, ValueError):
+            file.flush()
 
 
 @contextlib.contextmanager
@@ -83,6 +90,8 @@ def as_script(
     with contextlib.suppress(OSError):  # The working folder may have been removed.
         namespace["__file__"] = os.path.abspath(script)
     streams.restore()
+    if options.get("extras"):  # E2B's clients take each write for a line.
+        streams.join_lines()
     stdin.supply(options.get("stdin"))
     try:
         with environment.overridden(options.get("env") or {}):
@@ -91,4 +100,4 @@ def as_script(
         streams.flush()
         streams.restore()
         stdin.supply(None)
-        flush_files(namespace)
+        flush_files()

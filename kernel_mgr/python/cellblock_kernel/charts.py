@@ -34,6 +34,12 @@ def bundle_of(value: Any) -> dict[str, Any] | None:
     return None
 
 
+def png_base64(image: Any) -> str:
+    encoded = io.BytesIO()
+    image.save(encoded, "PNG", compress_level=3)
+    return base64.b64encode(encoded.getvalue()).decode()
+
+
 def _is_a(value: Any, module: str, name: str) -> bool:
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and issubclass(type(value), kind)
@@ -85,10 +91,8 @@ def _altair_bundle(chart: Any) -> dict[str, Any]:
 
 
 def _pillow_bundle(image: Any) -> dict[str, Any]:
-    encoded = io.BytesIO()
     drawable = image if image.mode in _PNG_MODES else image.convert("RGBA" if "A" in image.getbands() else "RGB")
-    drawable.save(encoded, "PNG", compress_level=3)
     return {
-        "image/png": base64.b64encode(encoded.getvalue()).decode(),
+        "image/png": png_base64(drawable),
         "text/plain": f"<PIL image, {image.width}x{image.height}, mode {image.mode}>",
     }

@@ -4,13 +4,39 @@ from __future__ import annotations
 
 import functools
 import logging
+import re
 from typing import Any
+
+from . import font_cache
+from .import_hooks import when_imported
 
 # In order of preference. The first of them covers all three scripts.
 _CJK_FAMILIES = ("Noto Sans CJK", "Source Han Sans", "WenQuanYi", "Noto Serif CJK", "Droid Sans Fallback", "Nanum")
+_CJK_TEXT = re.compile("[\u1100-\u11ff\u2e80-\ud7ff\uf900-\ufaff\ufe30-\uffef\U00020000-\U0003ffff]")
+
+# The font is large, so it is opened only once a label has needed it.
+_fallback_needed = False
 
 
-def add_fallback(font_manager: Any) -> None:
+def install() -> None:
+    when_imported("matplotlib", font_cache.seed)
+    when_imported("matplotlib.font_manager", _add_fallback)
+    when_imported("matplotlib.text", _watch_labels)
+
+
+def _watch_labels(text: Any) -> None:
+    set_text = text.Text.set_text
+
+    @functools.wraps(set_text)
+    def set_and_watch(self: Any, s: Any) -> None:
+        global _fallback_needed
+        set_text(self, s)
+        _fallback_needed = _fallback_needed or _CJK_TEXT.search(self.get_text()) is not None
+
+    text.Text.set_text = set_and_watch
+
+
+def _add_fallback(font_manager: Any) -> None:
     """Appends a CJK font to every font lookup. A setting would not do: styles and themes replace those."""
     manager_class = font_manager.FontManager
     find_fonts = getattr(manager_class, "_find_fonts_by_props", None)
@@ -26,7 +52,9 @@ def add_fallback(font_manager: Any) -> None:
     @functools.wraps(find_fonts)
     def find_with_fallback(self: Any, prop: Any, fontext: str = "ttf", *arguments: Any, **options: Any) -> list[Any]:
         found = find_fonts(self, prop, fontext, *arguments, **options)
-        return found + [path for path in fallback() if fontext == "ttf" and path not in found]
+        if not _fallback_needed or fontext != "ttf":
+            return found
+        return found + [path for path in fallback() if path not in found]
 
     manager_class._find_fonts_by_props = find_with_fallback
     logging.getLogger(font_manager.__name__).addFilter(_OncePerMessage())

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
 from IPython.core.formatters import DisplayFormatter
 
-from . import charts, notices, plots
+from . import charts, plots
 
 Formatted = tuple[dict[str, Any], dict[str, Any]]
 
 MAX_HISTORY_CHARACTERS = 1000
+_SCALAR_TYPES = frozenset(map(id, (bool, int, float, str)))
 
 
 class Formatter(DisplayFormatter):
@@ -19,22 +21,32 @@ class Formatter(DisplayFormatter):
     extras: list[str] = []
 
     def format(self, obj: Any, include: Any = None, exclude: Any = None) -> Formatted:
-        bundle = charts.bundle_of(obj)
+        bundle = charts.bundle_of(obj) if include or exclude else self._scalar_bundle(obj) or charts.bundle_of(obj)
         data, metadata = (bundle, {}) if bundle else super().format(obj, include, exclude)
         if plots.is_figure(obj):
             plots.note_shown(obj, data)
         if self.extras and data:
-            data.update(self._extra_formats(obj))
-        return data, metadata
-
-    def _extra_formats(self, obj: Any) -> dict[str, Any]:
-        try:
             from . import extras
 
-            return extras.enrich(obj, self.extras)
-        except Exception as error:
-            notices.add(f"The data of a {type(obj).__name__} could not be extracted: {str(error)[:200]}")
-            return {}
+            data = {**extras.enrich(obj, self.extras), **data}
+        return data, metadata
+
+    def showing_saved_images(self) -> contextlib.AbstractContextManager[Any]:
+        if not self.extras:
+            return contextlib.nullcontext()
+        from . import extras
+
+        return extras.showing_saved_images(self.extras)
+
+    def _scalar_bundle(self, obj: Any) -> dict[str, Any] | None:
+        """Asking a dozen formatters about a number takes a third of a short call."""
+        kind = type(obj)
+        if id(kind) not in _SCALAR_TYPES:
+            return None
+        if any(kind in other.type_printers for mime, other in self.formatters.items() if mime != "text/plain"):
+            return None
+        text = self.formatters["text/plain"](obj)
+        return None if text is None else {"text/plain": text}
 
 
 class ResultHook(ZMQShellDisplayHook):

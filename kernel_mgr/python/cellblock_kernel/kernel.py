@@ -99,7 +99,7 @@ class Kernel(IPythonKernel):
         channel.send(request["msg_type"].replace("_request", "_reply"), content, request["header"], metadata, route, ())
 
     def shut_down(self) -> NoReturn:
-        call.flush_files(self.shell.user_ns)
+        call.flush_files()
         self.wire.streams.flush()
         # The sockets cannot be closed, and so drained, while another thread may be using them.
         time.sleep(LAST_MESSAGES_S)

@@ -10,8 +10,10 @@ from typing import Any
 
 from IPython.display import publish_display_data
 
-from . import fonts
+from . import charts, fonts
 from .import_hooks import when_imported
+
+MARGIN_INCHES = 0.1
 
 # Any other backend needs a screen, or would show figures a second time.
 _USABLE_BACKENDS = frozenset({"agg", "cairo", "pdf", "pgf", "ps", "svg", "widget", "ipympl"})
@@ -22,7 +24,7 @@ _shown: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 def install(shell: Any) -> None:
     os.environ.setdefault("MPLBACKEND", "agg")
-    when_imported("matplotlib.font_manager", fonts.add_fallback)
+    fonts.install()
     when_imported("matplotlib.figure", functools.partial(_adjust_figures, shell))
     when_imported("matplotlib.pyplot", functools.partial(_adjust_pyplot, shell))
     shell.events.register("post_execute", functools.partial(_end_cell, shell))
@@ -90,6 +92,28 @@ def _adjust_figures(shell: Any, module: Any) -> None:
     settings.shell = shell
     shell.configurables.append(settings)
     select_figure_formats(shell, settings.figure_formats, **settings.print_figure_kwargs)
+    png = shell.display_formatter.formatters["image/png"]
+    if module.Figure in png.type_printers:
+        png.for_type(module.Figure, functools.partial(_draw_once, png.type_printers[module.Figure]))
+
+
+def _draw_once(draw_twice: Any, figure: Any) -> str | None:
+    """matplotlib draws a figure once to measure it and again to crop it. Cropping the pixels does the same."""
+    from PIL import Image
+
+    canvas = figure.canvas
+    if type(canvas).__name__ != "FigureCanvasAgg" or not figure.axes or figure.get_facecolor()[3] < 1:
+        return draw_twice(figure)
+    canvas.draw()
+    left, bottom, right, top = figure.get_tightbbox(canvas.get_renderer()).extents * figure.dpi
+    height, width, _ = canvas.buffer_rgba().shape
+    if not (0 <= left < right <= width and 0 <= bottom < top <= height):  # Such as a legend beside the axes.
+        return draw_twice(figure)
+    margin = MARGIN_INCHES * figure.dpi
+    box = (left - margin, height - top - margin, right + margin, height - bottom + margin)
+    picture = Image.frombuffer("RGBA", (width, height), canvas.buffer_rgba())
+    cropped = picture.crop([min(max(round(edge), 0), most) for edge, most in zip(box, (width, height) * 2)])
+    return charts.png_base64(cropped.convert("RGB"))
 
 
 def _adjust_pyplot(shell: Any, pyplot: Any) -> None:

@@ -15,7 +15,7 @@ from IPython.core.error import UsageError
 from IPython.core.inputtransformer2 import leading_empty_lines
 from traitlets import Type
 
-from . import allow_list, commands, interrupts, tracebacks
+from . import allow_list, call, commands, interrupts, tracebacks
 from .event_loop import EventLoop
 from .formatting import Formatter, ResultHook
 from .fresh_imports import FreshImports
@@ -76,7 +76,8 @@ class Shell(ZMQInteractiveShell):
             self.ask_exit()  # The console leaves; the kernel stays.
             return
         self._may_await = "await" in source or "async" in source
-        self.run_cell(source, store_history=store_history, silent=silent)
+        with self.display_formatter.showing_saved_images():
+            self.run_cell(source, store_history=store_history, silent=silent)
 
     # Running statements.
 
@@ -104,6 +105,8 @@ class Shell(ZMQInteractiveShell):
             return error.code is None or (isinstance(error.code, int) and error.code == 0) or self._fail(error, result)
         except BaseException as error:
             return self._fail(error, result)
+        finally:
+            call.note_open_files(code_obj.co_names, self.user_ns)
         return False
 
     def _loop_for(self, code: CodeType) -> contextlib.AbstractContextManager[None]:

@@ -128,6 +128,11 @@ class Streams:
             if text.errors != REPLACE or text.encoding != "utf-8" or not text.write_through:
                 text.reconfigure(encoding="utf-8", errors=REPLACE, write_through=True)
 
+    def join_lines(self) -> None:
+        """Until the next `restore`, the start of a line waits for its end or for a flush."""
+        for pipe in self._pipes:
+            pipe.eager_writes = 0
+
     def flush(self) -> None:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):  # It may be anything that the code put there.
