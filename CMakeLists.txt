@@ -29,9 +29,11 @@ if(CELLBLOCK_SANITIZE OR CELLBLOCK_FUZZ)
 endif()
 
 find_package(PkgConfig REQUIRED)
-foreach(library libzmq jansson libcrypto uuid libuv libmicrohttpd libwslay libseccomp sqlite3 libcurl zlib)
+foreach(library libzmq jansson libcrypto uuid libuv libmicrohttpd libseccomp sqlite3 libcurl zlib)
   pkg_check_modules(${library} REQUIRED QUIET IMPORTED_TARGET ${library})
 endforeach()
+# Debian ships no pkg-config file for it.
+find_library(WSLAY_LIBRARY wslay REQUIRED)
 
 # The build folder has the same shape as an installation: see base/install_paths.h.
 set(CELLBLOCK_LIBEXEC ${PROJECT_BINARY_DIR}/libexec/cellblock)

@@ -33,6 +33,7 @@ struct box *box_new(struct broker *broker, const struct profile *profile, const 
     snprintf(self->id, sizeof(self->id), "%.30s-%s", json_get_text(broker->config, "node"), random);
     random_hex(self->access_token, sizeof(self->access_token));
     inner->references = 1;
+    inner->network = egress_wanted(profile->network) ? profile->network : NULL;
     inner->notices = json_array();
     list_init(&inner->link);
     list_init(&inner->observers);
@@ -48,6 +49,8 @@ void box_claim(struct box *self, struct principal *owner, const json_t *args)
     json_object_update(self->env, json_object_get(args, "env"));
     json_object_update(self->metadata, json_object_get(args, "metadata"));
     box_clock_claim(self, args);
+    if (json_is_false(json_object_get(args, "network")))
+        self->internals->network = NULL;
 
     bool moved = strcmp(self->home, SANDBOX_WORKSPACE) != 0;
     if (self->internals->spare && (moved || json_object_size(self->env) > 0)) {
@@ -121,8 +124,8 @@ struct file_root box_file_root(const struct box *self)
 json_t *box_variables(const struct box *self)
 {
     json_t *variables = profile_environment(self->profile, self->home);
-    if (egress_wanted(self->profile->network))
-        json_object_update_new(variables, egress_environment(self->profile->network));
+    if (self->internals->network)
+        json_object_update_new(variables, egress_environment(self->internals->network));
     profile_cap_threads(variables, &self->limits);
     json_object_update(variables, self->env);
     return variables;
@@ -192,15 +195,15 @@ json_t *box_describe(const struct box *self)
     static const char *const state_names[] = { "starting", "running", "paused", "ended" };
     const struct box_private *inner = self->internals;
     const struct box_limits *limits = &self->limits;
-    json_t *description = json_pack(
-        "{ss ss ss ss ss? ss sb so so so so so s{sI so sI sI sI} sO? sb}", "sandbox_id", self->id, "state",
-        state_names[self->state], "key_id", self->owner->key_id, "profile", self->profile->name, "workspace",
-        inner->workspace_name, "home", self->home, "is_default", inner->is_default, "metadata",
-        json_copy(self->metadata), "created_at", timestamp(inner->created_us), "expires_at", expiry(inner), "ttl_s",
-        amount_or_null(inner->ttl_s), "idle_s", amount_or_null(inner->idle_s), "limits", "memory_mb",
-        (json_int_t)limits->memory_mb, "cpus", amount_or_null(limits->cpus), "processes", (json_int_t)limits->processes,
-        "disk_mb", (json_int_t)limits->disk_mb, "contexts", (json_int_t)limits->contexts, "enforced", inner->enforced,
-        "network", egress_wanted(self->profile->network));
+    json_t *description =
+        json_pack("{ss ss ss ss ss? ss sb so so so so so s{sI so sI sI sI} sO? sb}", "sandbox_id", self->id, "state",
+                  state_names[self->state], "key_id", self->owner->key_id, "profile", self->profile->name, "workspace",
+                  inner->workspace_name, "home", self->home, "is_default", inner->is_default, "metadata",
+                  json_copy(self->metadata), "created_at", timestamp(inner->created_us), "expires_at", expiry(inner),
+                  "ttl_s", amount_or_null(inner->ttl_s), "idle_s", amount_or_null(inner->idle_s), "limits", "memory_mb",
+                  (json_int_t)limits->memory_mb, "cpus", amount_or_null(limits->cpus), "processes",
+                  (json_int_t)limits->processes, "disk_mb", (json_int_t)limits->disk_mb, "contexts",
+                  (json_int_t)limits->contexts, "enforced", inner->enforced, "network", inner->network != NULL);
     if (self->state == BOX_ENDED)
         json_object_update_new(description,
                                json_pack("{ss so so}", "reason", inner->end_reason, "message",

@@ -64,8 +64,8 @@ void box_add_context(struct box *self, const char *context_id, struct context *c
 /* The profile's variables are in the kernel's spec, which a template may see. These are the sandbox's own. */
 static json_t *own_variables(const struct box *self)
 {
-    const json_t *network = self->profile->network;
-    json_t *variables = egress_wanted(network) ? egress_environment(network) : json_object();
+    const json_t *network = self->internals->network;
+    json_t *variables = network ? egress_environment(network) : json_object();
     if (strcmp(self->home, SANDBOX_WORKSPACE) != 0)
         json_object_set_new(variables, "HOME", json_string(self->home));
     json_object_update(variables, self->env);

@@ -121,7 +121,7 @@ static void on_listening(void *arg, int fd, const struct error *err)
         return;
     }
     self->internals->egress =
-        egress_new(self->broker->loop, fd, self->profile->network, self->id, on_connection_refused, self);
+        egress_new(self->broker->loop, fd, self->internals->network, self->id, on_connection_refused, self);
     become_ready_if_whole(self);
 }
 
@@ -140,7 +140,7 @@ static int build_sandbox(struct box *self, struct error *err)
     self->sandbox = sandbox_new(self->broker->spawner, &spec, &events, self, err);
     if (!self->sandbox)
         return -1;
-    if (!egress_wanted(self->profile->network))
+    if (!inner->network)
         return 0;
     inner->listening = sandbox_listen(self->sandbox, EGRESS_PORT, on_listening, self, err);
     return inner->listening ? 0 : -1;

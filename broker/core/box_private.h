@@ -27,6 +27,7 @@ struct box_private {
     char *workspace_name;
     struct workspace *workspace;
     struct sandbox_request *listening;
+    const json_t *network; /* The profile's, or NULL if it allows nothing or was given up. */
     struct egress *egress;
     json_t *enforced;
     json_t *notices;

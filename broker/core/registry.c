@@ -240,7 +240,8 @@ static struct box *create(struct registry *self, struct principal *owner, const 
         return NULL;
 
     const char *workspace = json_get_text(args, "workspace");
-    struct box *pooled = workspace ? NULL : take_from_pool(self, profile, &limits);
+    bool narrows_network = profile->network && json_is_false(json_object_get(args, "network"));
+    struct box *pooled = workspace || narrows_network ? NULL : take_from_pool(self, profile, &limits);
     struct box *box = pooled ? pooled : box_new(self->broker, profile, &limits);
     box->internals->is_default = is_default;
     box_claim(box, owner, args);

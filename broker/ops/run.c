@@ -105,7 +105,8 @@ static void run_code(struct call *call)
 }
 
 static const struct field extra_field = { .type = FIELD_STRING,
-                                          .choices = (const char *const[]){ "data", "chart", "json", NULL } };
+                                          .choices =
+                                              (const char *const[]){ "data", "chart", "json", "saved_images", NULL } };
 static const struct field argument_field = { .type = FIELD_STRING, .max = 128 << 10 };
 
 static const struct field run_fields[] = {
@@ -118,7 +119,7 @@ static const struct field run_fields[] = {
     TIMEOUT_FIELD,
     BACKGROUND_FIELD,
     { "rollback_on_error", FIELD_BOOLEAN, .help = "Python: if it fails, restore the variables (not files)." },
-    { "extras", FIELD_ARRAY, .internal = true, .max = 3, .item = &extra_field,
+    { "extras", FIELD_ARRAY, .internal = true, .max = 4, .item = &extra_field,
       .help = "Also give results' structure: a DataFrame's data, a figure's chart, a list's or dict's json." },
     { "argv", FIELD_ARRAY, .internal = true, .max = 1024, .item = &argument_field, .help = "sys.argv, for this call." },
     { "filename", FIELD_STRING, .internal = true, .max = 4096, .help = "The script's name: __file__, for this call." },

@@ -199,6 +199,7 @@ static const struct field create_fields[] = {
     { "workspace", FIELD_STRING, .check = check_workspace_name, .help = "A named folder that outlives the sandbox." },
     CLOCK_FIELDS,
     { "limits", FIELD_OBJECT, .fields = limit_fields, .help = "Can only lower the profile's." },
+    { "network", FIELD_BOOLEAN, .help = "False gives up the network that the profile allows; true adds none." },
     { "home", FIELD_STRING, .internal = true, .choices = (const char *const[]){ SANDBOX_WORKSPACE, SANDBOX_HOME, NULL },
       .help = "Which name of the workspace is HOME and the starting folder." },
     { "on_expiry", FIELD_STRING, .internal = true, .choices = (const char *const[]){ "end", "pause", NULL },

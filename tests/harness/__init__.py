@@ -1,0 +1,20 @@
+"""Starts real brokers and talks to them as a client would."""
+
+from harness.client import Box, Reply, Server, png_size
+from harness.process import BINARY, ROOT, cellblock, clean_environment, start_server
+from harness.tools import client_folder, conda_env, wait_until
+
+__all__ = [
+    "BINARY",
+    "ROOT",
+    "Box",
+    "Reply",
+    "Server",
+    "cellblock",
+    "clean_environment",
+    "client_folder",
+    "conda_env",
+    "png_size",
+    "start_server",
+    "wait_until",
+]

@@ -1,0 +1,30 @@
+"""What scripts/test installs for the tests, and waiting."""
+
+import os
+import time
+from pathlib import Path
+
+TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cellblock-test"
+
+
+def conda_env(name):
+    """The prefix of the environment that tests/needs/conda/NAME.txt describes."""
+    prefix = TOOLS / name
+    assert prefix.is_dir(), f"{prefix} is missing: scripts/test installs it"
+    return prefix
+
+
+def client_folder(name):
+    """tests/clients/NAME, with its npm packages. Mark the test with `node`."""
+    folder = Path(__file__).resolve().parents[1] / "clients" / name
+    assert (folder / "node_modules").is_dir(), f"{folder} has no packages: scripts/test installs them"
+    return folder
+
+
+def wait_until(condition, timeout_s=60):
+    """Returns the first true value of `condition`, for a state that announces itself by no event."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{condition} did not hold within {timeout_s} s"
+        time.sleep(0.01)
+    return value
