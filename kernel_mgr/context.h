@@ -35,7 +35,7 @@ struct context_config {
 
 /* Starts nothing yet. `sandbox` must outlive the context. */
 struct context *context_new(struct kernel_host *host, struct sandbox *sandbox, const struct context_config *config);
-/* Starts the kernel now, if none runs. `done` (may be NULL) gets {} once it can run a cell. */
+/* Starts the kernel now, if none runs. `done` (may be NULL) gets {generation} once it can run a cell. */
 void context_start(struct context *self, context_done_fn *done, void *arg);
 /* Kills the kernel and its checkpoints, and clears the pointer. Waiting work fails with 410. A running cell is answered
  * with its output and a KernelDied that names `reason`, such as "the sandbox was deleted". */
@@ -51,7 +51,7 @@ struct cell_request {
     json_t *extras;       /* Optional array of "data" and "chart". */
     json_t *argv;         /* Optional array of strings. */
     const char *filename; /* Optional. */
-    const char *run_id;   /* Optional; kept in the history. */
+    const char *run_id;   /* Optional; for the log. */
     uint64_t deadline_ms; /* On clock_monotonic_ms; 0 means none. */
     double timeout_s;     /* What the deadline stands for, for the TimeoutError's text. */
     bool rollback_on_error;

@@ -26,5 +26,8 @@ void kernel_host_destroy(struct kernel_host **self);
 void kernel_host_warm(struct kernel_host *self, const struct kernel_spec *spec, const struct sandbox_spec *sandbox_spec,
                       void (*done)(void *arg), void *arg);
 
+/* A new {cause: count} of the kernels that ended unasked: out_of_memory, timeout, signal, exit, protocol and so on. */
+json_t *kernel_host_deaths(const struct kernel_host *self);
+
 /* Our Python package. Every sandbox that runs a Python kernel needs this mount, and its interpreter's. Borrowed. */
 struct sandbox_mount kernel_host_package_mount(const struct kernel_host *self);

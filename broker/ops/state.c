@@ -1,0 +1,206 @@
+/* state.c: a Python context's variables: listing them, forking them, and rolling them back to a checkpoint. */
+#include "base/crypto.h"
+#include "base/json.h"
+#include "broker/core/box.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/handler.h"
+#include "broker/ops/resources.h"
+#include "kernel_mgr/context.h"
+
+#define MADE_ID_SUFFIX_SIZE 9
+
+static uint64_t deadline_of(const struct call *call)
+{
+    return call->arrived_ms + (uint64_t)(json_get_number(call->args, "timeout_s", 0) * 1000);
+}
+
+static void answer(void *arg, json_t *reply, const struct error *err)
+{
+    struct call *call = arg;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    json_object_set(reply, "context_id", json_object_get(call->args, "context_id"));
+    call_reply(call, json_incref(reply));
+}
+
+static void on_variables(void *arg, json_t *value, const struct error *err)
+{
+    json_t *variables = json_object_get(value, "variables");
+    json_auto_t *reply =
+        json_pack("{s:o, s:b}", "variables", json_is_array(variables) ? json_incref(variables) : json_array(),
+                  "truncated", json_get_bool(value, "truncated"));
+    answer(arg, reply, err);
+}
+
+static void list_variables(struct call *call)
+{
+    context_call(call->context, "variables", NULL, deadline_of(call), on_variables, call);
+}
+
+static void on_forked(void *arg, json_t *reply, const struct error *err)
+{
+    struct call *call = arg;
+    json_t *copy_id = json_object_get(call->args, "new_context_id");
+    if (!err) {
+        json_object_set(reply, "context_id", copy_id);
+        call_reply(call, json_incref(reply));
+        return;
+    }
+    /* If the copy itself was deleted, its id may already be another context's. */
+    const struct context *copy = box_context(call->box, json_string_value(copy_id));
+    if (copy && copy == call->state)
+        box_remove_context(call->box, json_string_value(copy_id), "the fork that was to fill it failed");
+    call_fail(call, err);
+}
+
+static void fork_context(struct call *call)
+{
+    if (!json_get_text(call->args, "new_context_id")) {
+        char suffix[MADE_ID_SUFFIX_SIZE];
+        random_hex(suffix, sizeof suffix);
+        json_object_set_new(call->args, "new_context_id", json_textf("fork-%s", suffix));
+    }
+    const char *copy_id = json_get_text(call->args, "new_context_id");
+    struct error err;
+    if (box_check_room(call->box, copy_id, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
+    call->state = context_fork(call->context, copy_id, deadline_of(call), on_forked, call);
+    box_add_context(call->box, copy_id, call->state);
+}
+
+static void checkpoint(struct call *call)
+{
+    struct error err;
+    if (box_check_room(call->box, NULL, &err) < 0)
+        call_fail(call, &err);
+    else
+        context_checkpoint(call->context, deadline_of(call), answer, call);
+}
+
+static void list_checkpoints(struct call *call)
+{
+    json_auto_t *checkpoints = context_list_checkpoints(call->context);
+    call_reply(call, page_of(checkpoints, "checkpoints", "created_at", call->args));
+}
+
+static void delete_checkpoint(struct call *call)
+{
+    struct error err;
+    if (context_delete_checkpoint(call->context, json_get_text(call->args, "checkpoint_id"), &err) < 0)
+        call_fail(call, &err);
+    else
+        call_reply(call, NULL);
+}
+
+static void rollback(struct call *call)
+{
+    context_rollback(call->context, json_get_text(call->args, "checkpoint_id"), deadline_of(call), answer, call);
+}
+
+#define WAIT_FIELD                                                                                                     \
+    {                                                                                                                  \
+        .name = "timeout_s", .type = FIELD_NUMBER, .internal = true, .min = 0.001, .max = 86400, .fallback = "50",     \
+        .help = "How long to wait for a busy context."                                                                 \
+    }
+
+static const struct field context_fields[] = { SANDBOX_ID_FIELD, CONTEXT_ID_FIELD, WAIT_FIELD, { 0 } };
+static const struct field list_fields[] = { SANDBOX_ID_FIELD, CONTEXT_ID_FIELD, LIMIT_FIELD, CURSOR_FIELD, { 0 } };
+static const struct field fork_fields[] = {
+    SANDBOX_ID_FIELD,
+    CONTEXT_ID_FIELD,
+    { "new_context_id", FIELD_STRING, .check = check_name,
+      .help = "The copy's id; made up if absent. A REST body may call it context_id." },
+    WAIT_FIELD,
+    { 0 },
+};
+static const struct field rollback_fields[] = {
+    SANDBOX_ID_FIELD,
+    CONTEXT_ID_FIELD,
+    { "checkpoint_id", FIELD_STRING, .check = check_name, .help = "The latest if absent." },
+    WAIT_FIELD,
+    { 0 },
+};
+static const struct field delete_fields[] = {
+    SANDBOX_ID_FIELD,
+    CONTEXT_ID_FIELD,
+    { "checkpoint_id", FIELD_STRING, .required = true, .check = check_name },
+    { 0 },
+};
+
+#define CONTEXT "/v1/sandboxes/{sandbox_id}/contexts/{context_id}"
+
+const struct operation state_operations[] = {
+    { .name = "list_variables",
+      .method = "GET",
+      .route = CONTEXT "/variables",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_CONTEXT,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT,
+      .summary = "List a Python context's variables, with their types, shapes and short previews",
+      .tool_group = TOOL_STATE,
+      .fields = context_fields,
+      .run = list_variables },
+    { .name = "fork_context",
+      .method = "POST",
+      .route = CONTEXT "/fork",
+      .status = 201,
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_CONTEXT,
+      .summary = "Copy a Python context with all its variables. Files are shared, not copied",
+      .tool_group = TOOL_STATE,
+      .tool_help = "Copy a Python context with all its variables, in milliseconds even for large data. Pass the new "
+                   "context_id to run_code to try an idea without touching the original. Files are shared, not copied; "
+                   "threads and connections are not copied. A fork that would hang or lose data is refused.",
+      .fields = fork_fields,
+      .run = fork_context },
+    { .name = "checkpoint",
+      .method = "POST",
+      .route = CONTEXT "/checkpoints",
+      .status = 201,
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_CONTEXT,
+      .summary = "Save a Python context's variables for a later rollback. Files are not saved",
+      .tool_group = TOOL_STATE,
+      .tool_help =
+          "Save a Python context's variables before a risky step, for rollback. A checkpoint can be used any "
+          "number of times, survives a crash or restart of the kernel, and counts against the sandbox's memory. "
+          "Files are not saved, and are not rolled back.",
+      .fields = context_fields,
+      .run = checkpoint },
+    { .name = "rollback",
+      .method = "POST",
+      .route = CONTEXT "/rollback",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_CONTEXT,
+      .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT,
+      .summary = "Put a Python context's variables back as they were at a checkpoint. Files are not rolled back",
+      .tool_group = TOOL_STATE,
+      .fields = rollback_fields,
+      .run = rollback },
+    { .name = "list_checkpoints",
+      .method = "GET",
+      .route = CONTEXT "/checkpoints",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_CONTEXT,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED,
+      .summary = "List a context's checkpoints, oldest first",
+      .tool_group = TOOL_STATE,
+      .fields = list_fields,
+      .run = list_checkpoints },
+    { .name = "delete_checkpoint",
+      .method = "DELETE",
+      .route = CONTEXT "/checkpoints/{checkpoint_id}",
+      .status = 204,
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_CONTEXT,
+      .flags = OP_DESTRUCTIVE,
+      .summary = "Delete a checkpoint, which frees its memory",
+      .tool_group = TOOL_STATE,
+      .fields = delete_fields,
+      .run = delete_checkpoint },
+    { 0 },
+};
