@@ -7,6 +7,7 @@
 #include "broker/doors/rest/rest_call.h"
 #include "broker/doors/rest/routes.h"
 
+#include <limits.h>
 #include <string.h>
 
 struct remote_transport {
@@ -42,7 +43,7 @@ static size_t receive(char *data, size_t one, size_t size, void *arg)
     if (call->bytes && server_request_type_is(&self->request, "application/octet-stream"))
         return call->bytes(call->arg, data, size, &self->pending->err) < 0 ? 0 : size;
     if (server_request_type_is(&self->request, NDJSON_TYPE))
-        server_request_split_lines(&self->request, data, size, take_line, self);
+        lines_feed(&self->request.lines, data, size, take_line, self);
     else
         buffer_append(&self->request.received, data, size);
     return size;
@@ -181,7 +182,7 @@ static void advance(struct transport *transport, struct pending_call *pending, i
     (void)pending;
     CURLM *group = container_of(transport, struct remote_transport, transport)->group;
     if (server_requests_advance(group, on_ended) == 0)
-        server_requests_wait(group, wake_fd);
+        server_requests_wait(group, wake_fd, INT_MAX);
 }
 
 static void finish(struct transport *transport, struct pending_call *pending)

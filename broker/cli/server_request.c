@@ -2,10 +2,10 @@
 
 #include "base/memory.h"
 
+#include <stdint.h>
 #include <string.h>
 
 #define CONNECT_TIMEOUT_S 10L
-#define WAIT_MS 60000
 
 static bool is_on_this_machine(const char *url)
 {
@@ -20,7 +20,7 @@ static bool is_on_this_machine(const char *url)
 void server_request_init(struct server_request *self, const char *url, const char *key, curl_write_callback write,
                          void *owner)
 {
-    *self = (struct server_request){ .handle = curl_easy_init() };
+    *self = (struct server_request){ .handle = curl_easy_init(), .lines = { .limit = SIZE_MAX } };
     curl_easy_setopt(self->handle, CURLOPT_URL, url);
     curl_easy_setopt(self->handle, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(self->handle, CURLOPT_USERAGENT, "cellblock/" CELLBLOCK_VERSION);
@@ -67,6 +67,7 @@ void server_request_free(struct server_request *self)
     curl_easy_cleanup(self->handle);
     curl_slist_free_all(self->headers);
     buffer_free(&self->received);
+    lines_free(&self->lines);
 }
 
 int server_request_status(const struct server_request *self)
@@ -81,23 +82,6 @@ bool server_request_type_is(const struct server_request *self, const char *conte
     char *actual = NULL;
     curl_easy_getinfo(self->handle, CURLINFO_CONTENT_TYPE, &actual);
     return actual && strncasecmp(actual, content_type, strlen(content_type)) == 0;
-}
-
-void server_request_split_lines(struct server_request *self, const char *data, size_t size,
-                                void (*take)(void *arg, const char *line, size_t size), void *arg)
-{
-    struct buffer *text = &self->received;
-    buffer_append(text, data, size);
-    size_t start = 0;
-    const char *end;
-    while ((end = memchr(text->data + self->scanned, '\n', text->size - self->scanned))) {
-        self->scanned = (size_t)(end - text->data) + 1;
-        take(arg, text->data + start, self->scanned - 1 - start);
-        start = self->scanned;
-    }
-    if (start > 0)
-        buffer_consume(text, start);
-    self->scanned = text->size;
 }
 
 int server_request_failure(const struct server_request *self, const char *url, CURLcode code, struct error *err)
@@ -120,8 +104,8 @@ int server_requests_advance(CURLM *group, void (*ended)(void *owner, CURLcode co
     return count;
 }
 
-void server_requests_wait(CURLM *group, int fd)
+void server_requests_wait(CURLM *group, int fd, int timeout_ms)
 {
     struct curl_waitfd extra = { .fd = fd, .events = CURL_WAIT_POLLIN };
-    curl_multi_poll(group, &extra, fd >= 0, WAIT_MS, NULL);
+    curl_multi_poll(group, &extra, fd >= 0, timeout_ms, NULL);
 }

@@ -1,8 +1,9 @@
-/* server_request.h: a libcurl request to a cellblock server, and the lines of its reply. */
+/* server_request.h: a libcurl request to a cellblock server. */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "broker/doors/lines.h"
 
 #include <curl/curl.h>
 #include <stdbool.h>
@@ -12,7 +13,7 @@ struct server_request {
     CURLM *group;
     struct curl_slist *headers;
     struct buffer received;
-    size_t scanned; /* How much of `received` is known to hold no newline. */
+    struct lines lines; /* For a reply that is a stream. */
     char failure[CURL_ERROR_SIZE];
 };
 
@@ -29,13 +30,10 @@ void server_request_free(struct server_request *self);
 
 int server_request_status(const struct server_request *self);
 bool server_request_type_is(const struct server_request *self, const char *content_type);
-/* Appends to `received`, and hands each whole line in it to `take`, without its line end. */
-void server_request_split_lines(struct server_request *self, const char *data, size_t size,
-                                void (*take)(void *arg, const char *line, size_t size), void *arg);
 /* Explains a transfer that ended with `code`. */
 int server_request_failure(const struct server_request *self, const char *url, CURLcode code, struct error *err);
 
 /* Moves the group's transfers on, and calls `ended` for each that has. Returns how many did. */
 int server_requests_advance(CURLM *group, void (*ended)(void *owner, CURLcode code));
-/* Blocks until a transfer can move on or `fd` (may be -1) is readable. */
-void server_requests_wait(CURLM *group, int fd);
+/* Blocks until a transfer can move on or `fd` (may be -1) is readable, or the time has passed. */
+void server_requests_wait(CURLM *group, int fd, int timeout_ms);

@@ -1,0 +1,20 @@
+/* lines.h: a stream of bytes cut into lines of bounded length. Start with `(struct lines){ .limit = bytes }`. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <stdbool.h>
+
+struct lines {
+    size_t limit;
+    struct buffer partial;
+    bool overlong;
+};
+
+/* `line` has no line end, and is never blank. It is NULL, once, for a line that is past the limit. */
+typedef void line_fn(void *arg, const char *line, size_t size);
+
+void lines_feed(struct lines *self, const char *data, size_t size, line_fn *take, void *arg);
+/* Hands over a last line that has no line end. */
+void lines_finish(struct lines *self, line_fn *take, void *arg);
+void lines_free(struct lines *self);

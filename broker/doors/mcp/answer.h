@@ -1,0 +1,35 @@
+/* answer.h: what a model is told: parts of text that share one budget, then notes, then images. Pure. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#define ANSWER_MAX_BYTES 16000
+/* Clients cut the text of a failure sooner, and would lose the traceback at its end. */
+#define FAILED_ANSWER_MAX_BYTES 10500
+
+enum part { PART_COMPILER, PART_MAIN, PART_STDERR, PART_RESULTS, PART_ERROR, PART_COUNT };
+
+struct answer {
+    struct buffer parts[PART_COUNT]; /* Valid UTF-8. */
+    struct buffer notes;
+    json_t *images;     /* An array of {format, data}, with data in base64. */
+    size_t image_count; /* How many there were at first. */
+    bool failed;
+    bool worth_saving; /* Cut text could not be had by asking again. */
+};
+
+void answer_init(struct answer *self);
+void answer_free(struct answer *self);
+
+/* Appends a JSON string as a terminal would finally show it, on lines of its own. Any other value is passed over. */
+void answer_add_terminal_text(struct answer *self, enum part part, const json_t *text);
+/* Adds one line. */
+PRINTF_LIKE(2, 3) void answer_note(struct answer *self, const char *format, ...);
+
+bool answer_is_cut(const struct answer *self);
+/* New JSON strings: within the budget, with the notes; and all of the parts. */
+json_t *answer_text(const struct answer *self);
+json_t *answer_whole_text(const struct answer *self);

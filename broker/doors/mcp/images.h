@@ -1,0 +1,22 @@
+/* images.h: which images a model can be shown. Only their headers and last bytes are read here: scaling them is
+ * left to the sandbox. Pure. */
+#pragma once
+
+#include "broker/doors/mcp/answer.h"
+
+#define IMAGE_MAX_SIDE 1568
+#define IMAGES_MAX_COUNT 20
+/* Before base64. With it, and with the text, a result stays under 1,000,000 bytes. */
+#define IMAGES_MAX_BYTES 690000
+
+struct image_shape {
+    const char *media_type;
+    unsigned width, height;
+};
+
+/* Whether this looks like a whole PNG or JPEG file. */
+bool image_measure(const unsigned char *data, size_t size, struct image_shape *shape);
+/* Whether every one of an answer's `images` can be shown as it is. */
+bool images_fit(const json_t *images);
+/* Returns a new array of MCP image blocks for those that can, and adds a note about the others. */
+json_t *images_admit(struct answer *answer);

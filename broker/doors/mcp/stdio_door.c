@@ -1,0 +1,206 @@
+#include "broker/doors/mcp/stdio_door.h"
+
+#include "base/json.h"
+#include "base/list.h"
+#include "base/memory.h"
+#include "broker/access/access.h"
+#include "broker/core/broker.h"
+#include "broker/doors/lines.h"
+#include "broker/doors/mcp/server.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+/* With more than this unwritten, no request is read and progress is dropped. */
+#define MAX_BACKLOG_BYTES ((size_t)4 << 20)
+
+struct stdio_door {
+    struct broker *broker;
+    struct mcp_server *server;
+    struct mcp_options options;
+    event_fn *ended;
+    void *arg;
+
+    /* A watch is NULL for a plain file, which epoll refuses and which never blocks. */
+    struct watch *input, *output;
+    struct timer *read_file, *give_up;
+    int input_flags, output_flags;
+    struct lines lines;
+    struct buffer unwritten;
+    struct list messages;
+    bool input_ended;
+    bool may_batch;
+};
+
+struct message {
+    struct list link;
+    struct stdio_door *door;
+    struct mcp_channel channel;
+};
+
+static bool is_backed_up(const struct stdio_door *self)
+{
+    return self->unwritten.size > MAX_BACKLOG_BYTES;
+}
+
+static void settle(struct stdio_door *self)
+{
+    bool reading = !self->input_ended && !is_backed_up(self);
+    if (self->input)
+        watch_set(self->input, reading ? UV_READABLE : 0);
+    else if (reading)
+        timer_start(self->read_file, 0);
+    if (self->output)
+        watch_set(self->output, self->unwritten.size ? UV_WRITABLE : 0);
+    if (self->input_ended && list_empty(&self->messages) && self->unwritten.size == 0)
+        timer_start(self->give_up, 0);
+}
+
+static void flush(void *arg, int events)
+{
+    (void)events;
+    struct stdio_door *self = arg;
+    ssize_t size = 0;
+    while (self->unwritten.size > 0 && (size = write(STDOUT_FILENO, self->unwritten.data, self->unwritten.size)) > 0)
+        buffer_consume(&self->unwritten, (size_t)size);
+    if (size < 0 && errno != EAGAIN && errno != EINTR) {
+        buffer_free(&self->unwritten);
+        self->input_ended = true;
+        timer_start(self->give_up, 0);
+    }
+    settle(self);
+}
+
+static void send_line(struct stdio_door *self, const json_t *value)
+{
+    if (value) {
+        json_append(&self->unwritten, value, 0);
+        buffer_append_text(&self->unwritten, "\n");
+    }
+    flush(self, 0);
+}
+
+static void notify(struct mcp_channel *channel, const json_t *notification)
+{
+    struct stdio_door *self = container_of(channel, struct message, channel)->door;
+    if (!is_backed_up(self))
+        send_line(self, notification);
+}
+
+static void respond(struct mcp_channel *channel, int status, const json_t *response)
+{
+    (void)status;
+    auto_free struct message *message = container_of(channel, struct message, channel);
+    const char *agreed = json_get_text(json_object_get(response, "result"), "protocolVersion");
+    if (agreed)
+        message->door->may_batch = strcmp(agreed, MCP_BATCH_VERSION) == 0;
+    list_remove(&message->link);
+    send_line(message->door, response);
+}
+
+json_t *mcp_parse_line(const char *line, size_t size, struct error *err)
+{
+    if (line)
+        return json_parse_request(line, size, err);
+    error_set(err, ERR_TOO_LARGE, "a message is larger than the limit of %zu bytes", MCP_MAX_LINE_BYTES);
+    return NULL;
+}
+
+static void take_line(void *arg, const char *line, size_t size)
+{
+    struct stdio_door *self = arg;
+    struct error err;
+    json_auto_t *payload = mcp_parse_line(line, size, &err);
+    if (!payload) {
+        json_auto_t *refusal = rpc_error(NULL, RPC_PARSE_ERROR, "%s", err.message);
+        send_line(self, refusal);
+        return;
+    }
+    struct message *message = xnew(struct message);
+    *message = (struct message){ .door = self, .channel = { .notify = notify, .respond = respond } };
+    list_append(&self->messages, &message->link);
+    struct mcp_client client = {
+        .principal = access_local_admin(self->broker->access),
+        .options = &self->options,
+        .session = "stdio",
+        .may_batch = self->may_batch,
+    };
+    mcp_server_receive(self->server, &client, payload, &message->channel);
+}
+
+static void read_more(void *arg)
+{
+    struct stdio_door *self = arg;
+    char chunk[1 << 16];
+    ssize_t size = read(STDIN_FILENO, chunk, sizeof chunk);
+    if (size > 0) {
+        lines_feed(&self->lines, chunk, (size_t)size, take_line, self);
+    } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
+        lines_finish(&self->lines, take_line, self);
+        self->input_ended = true;
+        /* The end of a file says nothing about whether anyone waits for the answers. */
+        if (self->input)
+            timer_start(self->give_up, MCP_LAST_ANSWERS_MS);
+    }
+    settle(self);
+}
+
+static void on_readable(void *arg, int events)
+{
+    (void)events;
+    read_more(arg);
+}
+
+static void on_give_up(void *arg)
+{
+    struct stdio_door *self = arg;
+    self->ended(self->arg);
+}
+
+static struct watch *watch_unless_file(struct stdio_door *self, int fd, watch_fn *ready)
+{
+    return uv_guess_handle(fd) == UV_FILE ? NULL : watch_new(self->broker->loop, fd, ready, self);
+}
+
+struct stdio_door *stdio_door_new(struct broker *broker, const struct mcp_options *options, event_fn *ended, void *arg)
+{
+    struct stdio_door *self = xnew(struct stdio_door);
+    *self = (struct stdio_door){
+        .broker = broker,
+        .server = mcp_server_new(broker),
+        .options = *options,
+        .ended = ended,
+        .arg = arg,
+        .read_file = timer_new(broker->loop, read_more, self),
+        .give_up = timer_new(broker->loop, on_give_up, self),
+        .input_flags = fcntl(STDIN_FILENO, F_GETFL),
+        .output_flags = fcntl(STDOUT_FILENO, F_GETFL),
+        .lines = { .limit = MCP_MAX_LINE_BYTES },
+    };
+    list_init(&self->messages);
+    self->input = watch_unless_file(self, STDIN_FILENO, on_readable);
+    self->output = watch_unless_file(self, STDOUT_FILENO, flush);
+    settle(self);
+    return self;
+}
+
+void stdio_door_destroy(struct stdio_door **self)
+{
+    auto_free struct stdio_door *door = take_ptr(self);
+    if (!door)
+        return;
+    list_each (message, &door->messages, struct message, link) {
+        mcp_channel_leave(&message->channel, true);
+        free(message);
+    }
+    mcp_server_destroy(&door->server);
+    watch_destroy(&door->input);
+    watch_destroy(&door->output);
+    timer_destroy(&door->read_file);
+    timer_destroy(&door->give_up);
+    /* A terminal is shared with the shell, which does not expect it to be non-blocking. */
+    fcntl(STDIN_FILENO, F_SETFL, door->input_flags);
+    fcntl(STDOUT_FILENO, F_SETFL, door->output_flags);
+    lines_free(&door->lines);
+    buffer_free(&door->unwritten);
+}

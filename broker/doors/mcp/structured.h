@@ -1,0 +1,7 @@
+/* structured.h: a reply as `structuredContent`. Pure. */
+#pragma once
+
+#include <jansson.h>
+
+/* A new object: the reply without its images and PDFs, and with long text cut. `reply` may be NULL. */
+json_t *structured_content(const json_t *reply);

@@ -1,0 +1,209 @@
+#include "broker/doors/mcp/tool_call.h"
+
+#include "base/crypto.h"
+#include "base/events.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/access/access.h"
+#include "broker/core/broker.h"
+#include "broker/doors/mcp/answer.h"
+#include "broker/doors/mcp/images.h"
+#include "broker/doors/mcp/progress.h"
+#include "broker/doors/mcp/render.h"
+#include "broker/doors/mcp/structured.h"
+#include "broker/ops/call.h"
+
+/* Outside the workspace, so that it is in no repository and no reply's `files`. */
+#define SAVED_OUTPUT_FOLDER "/tmp/cellblock-output"
+/* The steps after the operation may meet a busy context or a rule that asks for approval. */
+#define SAVE_TIMEOUT_MS 5000
+#define FIT_TIMEOUT_MS 30000
+
+enum step { STEP_OPERATE, STEP_SAVE, STEP_FIT };
+
+struct tool_call {
+    struct tool_request request;
+    bool structured;
+    char *request_id;
+    struct progress *progress;
+
+    enum step step;
+    struct sink sink;
+    struct call *call;
+    struct timer *deadline;
+
+    json_t *scope; /* The `sandbox_id` and `agent_id` for the later steps. */
+    struct answer answer;
+    json_t *structured_content;
+    char *saved_path;
+};
+
+static void finish(struct tool_call *self)
+{
+    json_t *content = json_array();
+    json_auto_t *images = images_admit(&self->answer);
+    json_array_append_new(content, json_pack("{ss so}", "type", "text", "text", answer_text(&self->answer)));
+    json_array_extend(content, images);
+    self->request.done(self->request.arg, json_pack("{so sO* sb}", "content", content, "structuredContent",
+                                                    self->structured_content, "isError", self->answer.failed));
+}
+
+static void start(struct tool_call *self, const struct operation *operation, json_t *args)
+{
+    struct call_request request = {
+        .operation = operation,
+        .principal = self->request.principal,
+        .args = args,
+        .door = "mcp",
+        .request_id = self->request_id,
+    };
+    self->call = call_start(self->request.broker, &request, &self->sink);
+}
+
+static void follow_up(struct tool_call *self, enum step step, const char *operation, json_t *args, uint64_t timeout_ms)
+{
+    json_auto_t *owned = args;
+    json_object_update(owned, self->scope);
+    self->step = step;
+    self->sink.event = NULL;
+    start(self, operation_named(operation), owned);
+    timer_start(self->deadline, timeout_ms);
+}
+
+static bool has_sandbox(const struct tool_call *self)
+{
+    return schema_find(self->request.operation->fields, "sandbox_id") != NULL;
+}
+
+static void fit_images(struct tool_call *self)
+{
+    if (!has_sandbox(self) || images_fit(self->answer.images)) {
+        finish(self);
+        return;
+    }
+    json_t *args = json_pack("{sO si si}", "images", self->answer.images, "max_side", IMAGE_MAX_SIDE, "max_total_bytes",
+                             IMAGES_MAX_BYTES);
+    follow_up(self, STEP_FIT, "fit_images", args, FIT_TIMEOUT_MS);
+}
+
+static void save_cut_text(struct tool_call *self)
+{
+    if (!answer_is_cut(&self->answer) || !self->answer.worth_saving || !has_sandbox(self)) {
+        fit_images(self);
+        return;
+    }
+    char name[9];
+    random_hex(name, sizeof name);
+    self->saved_path = xasprintf(SAVED_OUTPUT_FOLDER "/%s.txt", name);
+    json_t *args = json_pack("{ss so}", "path", self->saved_path, "content", answer_whole_text(&self->answer));
+    follow_up(self, STEP_SAVE, "write_file", args, SAVE_TIMEOUT_MS);
+}
+
+static void after_operation(struct tool_call *self, const json_t *reply, const struct error *err)
+{
+    if (err) {
+        render_refusal(&self->answer, err);
+        finish(self);
+        return;
+    }
+    render_reply(&self->answer, self->request.operation->name, reply);
+    if (self->structured)
+        self->structured_content = structured_content(reply);
+    /* `default` would make a new sandbox if this one has just ended. */
+    if (json_get_text(reply, "sandbox_id"))
+        json_object_set(self->scope, "sandbox_id", json_object_get(reply, "sandbox_id"));
+    save_cut_text(self);
+}
+
+static void after_saving(struct tool_call *self, const struct error *err)
+{
+    if (err)
+        answer_note(&self->answer, "The output was cut, and could not be saved: %s", err->message);
+    else
+        answer_note(&self->answer, "The output was cut. Read the rest with read_file, or search it with grep: %s",
+                    self->saved_path);
+    fit_images(self);
+}
+
+static void after_fitting(struct tool_call *self, const json_t *reply, const struct error *err)
+{
+    json_t *fitted = json_object_get(reply, "images");
+    if (err) {
+        answer_note(&self->answer, "Images could not be scaled: %s", err->message);
+    } else if (json_is_array(fitted)) {
+        json_array_clear(self->answer.images);
+        json_array_extend(self->answer.images, fitted);
+    }
+    finish(self);
+}
+
+static void on_done(struct sink *sink, int status, const json_t *reply, const struct error *err)
+{
+    (void)status;
+    struct tool_call *self = container_of(sink, struct tool_call, sink);
+    self->call = NULL;
+    timer_stop(self->deadline);
+    if (self->step == STEP_OPERATE)
+        after_operation(self, reply, err);
+    else if (self->step == STEP_SAVE)
+        after_saving(self, err);
+    else
+        after_fitting(self, reply, err);
+}
+
+static void on_deadline(void *arg)
+{
+    struct tool_call *self = arg;
+    struct error err;
+    error_set(&err, ERR_UNAVAILABLE, "it took too long");
+    call_leave(take_ptr(&self->call));
+    on_done(&self->sink, 0, NULL, &err);
+}
+
+static void on_event(struct sink *sink, const json_t *event)
+{
+    progress_note_event(container_of(sink, struct tool_call, sink)->progress, event);
+}
+
+struct tool_call *tool_call_new(const struct tool_request *request)
+{
+    struct tool_call *self = xnew(struct tool_call);
+    uv_loop_t *loop = request->broker->loop;
+    self->request = *request;
+    principal_ref(request->principal);
+    self->structured = request->options->structured;
+    self->request_id = xstrdup(request->request_id);
+    self->deadline = timer_new(loop, on_deadline, self);
+    self->sink.done = on_done;
+    answer_init(&self->answer);
+    if (request->progress_token) {
+        self->progress = progress_new(loop, request->progress_token, request->progress, request->arg);
+        self->sink.event = on_event;
+    }
+
+    json_auto_t *args = request->arguments ? json_copy(request->arguments) : json_object();
+    const json_t *named = json_object_get(args, "sandbox_id");
+    if (*request->options->sandbox_id && has_sandbox(self) && (!named || json_is_null(named)))
+        json_object_set_new(args, "sandbox_id", json_text(request->options->sandbox_id));
+    self->scope = json_pack("{sO* sO*}", "sandbox_id", json_object_get(args, "sandbox_id"), "agent_id",
+                            json_object_get(args, "agent_id"));
+    start(self, request->operation, args);
+    return self;
+}
+
+void tool_call_destroy(struct tool_call **self)
+{
+    auto_free struct tool_call *call = take_ptr(self);
+    if (!call)
+        return;
+    if (call->call)
+        call_leave(call->call);
+    timer_destroy(&call->deadline);
+    progress_destroy(&call->progress);
+    answer_free(&call->answer);
+    json_decref(call->scope);
+    json_decref(call->structured_content);
+    principal_unref(&call->request.principal);
+    free(call->request_id);
+    free(call->saved_path);
+}

@@ -1,0 +1,18 @@
+/* tools.h: which operations are tools, and how they are described to a model. */
+#pragma once
+
+#include "broker/ops/operation.h"
+
+/* What one client has asked for, with flags or in the URL. A zeroed struct holds the defaults. */
+struct mcp_options {
+    unsigned extra_groups; /* A bit for each enum tool_group. */
+    bool structured;
+    char sandbox_id[64]; /* Used by a call that names none; empty for `default`. */
+};
+
+/* `groups` is a comma-separated list. Both strings may be NULL. */
+MUST_USE int mcp_options_read(struct mcp_options *self, const char *groups, const char *sandbox_id, struct error *err);
+/* A new array, in the table's order. */
+json_t *mcp_tools_list(const struct mcp_options *options);
+/* NULL, with `err` filled, if no such tool is offered. */
+const struct operation *mcp_tool_find(const struct mcp_options *options, const char *name, struct error *err);
