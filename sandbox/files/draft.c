@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static void choose_name(struct draft *self)
@@ -15,6 +16,8 @@ static void choose_name(struct draft *self)
 
 int draft_open(struct draft *self, const struct file_root *root, const char *path, mode_t mode, struct error *err)
 {
+    if (!*path || path[strlen(path) - 1] == '/')
+        return error_set_code(err, ERR_INVALID, "is_a_folder", "the path \"%.400s\" lacks a file name", path);
     if (resolve_place(root, path, PLACE_MAKE_PARENTS | PLACE_FOLLOW_LINK, &self->place, err) < 0)
         return -1;
     struct stat old;

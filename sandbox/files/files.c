@@ -25,7 +25,7 @@ struct saved_content {
 struct request {
     struct file_root root;
     int (*work)(struct request *self);
-    char *path, *destination;
+    char *path, *destination, *after;
     struct saved_content *contents;
     size_t content_count;
     struct walk walk;
@@ -61,6 +61,7 @@ static void request_free(struct request *self)
     free(self->contents);
     free(self->path);
     free(self->destination);
+    free(self->after);
     free(self);
 }
 
@@ -180,10 +181,22 @@ void files_write(const struct file_root *root, const struct file_content *files,
         (struct request){ .work = write_work, .contents = contents, .content_count = count, .done = done, .arg = arg });
 }
 
+/* In a walk, "a/z" comes before "a.txt". */
+static bool walked_later(const char *path, const char *other)
+{
+    while (*path && *path == *other)
+        path++, other++;
+    if (!*path || !*other)
+        return *path != '\0';
+    return *path != '/' && (*other == '/' || (unsigned char)*path > (unsigned char)*other);
+}
+
 static enum walk_step list_entry(struct walk *walk, const struct walk_entry *entry)
 {
     struct request *self = container_of(walk, struct request, walk);
     struct file_listing *listing = &self->listing;
+    if (self->after && !walked_later(entry->path, self->after))
+        return path_within(self->after, entry->path) ? WALK_ON : WALK_SKIP_CHILDREN;
     if (listing->count == self->limit) {
         listing->truncated = true;
         return WALK_STOP;
@@ -200,20 +213,27 @@ static int list_work(struct request *self)
         return -1;
     self->listing.entries = xcalloc(self->limit + 1, sizeof *self->listing.entries);
     walk_tree(&self->walk, fd, "");
-    self->listing.truncated |= self->walk.exhausted;
+    if (self->walk.exhausted)
+        return error_set(&self->err, ERR_TOO_LARGE, "%.400s holds more than %d entries: list less of it, or use ls",
+                         self->path, MAX_NAMES_READ);
     return 0;
 }
 
-void files_list(const struct file_root *root, const char *path, int depth, size_t limit, files_listing_fn *done,
+void files_list(const struct file_root *root, const char *path, struct listing_range range, files_listing_fn *done,
                 void *arg)
 {
     struct walk walk = {
-        .max_depth = depth < FILES_MAX_DEPTH ? depth : FILES_MAX_DEPTH,
+        .max_depth = range.depth < FILES_MAX_DEPTH ? range.depth : FILES_MAX_DEPTH,
         .budget = MAX_NAMES_READ,
         .visit = list_entry,
     };
     submit(root, path,
-           (struct request){ .work = list_work, .walk = walk, .limit = limit, .listing_done = done, .arg = arg });
+           (struct request){ .work = list_work,
+                             .walk = walk,
+                             .limit = range.limit,
+                             .after = xstrdup(range.after),
+                             .listing_done = done,
+                             .arg = arg });
 }
 
 static int make_folder_work(struct request *self)

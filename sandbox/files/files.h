@@ -40,6 +40,12 @@ struct file_listing {
     bool truncated;
 };
 
+struct listing_range {
+    int depth; /* 1 gives the children. Links are not descended through. */
+    size_t limit;
+    const char *after; /* Optional: the last name of the previous page. */
+};
+
 struct file_content {
     const char *path;
     const void *data;
@@ -56,8 +62,7 @@ void files_write(const struct file_root *root, const struct file_content *files,
                  void *arg);
 /* Does not follow a link in the last component. */
 void files_stat(const struct file_root *root, const char *path, files_info_fn *done, void *arg);
-/* `depth` 1 gives the children. Gives at most `limit` entries, and does not descend through links. */
-void files_list(const struct file_root *root, const char *path, int depth, size_t limit, files_listing_fn *done,
+void files_list(const struct file_root *root, const char *path, struct listing_range range, files_listing_fn *done,
                 void *arg);
 /* Makes the parents too. A folder that is already there is ERR_CONFLICT with the code "already_exists". */
 void files_make_folder(const struct file_root *root, const char *path, files_info_fn *done, void *arg);

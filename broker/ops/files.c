@@ -1,0 +1,337 @@
+#include "broker/ops/files.h"
+
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/resources.h"
+#include "sandbox/files/walk.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#define MAX_PATH_BYTES 4000
+
+const char *files_path_of(const struct call *call)
+{
+    return json_get_text(call->args, "path");
+}
+
+void files_fail(struct call *call, const struct error *err)
+{
+    struct error cause;
+    if (box_check_alive(call->box, &cause) < 0)
+        err = &cause;
+    else if (err->kind == ERR_NO_SPACE) {
+        error_set_code(&cause, ERR_TOO_LARGE, "disk_full",
+                       "%.400s does not fit in the sandbox's disk (disk_mb is %lld)",
+                       files_path_of(call) ? files_path_of(call) : "the file", (long long)call->box->limits.disk_mb);
+        err = &cause;
+    }
+    call_fail(call, err);
+}
+
+static const char *type_name(mode_t mode)
+{
+    return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "symlink" : "other";
+}
+
+static json_t *describe(const struct file_info *info, const char *path)
+{
+    char modified_at[TIMESTAMP_SIZE];
+    clock_format(modified_at, info->modified_us);
+    json_t *entry = json_pack("{so so ss sI si ss}", "name", json_text(basename(path)), "path", json_text(path), "type",
+                              type_name(info->mode), "size", (json_int_t)info->size, "mode", (int)(info->mode & 07777),
+                              "modified_at", modified_at);
+    if (info->link_target) {
+        json_object_set_new(entry, "link_target", json_text(info->link_target));
+        json_object_set_new(entry, "leads_to_folder", json_boolean(info->leads_to_folder));
+    }
+    return entry;
+}
+
+/* The form of a folder's path that the paths below it start with. */
+static char *as_prefix(const char *path)
+{
+    size_t size = strcmp(path, ".") == 0 ? 0 : strlen(path);
+    while (size > 1 && path[size - 1] == '/')
+        size--;
+    return xmemdup(path, size);
+}
+
+static void on_listed(void *arg, const struct file_listing *listing, const struct error *err)
+{
+    struct call *call = arg;
+    if (err) {
+        files_fail(call, err);
+        return;
+    }
+    auto_free char *folder = as_prefix(files_path_of(call));
+    json_t *entries = json_array();
+    for (size_t i = 0; i < listing->count; i++) {
+        auto_free char *path = path_below(folder, listing->entries[i].name);
+        json_array_append_new(entries, describe(&listing->entries[i], path));
+    }
+    auto_buffer struct buffer cursor = { 0 };
+    if (listing->truncated) {
+        const char *last = listing->entries[listing->count - 1].name;
+        hex_encode(&cursor, last, strlen(last));
+    }
+    call_reply(call, json_pack("{ss ss so ss?}", "path", files_path_of(call), "kind", "folder", "entries", entries,
+                               "next_cursor", cursor.data));
+}
+
+void files_reply_listing(struct call *call, int depth, size_t limit)
+{
+    const char *cursor = json_get_text(call->args, "cursor");
+    auto_buffer struct buffer after = { 0 };
+    if (cursor && hex_decode(&after, cursor, strlen(cursor)) < 0) {
+        call_refuse(call, ERR_INVALID, "cursor: it is not the next_cursor of a listing");
+        return;
+    }
+    struct file_root root = box_file_root(call->box);
+    struct listing_range range = { .depth = depth, .limit = limit, .after = after.data };
+    files_list(&root, files_path_of(call), range, on_listed, call);
+}
+
+static void run_list(struct call *call)
+{
+    files_reply_listing(call, (int)json_get_integer(call->args, "depth", 1),
+                        (size_t)json_get_integer(call->args, "limit", 1));
+}
+
+static void on_described(void *arg, const struct file_info *info, const struct error *err)
+{
+    struct call *call = arg;
+    if (err) {
+        files_fail(call, err);
+        return;
+    }
+    const char *destination = json_get_text(call->args, "destination");
+    auto_free char *path = as_prefix(destination ? destination : files_path_of(call));
+    call_reply(call, describe(info, path));
+}
+
+static void run_stat(struct call *call)
+{
+    struct file_root root = box_file_root(call->box);
+    files_stat(&root, files_path_of(call), on_described, call);
+}
+
+static void run_make_folder(struct call *call)
+{
+    struct file_root root = box_file_root(call->box);
+    files_make_folder(&root, files_path_of(call), on_described, call);
+}
+
+static void run_move(struct call *call)
+{
+    struct file_root root = box_file_root(call->box);
+    files_move(&root, files_path_of(call), json_get_text(call->args, "destination"), on_described, call);
+}
+
+static void on_deleted(void *arg, const struct error *err)
+{
+    if (err)
+        files_fail(arg, err);
+    else
+        call_reply(arg, NULL);
+}
+
+static void run_delete(struct call *call)
+{
+    struct file_root root = box_file_root(call->box);
+    files_remove(&root, files_path_of(call), on_deleted, call);
+}
+
+/* The file layer keeps every path inside the sandbox. This only catches, early and in plain words, a relative path that
+ * was meant to stay in the workspace and does not. */
+static int check_path(const json_t *value, struct error *err)
+{
+    const char *path = json_string_value(value);
+    int depth = 0;
+    for (const char *name = path; *path != '/' && *name; name += strspn(name, "/")) {
+        size_t size = strcspn(name, "/");
+        if (size == 2 && strncmp(name, "..", size) == 0 && --depth < 0)
+            return error_set(err, ERR_INVALID, "\"..\" leads outside the workspace");
+        depth += strncmp(name, "..", size) != 0;
+        name += size;
+    }
+    return 0;
+}
+
+#define PATH_HELP "Relative to the workspace, or absolute."
+#define REQUIRED_PATH_FIELD(field_name)                                                                                \
+    {                                                                                                                  \
+        .name = (field_name), .type = FIELD_STRING, .required = true, .min = 1, .max = MAX_PATH_BYTES,                 \
+        .check = check_path, .help = PATH_HELP                                                                         \
+    }
+#define PATH_FIELD                                                                                                     \
+    {                                                                                                                  \
+        .name = "path", .type = FIELD_STRING, .max = MAX_PATH_BYTES, .fallback = "\"\"", .check = check_path           \
+    }
+#define LISTING_CURSOR_FIELD(is_internal)                                                                              \
+    {                                                                                                                  \
+        .name = "cursor", .type = FIELD_STRING, .max = 32768, .internal = (is_internal)                                \
+    }
+
+static const char *const encodings[] = { "utf8", "base64", NULL };
+
+static const struct field write_fields[] = {
+    SANDBOX_ID_FIELD,
+    REQUIRED_PATH_FIELD("path"),
+    { .name = "content", .type = FIELD_TEXT },
+    { .name = "encoding", .type = FIELD_STRING, .choices = encodings, .fallback = "\"utf8\"" },
+    { 0 },
+};
+
+static const struct field read_fields[] = {
+    SANDBOX_ID_FIELD,
+    PATH_FIELD,
+    { .name = "offset", .type = FIELD_INTEGER, .min = 0, .max = 9e15, .help = "In bytes." },
+    { .name = "max_bytes",
+      .type = FIELD_INTEGER,
+      .min = 16,
+      .max = 9e15,
+      .internal = true,
+      .help =
+          "The most to return. A tool call gets at most 14,000 bytes unless it asks for more, and never over 4 MiB." },
+    { .name = "encoding", .type = FIELD_STRING, .choices = encodings, .help = "base64 gives exact bytes." },
+    { .name = "limit",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = LISTING_MAX_ENTRIES,
+      .internal = true,
+      .help = "For a folder: entries a page." },
+    LISTING_CURSOR_FIELD(true),
+    { 0 },
+};
+
+static const struct field list_fields[] = {
+    SANDBOX_ID_FIELD,
+    PATH_FIELD,
+    { .name = "depth", .type = FIELD_INTEGER, .min = 1, .max = FILES_MAX_DEPTH, .fallback = "1" },
+    { .name = "limit",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = LISTING_MAX_ENTRIES,
+      .fallback = "200",
+      .internal = true },
+    LISTING_CURSOR_FIELD(false),
+    { 0 },
+};
+
+static const struct field stat_fields[] = { SANDBOX_ID_FIELD, PATH_FIELD, { 0 } };
+static const struct field named_fields[] = { SANDBOX_ID_FIELD, REQUIRED_PATH_FIELD("path"), { 0 } };
+static const struct field move_fields[] = {
+    SANDBOX_ID_FIELD,
+    REQUIRED_PATH_FIELD("path"),
+    REQUIRED_PATH_FIELD("destination"),
+    { 0 },
+};
+
+static const struct field watch_fields[] = {
+    SANDBOX_ID_FIELD,
+    PATH_FIELD,
+    { .name = "recursive", .type = FIELD_BOOLEAN },
+    { .name = "timeout_s",
+      .type = FIELD_NUMBER,
+      .min = 0.001,
+      .max = 2592000,
+      .help = "Without it, until the client leaves." },
+    { 0 },
+};
+
+#define IN_SANDBOX .audience = AUDIENCE_ANY_KEY, .target = TARGET_SANDBOX
+
+const struct operation file_operations[] = {
+    {
+        .name = "write_file",
+        .method = "PUT",
+        .route = "/v1/sandboxes/{sandbox_id}/files/{path}",
+        IN_SANDBOX,
+        .flags = OP_UPLOADS | OP_IDEMPOTENT | OP_DESTRUCTIVE,
+        .summary = "Write a file, making its folders. The old content stays until the new is whole.",
+        .tool_group = TOOL_DEFAULT,
+        .tool_help = "Create or replace a file, and its folders. Files last as long as the sandbox.",
+        .fields = write_fields,
+        .run = files_run_write,
+    },
+    {
+        .name = "read_file",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/files/{path}",
+        IN_SANDBOX,
+        .flags = OP_DOWNLOADS | OP_READ_ONLY,
+        .summary = "Read a file's bytes, or list a folder.",
+        .tool_group = TOOL_DEFAULT,
+        .tool_help = "Read a text file, 14 KB at a time, or view an image.",
+        .fields = read_fields,
+        .run = files_run_read,
+    },
+    {
+        .name = "list_files",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/folders/{path}",
+        IN_SANDBOX,
+        .flags = OP_READ_ONLY,
+        .summary = "List a folder, depth first and in name order.",
+        .tool_group = TOOL_DEFAULT,
+        .tool_help = "List a folder; by default the workspace.",
+        .fields = list_fields,
+        .run = run_list,
+    },
+    {
+        .name = "delete_file",
+        .method = "DELETE",
+        .route = "/v1/sandboxes/{sandbox_id}/files/{path}",
+        .status = 204,
+        IN_SANDBOX,
+        .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT,
+        .summary = "Delete a file, or a folder with all it holds.",
+        .fields = named_fields,
+        .run = run_delete,
+    },
+    {
+        .name = "stat_file",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/stat/{path}",
+        IN_SANDBOX,
+        .flags = OP_READ_ONLY,
+        .summary = "Describe a file, folder or link.",
+        .fields = stat_fields,
+        .run = run_stat,
+    },
+    {
+        .name = "make_folder",
+        .method = "PUT",
+        .route = "/v1/sandboxes/{sandbox_id}/folders/{path}",
+        .status = 201,
+        IN_SANDBOX,
+        .summary = "Make a folder and its parents. 409 if it exists.",
+        .fields = named_fields,
+        .run = run_make_folder,
+    },
+    {
+        .name = "move_file",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/move",
+        IN_SANDBOX,
+        .flags = OP_DESTRUCTIVE,
+        .summary = "Move or rename a file or folder, making the destination's folders.",
+        .fields = move_fields,
+        .run = run_move,
+    },
+    {
+        .name = "watch_files",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/watch/{path}",
+        IN_SANDBOX,
+        .flags = OP_READ_ONLY | OP_STREAMS,
+        .summary = "Follow a folder as NDJSON: one {type: watching}, then {type: change, kind, path} for each change.",
+        .fields = watch_fields,
+        .run = files_run_watch,
+    },
+    { 0 },
+};

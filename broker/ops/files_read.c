@@ -1,0 +1,210 @@
+/* read_file: a streamed download, or one page in JSON. */
+#include "broker/ops/files.h"
+
+#include "base/encoding.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/ops/files_page.h"
+#include "sandbox/files/reader.h"
+
+#include <string.h>
+
+#define DOWNLOAD_PIECE_BYTES (512 << 10)
+#define DEFAULT_PAGE_BYTES 14000
+#define MAX_PAGE_BYTES (4 << 20)
+#define MAX_IMAGE_MB 20
+#define LONGEST_CHARACTER 4
+
+struct reading {
+    struct call *call;
+    struct box_observer observer;
+    struct file_reader *reader;
+    int64_t offset;
+    int64_t end; /* Of a download; -1 until the file is open. */
+    bool held;   /* A download waits for its door. */
+    enum file_form form;
+    const char *mime_type;
+};
+
+static struct call *release(struct reading *self)
+{
+    struct call *call = self->call;
+    call->hooks = NULL;
+    list_remove(&self->observer.link);
+    file_reader_destroy(&self->reader);
+    free(self);
+    return call;
+}
+
+static void fail(struct reading *self, const struct error *err)
+{
+    struct call *call = release(self);
+    if (strcmp(err->code, "is_a_folder") == 0)
+        files_reply_listing(call, 1, (size_t)json_get_integer(call->args, "limit", call->takes_bytes ? 1000 : 200));
+    else
+        files_fail(call, err);
+}
+
+static void on_download_piece(void *arg, const struct file_piece *piece, const struct error *err);
+
+static void download_more(struct reading *self)
+{
+    self->held = self->call->paused;
+    if (!self->held)
+        file_reader_read(self->reader, self->offset, DOWNLOAD_PIECE_BYTES, on_download_piece);
+}
+
+static void on_download_piece(void *arg, const struct file_piece *piece, const struct error *err)
+{
+    struct reading *self = arg;
+    if (err) {
+        fail(self, err);
+        return;
+    }
+    if (self->end < 0) {
+        int64_t left = piece->file_size > self->offset ? piece->file_size - self->offset : 0;
+        int64_t wanted = json_get_integer(self->call->args, "max_bytes", left);
+        json_int_t size = wanted < left ? wanted : left;
+        self->end = self->offset + size;
+        call_emit(self->call, json_pack("{ss sI}", "type", "download", "size", size));
+    }
+    size_t left = (size_t)(self->end - self->offset), size = piece->size < left ? piece->size : left;
+    self->offset += (int64_t)size;
+    if (size > 0)
+        call_send_bytes(self->call, piece->data, size);
+    if (size == left)
+        call_reply(release(self), NULL);
+    else if (size == 0)
+        call_refuse(release(self), ERR_CONFLICT, "the file shrank while it was being read");
+    else
+        download_more(self);
+}
+
+static json_t *new_reply(const struct reading *self, const char *kind, const struct file_piece *piece)
+{
+    return json_pack("{ss ss sI s[]}", "path", files_path_of(self->call), "kind", kind, "size",
+                     (json_int_t)piece->file_size, "notices");
+}
+
+static void add_notice(json_t *reply, json_t *notice)
+{
+    json_array_append_new(json_object_get(reply, "notices"), notice);
+}
+
+static void set_range(json_t *reply, int64_t start, int64_t end, int64_t file_size)
+{
+    json_object_set_new(reply, "offset", json_integer(start));
+    json_object_set_new(reply, "next_offset", end < file_size ? json_integer(end) : json_null());
+}
+
+static size_t page_bytes(const struct reading *self)
+{
+    int64_t wanted = json_get_integer(self->call->args, "max_bytes", DEFAULT_PAGE_BYTES);
+    return wanted < MAX_PAGE_BYTES ? (size_t)wanted : MAX_PAGE_BYTES;
+}
+
+static void on_text(void *arg, const struct file_piece *piece, const struct error *err)
+{
+    struct reading *self = arg;
+    if (err) {
+        fail(self, err);
+        return;
+    }
+    auto_buffer struct buffer text = { 0 };
+    struct text_page page =
+        text_page_decode(&text, self->form, piece->data, piece->size, (uint64_t)self->offset, page_bytes(self));
+    json_t *reply = new_reply(self, "text", piece);
+    json_object_set_new(reply, "content", json_bytes(buffer_text(&text), text.size));
+    set_range(reply, self->offset, self->offset + (int64_t)page.consumed, piece->file_size);
+    if (page.repaired)
+        add_notice(reply, json_text("The file is not UTF-8; other bytes are shown as "
+                                    "\xEF\xBF\xBD."));
+    if (self->offset > piece->file_size)
+        add_notice(reply, json_text("The offset lies past the end of the file."));
+    call_reply(release(self), reply);
+}
+
+static void on_bytes(void *arg, const struct file_piece *piece, const struct error *err)
+{
+    struct reading *self = arg;
+    if (err) {
+        fail(self, err);
+        return;
+    }
+    auto_buffer struct buffer encoded = { 0 };
+    base64_encode(&encoded, piece->data, piece->size);
+    json_t *reply = new_reply(self, self->mime_type ? "image" : "binary", piece);
+    json_object_set_new(reply, "content", json_stringn_nocheck(buffer_text(&encoded), encoded.size));
+    json_object_set_new(reply, "encoding", json_string("base64"));
+    if (self->mime_type)
+        json_object_set_new(reply, "mime_type", json_string(self->mime_type));
+    else
+        set_range(reply, self->offset, self->offset + (int64_t)piece->size, piece->file_size);
+    call_reply(release(self), reply);
+}
+
+static void on_head(void *arg, const struct file_piece *piece, const struct error *err)
+{
+    struct reading *self = arg;
+    if (err) {
+        fail(self, err);
+        return;
+    }
+    self->form = file_form_of(piece->data, piece->size, &self->mime_type);
+    if (self->form == FORM_IMAGE && piece->file_size <= MAX_IMAGE_MB << 20) {
+        file_reader_read(self->reader, 0, (size_t)piece->file_size, on_bytes);
+    } else if (self->form == FORM_IMAGE || self->form == FORM_BINARY) {
+        json_t *reply = new_reply(self, "binary", piece);
+        add_notice(reply,
+                   self->form == FORM_IMAGE
+                       ? json_textf("This image is over %d MiB. Scale it down with code to view it.", MAX_IMAGE_MB)
+                       : json_text("This is not text. Open it with code, or pass encoding \"base64\"."));
+        call_reply(release(self), reply);
+    } else {
+        file_reader_read(self->reader, self->offset, page_bytes(self) + LONGEST_CHARACTER, on_text);
+    }
+}
+
+static void on_box_changed(struct box_observer *observer, struct box *box)
+{
+    struct error err;
+    if (box_check_alive(box, &err) < 0)
+        fail(container_of(observer, struct reading, observer), &err);
+}
+
+static void on_cancel(struct call *call)
+{
+    call_refuse(release(call->state), ERR_CONFLICT, "the reader left");
+}
+
+static void on_resume(struct call *call)
+{
+    struct reading *self = call->state;
+    if (self->held)
+        download_more(self);
+}
+
+void files_run_read(struct call *call)
+{
+    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
+    struct reading *self = xnew(struct reading);
+    struct file_root root = box_file_root(call->box);
+    *self = (struct reading){
+        .call = call,
+        .observer.changed = on_box_changed,
+        .reader = file_reader_new(&root, files_path_of(call), self),
+        .offset = json_get_integer(call->args, "offset", 0),
+        .end = -1,
+    };
+    call->state = self;
+    call->hooks = &hooks;
+    box_observe(call->box, &self->observer);
+
+    const char *encoding = json_get_text(call->args, "encoding");
+    if (encoding && strcmp(encoding, "base64") == 0)
+        file_reader_read(self->reader, self->offset, page_bytes(self) / 4 * 3, on_bytes);
+    else if (call->takes_bytes && !encoding)
+        download_more(self);
+    else
+        file_reader_read(self->reader, 0, FILE_HEAD_BYTES, on_head);
+}
