@@ -1,0 +1,209 @@
+#include "broker/ops/processes.h"
+
+#include "base/encoding.h"
+#include "base/json.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/resources.h"
+
+#include <signal.h>
+#include <string.h>
+
+static const char *const signal_names[] = { "SIGKILL", "SIGTERM", "SIGINT",  "SIGHUP",  "SIGQUIT",
+                                            "SIGUSR1", "SIGUSR2", "SIGSTOP", "SIGCONT", NULL };
+static const int signal_numbers[] = { SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGSTOP, SIGCONT };
+
+/* On NULL the call has been refused. */
+static struct running_process *process_of(struct call *call)
+{
+    struct error err;
+    struct running_process *process = processes_find(call->box, json_get_integer(call->args, "pid", 0), &err);
+    if (!process)
+        call_fail(call, &err);
+    return process;
+}
+
+static void run_list(struct call *call)
+{
+    call_reply(call, json_pack("{so sn}", "processes", processes_describe(call->box), "next_cursor"));
+}
+
+static void run_follow(struct call *call)
+{
+    struct running_process *process = process_of(call);
+    if (process)
+        running_process_follow(process, call);
+}
+
+static void run_signal(struct call *call)
+{
+    struct running_process *process = process_of(call);
+    if (!process)
+        return;
+    for (size_t i = 0; i < COUNT_OF(signal_numbers); i++)
+        if (strcmp(signal_names[i], json_get_text(call->args, "signal")) == 0)
+            command_signal(running_process_command(process), signal_numbers[i]);
+    call_reply(call, NULL);
+}
+
+static int write_input(struct command *command, const json_t *args, struct error *err)
+{
+    const json_t *text = json_object_get(args, "text");
+    const char *encoded = json_get_text(args, "base64");
+    auto_buffer struct buffer input = { 0 };
+    if (text && encoded)
+        return error_set(err, ERR_INVALID, "give text or base64, not both");
+    if (text)
+        buffer_append(&input, json_string_value(text), json_string_length(text));
+    if (encoded && base64_decode(&input, encoded, strlen(encoded)) < 0)
+        return error_set(err, ERR_INVALID, "base64: it is not valid base64");
+    if ((text || encoded) && command_write(command, buffer_text(&input), input.size, err) < 0)
+        return -1;
+    if (json_get_bool(args, "close"))
+        command_close_input(command);
+    return 0;
+}
+
+static void run_write(struct call *call)
+{
+    struct error err;
+    struct running_process *process = process_of(call);
+    if (!process)
+        return;
+    if (write_input(running_process_command(process), call->args, &err) < 0)
+        call_fail(call, &err);
+    else
+        call_reply(call, NULL);
+}
+
+static void run_resize(struct call *call)
+{
+    struct error err;
+    struct running_process *process = process_of(call);
+    if (!process)
+        return;
+    if (command_resize(running_process_command(process), (unsigned short)json_get_integer(call->args, "columns", 0),
+                       (unsigned short)json_get_integer(call->args, "rows", 0), &err) < 0)
+        call_fail(call, &err);
+    else
+        call_reply(call, NULL);
+}
+
+#define PID_FIELD                                                                                                      \
+    {                                                                                                                  \
+        .name = "pid", .type = FIELD_INTEGER, .required = true, .min = 1                                               \
+    }
+#define TERMINAL_SIZE_FIELD(field_name)                                                                                \
+    {                                                                                                                  \
+        .name = (field_name), .type = FIELD_INTEGER, .required = true, .min = 1, .max = 65535                          \
+    }
+
+/* Linux takes no longer argument. */
+static const struct field word_field = { .type = FIELD_STRING, .max = (128 << 10) - 1 };
+static const struct field terminal_fields[] = { TERMINAL_SIZE_FIELD("columns"), TERMINAL_SIZE_FIELD("rows"), { 0 } };
+
+static const struct field start_fields[] = {
+    SANDBOX_ID_FIELD,
+    { .name = "argv", .type = FIELD_ARRAY, .required = true, .min = 1, .max = 4096, .item = &word_field },
+    ENV_FIELD,
+    { .name = "cwd", .type = FIELD_STRING, .min = 1, .max = 4000 },
+    { .name = "keep_stdin_open", .type = FIELD_BOOLEAN, .help = "Otherwise its stdin is empty." },
+    { .name = "terminal", .type = FIELD_OBJECT, .fields = terminal_fields, .help = "Runs it on a pseudo-terminal." },
+    { .name = "timeout_s", .type = FIELD_NUMBER, .min = 0.001, .max = 2592000, .help = "Then it is killed." },
+    { .name = "tag", .type = FIELD_STRING, .max = 256 },
+    { 0 },
+};
+
+static const struct field list_fields[] = { SANDBOX_ID_FIELD, { 0 } };
+static const struct field follow_fields[] = { SANDBOX_ID_FIELD, PID_FIELD, { 0 } };
+
+static const struct field signal_fields[] = {
+    SANDBOX_ID_FIELD,
+    PID_FIELD,
+    { .name = "signal", .type = FIELD_STRING, .choices = signal_names, .fallback = "\"SIGKILL\"" },
+    { 0 },
+};
+
+static const struct field write_fields[] = {
+    SANDBOX_ID_FIELD,
+    PID_FIELD,
+    { .name = "text", .type = FIELD_TEXT },
+    { .name = "base64", .type = FIELD_STRING },
+    { .name = "close", .type = FIELD_BOOLEAN, .help = "Closes its stdin afterwards." },
+    { 0 },
+};
+
+static const struct field resize_fields[] = {
+    SANDBOX_ID_FIELD, PID_FIELD, TERMINAL_SIZE_FIELD("columns"), TERMINAL_SIZE_FIELD("rows"), { 0 },
+};
+
+#define IN_SANDBOX .audience = AUDIENCE_ANY_KEY, .target = TARGET_SANDBOX
+
+const struct operation process_operations[] = {
+    {
+        .name = "start_process",
+        .governed_by = "exec_command",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/processes",
+        IN_SANDBOX,
+        .flags = OP_RUNS_CODE | OP_STREAMS,
+        .summary =
+            "Start an interactive program that outlives the request. Answers 202 {pid}, or follows it as NDJSON.",
+        .fields = start_fields,
+        .run = processes_start,
+    },
+    {
+        .name = "list_processes",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/processes",
+        IN_SANDBOX,
+        .flags = OP_READ_ONLY,
+        .summary = "List the started processes that still run.",
+        .fields = list_fields,
+        .run = run_list,
+    },
+    {
+        .name = "follow_process",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/processes/{pid}",
+        IN_SANDBOX,
+        .flags = OP_READ_ONLY | OP_STREAMS,
+        .summary = "Wait for a process to exit. NDJSON gives {type: output, stream, base64} meanwhile.",
+        .fields = follow_fields,
+        .run = run_follow,
+    },
+    {
+        .name = "write_process",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/processes/{pid}/input",
+        .governed_by = "exec_command",
+        .status = 204,
+        IN_SANDBOX,
+        .flags = OP_FEEDS_CODE,
+        .summary = "Send input to a process's stdin or terminal.",
+        .fields = write_fields,
+        .run = run_write,
+    },
+    {
+        .name = "resize_process",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/processes/{pid}/resize",
+        .status = 204,
+        IN_SANDBOX,
+        .flags = OP_IDEMPOTENT,
+        .summary = "Resize a process's terminal.",
+        .fields = resize_fields,
+        .run = run_resize,
+    },
+    {
+        .name = "signal_process",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/processes/{pid}/signal",
+        .status = 204,
+        IN_SANDBOX,
+        .flags = OP_DESTRUCTIVE,
+        .summary = "Signal a process's group. SIGKILL reaches all its descendants.",
+        .fields = signal_fields,
+        .run = run_signal,
+    },
+    { 0 },
+};
