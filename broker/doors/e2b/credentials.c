@@ -1,0 +1,92 @@
+#include "broker/doors/e2b/credentials.h"
+
+#include "base/clock.h"
+#include "base/crypto.h"
+#include "base/encoding.h"
+#include "base/memory.h"
+#include "broker/core/registry.h"
+
+#include <openssl/sha.h>
+#include <string.h>
+
+#define ONLY_USER "user"
+
+static struct box *if_running(struct box *box, struct error *err)
+{
+    if (box && box->state == BOX_RUNNING)
+        return box;
+    /* The SDKs look for "was not found". */
+    error_set(err, ERR_GONE, "The sandbox was not found%s",
+              box && box->state == BOX_PAUSED ? " running: it is paused, and connect() resumes it" : "");
+    return NULL;
+}
+
+static bool header_holds(const struct http_request *request, const char *name, const char *token)
+{
+    const char *value = http_header(request, name);
+    return value && secret_equal(value, token);
+}
+
+struct box *credentials_check_token(struct broker *broker, const struct http_request *request, struct error *err)
+{
+    const char *sandbox_id = http_header(request, "E2b-Sandbox-Id");
+    if (!sandbox_id) {
+        error_set(err, ERR_UNAUTHENTICATED, "the request has no E2b-Sandbox-Id header");
+        return NULL;
+    }
+    struct box *box = registry_find(broker->registry, sandbox_id);
+    if (box && !header_holds(request, "X-Access-Token", box->access_token) &&
+        !header_holds(request, "E2B-Traffic-Access-Token", box->access_token)) {
+        error_set(err, ERR_UNAUTHENTICATED, "the sandbox's access token is missing or wrong");
+        return NULL;
+    }
+    return if_running(box, err);
+}
+
+static bool signed_by(const struct box *box, const struct http_request *request)
+{
+    const char *path = http_query(request, "path"), *user = http_query(request, "username");
+    const char *expiry = http_query(request, "signature_expiration");
+    auto_free char *text =
+        xasprintf("%s:%s:%s:%s%s%s", path ? path : "", http_method_is(request, "GET") ? "read" : "write",
+                  user ? user : "", box->access_token, expiry ? ":" : "", expiry ? expiry : "");
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)text, strlen(text), digest);
+    auto_buffer struct buffer expected = { 0 };
+    buffer_append_text(&expected, "v1_");
+    base64_encode(&expected, digest, sizeof digest);
+    buffer_resize(&expected, strcspn(expected.data, "="));
+    return secret_equal(http_query(request, "signature"), expected.data);
+}
+
+struct box *credentials_check_signature(struct broker *broker, const struct http_request *request, struct error *err)
+{
+    const char *expiry = http_query(request, "signature_expiration");
+    /* A signed URL does not name its sandbox, so each one's token is tried. */
+    for (struct box *box = NULL; (box = registry_next(broker->registry, box));) {
+        if (!signed_by(box, request))
+            continue;
+        if (!expiry || strtoll(expiry, NULL, 10) >= clock_unix_us() / 1000000)
+            return if_running(box, err);
+        error_set(err, ERR_UNAUTHENTICATED, "signature is already expired");
+        return NULL;
+    }
+    error_set(err, ERR_UNAUTHENTICATED, "invalid signature, or its sandbox has ended");
+    return NULL;
+}
+
+int credentials_check_user(const struct http_request *request, struct error *err)
+{
+    static const char scheme[] = "Basic ";
+    const char *user = http_query(request, "username"), *header = http_header(request, "Authorization");
+    auto_buffer struct buffer pair = { 0 };
+    if (header && strncmp(header, scheme, strlen(scheme)) == 0 &&
+        base64_decode(&pair, header + strlen(scheme), strlen(header + strlen(scheme))) == 0 && pair.size > 0) {
+        buffer_resize(&pair, strcspn(pair.data, ":"));
+        user = pair.data;
+    }
+    if (user && *user && strcmp(user, ONLY_USER) != 0)
+        return error_set(err, ERR_INVALID,
+                         "cellblock has no user \"%.64s\": all runs as \"" ONLY_USER "\", never as root", user);
+    return 0;
+}

@@ -1,0 +1,140 @@
+#include "broker/doors/e2b/execute.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/doors/e2b/contexts.h"
+#include "broker/doors/e2b/visit.h"
+
+#include <string.h>
+
+/* The SDK sends no timeout. It hangs up instead, which interrupts the cell. */
+#define LONGEST_RUN_S 86400
+#define KEEPALIVE_MS 5000
+/* A cell cannot be made to wait for its reader, so output is left out while this much is unsent. */
+#define MAX_UNSENT_BYTES (32 << 20)
+
+struct execution {
+    uint64_t skipped_bytes, skipped_results;
+};
+
+/* Older SDKs corrupt a character that is split between two reads, so only ASCII is sent. */
+static void send_line(struct visit *visit, json_t *event)
+{
+    static const char keepalive[] = "{\"type\":\"keepalive\"}\n";
+    if (!http_has_replied(visit->request)) {
+        http_stream_begin(visit->request, 200, "application/x-ndjson", -1);
+        http_stream_keep_alive(visit->request, keepalive, strlen(keepalive), KEEPALIVE_MS);
+    }
+    auto_buffer struct buffer line = { 0 };
+    json_append(&line, event, JSON_ENSURE_ASCII);
+    buffer_append_text(&line, "\n");
+    http_stream_write(visit->request, line.data, line.size);
+    json_decref(event);
+}
+
+static void send_text(struct visit *visit, const char *stream, json_t *text)
+{
+    char now[TIMESTAMP_SIZE];
+    clock_format(now, clock_unix_us());
+    send_line(visit, json_pack("{ss so ss}", "type", stream, "text", text, "timestamp", now));
+}
+
+static void admit_skipped_output(struct visit *visit)
+{
+    struct execution *self = visit->state;
+    if (self->skipped_bytes > 0 || self->skipped_results > 0)
+        send_text(visit, "stderr",
+                  json_textf("\n[%llu bytes of output and %llu results were left out: they came faster than they were "
+                             "read]\n",
+                             (unsigned long long)self->skipped_bytes, (unsigned long long)self->skipped_results));
+    *self = (struct execution){ 0 };
+}
+
+static json_t *describe_result(const json_t *result)
+{
+    json_t *event = json_copy((json_t *)result);
+    json_object_set_new(event, "type", json_string("result"));
+    if (!json_object_get(event, "extra"))
+        json_object_set_new(event, "extra", json_object());
+    /* E2B gives the repr of a string without its quotes. */
+    const char *text = json_get_text(result, "text");
+    size_t size = json_string_length(json_object_get(result, "text"));
+    if (size >= 2 && (text[0] == '\'' || text[0] == '"') && text[size - 1] == text[0])
+        json_object_set_new(event, "text", json_stringn(text + 1, size - 2));
+    return event;
+}
+
+static void on_event(struct visit *visit, const char *type, const json_t *event)
+{
+    struct execution *self = visit->state;
+    json_t *text = json_object_get(event, "text"), *result = json_object_get(event, "result");
+    if ((text || result) && http_stream_queued(visit->request) > MAX_UNSENT_BYTES) {
+        self->skipped_bytes += json_string_length(text);
+        self->skipped_results += result != NULL;
+        return;
+    }
+    admit_skipped_output(visit);
+    if (strcmp(type, "accepted") == 0) /* Sends the headers: the SDK starts the cell's timeout when it has them. */
+        send_line(visit, json_pack("{ss}", "type", "keepalive"));
+    else if (strcmp(type, "started") == 0)
+        send_line(visit, json_pack("{ss sO?}", "type", "number_of_executions", "execution_count",
+                                   json_object_get(event, "execution_count")));
+    else if (strcmp(type, "stdout") == 0 || strcmp(type, "stderr") == 0)
+        send_text(visit, type, json_incref(text));
+    else if (strcmp(type, "result") == 0)
+        send_line(visit, describe_result(result));
+}
+
+static void finish(struct visit *visit, const json_t *error)
+{
+    if (!visit_box(visit)) {
+        visit_refuse_with(visit, ERR_GONE, "The sandbox was not found");
+        return;
+    }
+    admit_skipped_output(visit);
+    if (json_is_object(error))
+        send_line(visit, json_pack("{ss sO? sO? sO?}", "type", "error", "name", json_object_get(error, "name"), "value",
+                                   json_object_get(error, "value"), "traceback", json_object_get(error, "traceback")));
+    send_line(visit, json_pack("{ss}", "type", "end_of_execution"));
+    http_stream_end(visit->request);
+}
+
+static void on_done(struct visit *visit, const json_t *reply)
+{
+    finish(visit, json_object_get(reply, "error"));
+}
+
+/* Once the headers have gone, an error event is the only way to give the cause. */
+static void on_failed(struct visit *visit, const struct error *err)
+{
+    if (!http_has_replied(visit->request)) {
+        visit_refuse(visit, err);
+        return;
+    }
+    json_auto_t *error =
+        json_pack("{ss so ss}", "name", "ExecutionAborted", "value", json_text(err->message), "traceback", "");
+    finish(visit, error);
+}
+
+void execute_handle(struct visit *visit)
+{
+    const json_t *body = visit->body;
+    const char *context_id = json_get_text(body, "context_id");
+    if (context_id && json_object_get(body, "language")) {
+        visit_refuse_with(visit, ERR_INVALID, "give context_id or language, not both");
+        return;
+    }
+    /* The core would make a context of any name on first use. */
+    if (context_id && !contexts_has(visit, context_id) && !contexts_is_promised(visit, context_id)) {
+        visit_refuse_with(visit, ERR_NOT_FOUND, "Context %.100s not found", context_id);
+        return;
+    }
+    visit->state = xnew(struct execution);
+    visit->free_state = free;
+    json_t *args = json_pack("{sO* sO* so* sO* si s[ssss]}", "code", json_object_get(body, "code"), "context_id",
+                             json_object_get(body, "context_id"), "language", contexts_language(body), "env",
+                             json_object_get(body, "env_vars"), "timeout_s", LONGEST_RUN_S, "extras", "data", "chart",
+                             "json", "saved_images");
+    visit_call(visit, "run_code", args, (struct step){ .event = on_event, .done = on_done, .failed = on_failed });
+}

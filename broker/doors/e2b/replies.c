@@ -1,0 +1,146 @@
+/* The replies and refusals of visit.h, each in the shape that its plane's client reads. */
+#include "broker/doors/e2b/visit.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/doors/e2b/frames.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define STREAM_TYPE "application/connect+json"
+
+struct connect_code {
+    const char *name;
+    int status;
+};
+
+void visit_reply(struct visit *self, int status, json_t *reply)
+{
+    http_reply_json(self->request, status, reply);
+    json_decref(reply);
+}
+
+static json_t *numbered_error(int status, const struct error *err)
+{
+    return json_pack("{si so}", "code", status, "message", json_text(err->message));
+}
+
+static struct connect_code connect_code_of(const struct error *err)
+{
+    if (strcmp(err->code, "already_exists") == 0)
+        return (struct connect_code){ "already_exists", 409 };
+    if (strcmp(err->code, "deadline_exceeded") == 0)
+        return (struct connect_code){ "deadline_exceeded", 504 };
+    switch (err->kind) {
+    case ERR_INVALID:
+    case ERR_TOO_LARGE:
+        return (struct connect_code){ "invalid_argument", 400 };
+    case ERR_UNAUTHENTICATED:
+        return (struct connect_code){ "unauthenticated", 401 };
+    case ERR_FORBIDDEN:
+        return (struct connect_code){ "permission_denied", 403 };
+    case ERR_NOT_FOUND:
+        return (struct connect_code){ "not_found", 404 };
+    case ERR_CONFLICT:
+        return (struct connect_code){ "failed_precondition", 400 };
+    case ERR_RATE_LIMITED:
+        return (struct connect_code){ "resource_exhausted", 429 };
+    case ERR_UNSUPPORTED:
+        return (struct connect_code){ "unimplemented", 501 };
+    default: /* The SDKs read "unavailable" as a sandbox that has ended. */
+        return (struct connect_code){ "internal", 500 };
+    }
+}
+
+static json_t *connect_error(const struct error *err)
+{
+    return json_pack("{ss so}", "code", connect_code_of(err).name, "message", json_text(err->message));
+}
+
+json_t *e2b_describe_error(const struct http_request *request, const struct error *err)
+{
+    return http_header(request, "Connect-Protocol-Version") ? connect_error(err)
+                                                            : numbered_error(error_http_status(err), err);
+}
+
+static void send_frame(struct visit *self, uint8_t flags, json_t *message)
+{
+    auto_buffer struct buffer text = { 0 };
+    auto_buffer struct buffer frame = { 0 };
+    json_append(&text, message, 0);
+    json_decref(message);
+    frame_append(&frame, flags, text.data, text.size);
+    if (!http_has_replied(self->request))
+        http_stream_begin(self->request, 200, STREAM_TYPE, -1);
+    http_stream_write(self->request, frame.data, frame.size);
+}
+
+void visit_send_message(struct visit *self, json_t *message, const char *keepalive)
+{
+    bool first = !http_has_replied(self->request);
+    send_frame(self, 0, message);
+    if (first && keepalive) {
+        auto_buffer struct buffer frame = { 0 };
+        frame_append(&frame, 0, keepalive, strlen(keepalive));
+        http_stream_keep_alive(self->request, frame.data, frame.size, 0);
+    }
+    exchange_hold_if_full(&self->exchange);
+}
+
+void visit_end_messages(struct visit *self)
+{
+    send_frame(self, FRAME_END_OF_STREAM, json_object());
+    http_stream_end(self->request);
+}
+
+static int status_of(const struct visit *self, const struct error *err)
+{
+    if (err->kind == ERR_GONE)
+        return self->plane == PLANE_CONTROL ? 404 : 502;
+    return strcmp(err->code, "disk_full") == 0 ? 507 : error_http_status(err);
+}
+
+void visit_refuse(struct visit *self, const struct error *err)
+{
+    if (self->refused)
+        return;
+    self->refused = true;
+    int status = status_of(self, err);
+    if (self->plane == PLANE_RPC_STREAM && err->kind != ERR_GONE) {
+        send_frame(self, FRAME_END_OF_STREAM, json_pack("{so}", "error", connect_error(err)));
+        http_stream_end(self->request);
+        return;
+    }
+    /* A stream that ended cleanly would be taken for a success. */
+    if (http_has_replied(self->request)) {
+        http_abort(self->request);
+        return;
+    }
+    if (err->retry_after_s > 0) {
+        auto_free char *seconds = xasprintf("%d", err->retry_after_s);
+        http_add_header(self->request, "Retry-After", seconds);
+    }
+    struct error shown = *err;
+    if (status == 502 && !strstr(err->message, "was not found"))
+        error_wrap(&shown, "The sandbox was not found");
+    if (status != 502 && self->plane == PLANE_RPC)
+        visit_reply(self, connect_code_of(err).status, connect_error(err));
+    else if (status != 502 && self->plane == PLANE_INTERPRETER)
+        http_reply(self->request, status, "text/plain; charset=utf-8", err->message, strlen(err->message));
+    else
+        visit_reply(self, status, numbered_error(status, &shown));
+}
+
+void visit_refuse_with(struct visit *self, enum error_kind kind, const char *format, ...)
+{
+    struct error err;
+    char message[sizeof err.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    error_set(&err, kind, "%s", message);
+    visit_refuse(self, &err);
+}

@@ -1,0 +1,228 @@
+/* The control plane: a sandbox's life. */
+#include "broker/doors/e2b/visit.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "broker/access/access.h"
+#include "broker/core/registry.h"
+#include "broker/doors/e2b/details.h"
+#include "broker/doors/e2b/listing.h"
+#include "sandbox/files/files.h"
+
+#include <string.h>
+
+#define DEFAULT_TIMEOUT_S 300
+#define SHORTEST_TIMEOUT_S 0.001
+
+static bool has_state(const json_t *sandbox, const char *state)
+{
+    return strcmp(json_get_text(sandbox, "state"), state) == 0;
+}
+
+static json_t *describe(const struct visit *visit, const json_t *sandbox)
+{
+    return details_of(sandbox, principal_default_profile(visit->exchange.principal));
+}
+
+static void refuse_ended(struct visit *visit)
+{
+    visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found: it has ended");
+}
+
+static void reply_with_tokens(struct visit *visit, int status, const json_t *sandbox)
+{
+    const struct box *box = registry_find(visit->door->broker->registry, json_get_text(sandbox, "sandbox_id"));
+    if (!box) {
+        refuse_ended(visit);
+        return;
+    }
+    json_t *reply = describe(visit, sandbox);
+    json_object_set_new(reply, "envdAccessToken", json_string(box->access_token));
+    json_object_set_new(reply, "trafficAccessToken", json_string(box->access_token));
+    visit_reply(visit, status, reply);
+}
+
+/* For the core a ttl of 0 means none; for E2B it means now. What is not a number is left for the core to refuse. */
+static json_t *timeout_of(const struct visit *visit)
+{
+    json_t *timeout = json_object_get(visit->body, "timeout");
+    if (json_is_number(timeout) && json_number_value(timeout) == 0)
+        return json_real(SHORTEST_TIMEOUT_S);
+    return timeout ? json_incref(timeout) : json_integer(DEFAULT_TIMEOUT_S);
+}
+
+static const char *unsupported_option(const json_t *body)
+{
+    if (json_array_size(json_object_get(body, "volumeMounts")) > 0)
+        return "cellblock has no E2B volumes. An operator can mount host folders in a profile";
+    if (json_object_get(body, "mcp"))
+        return "cellblock runs no MCP gateway inside sandboxes. It serves MCP itself, at /mcp";
+    if (json_get_bool(json_object_get(body, "autoResume"), "enabled"))
+        return "cellblock does not resume a paused sandbox by itself: call connect()";
+    return NULL;
+}
+
+/* A request can only narrow the profile's network. Its rules are not followed one by one, so any rule that denies
+ * something shuts the network altogether. */
+static bool restricts_network(const json_t *body)
+{
+    return json_is_false(json_object_get(body, "allow_internet_access")) ||
+           json_array_size(json_object_get(json_object_get(body, "network"), "denyOut")) > 0;
+}
+
+static void on_created(struct visit *visit, const json_t *sandbox)
+{
+    reply_with_tokens(visit, 201, sandbox);
+}
+
+static void on_create_failed(struct visit *visit, const struct error *err)
+{
+    const char *template = json_get_text(visit->body, "templateID");
+    if (strcmp(err->code, "unknown_profile") == 0)
+        visit_refuse_with(visit, ERR_INVALID,
+                          "cellblock has no custom templates: \"%.100s\" is not \"" E2B_TEMPLATE
+                          "\", \"base\" or the name of a profile",
+                          template);
+    else
+        visit_refuse(visit, err);
+}
+
+static void handle_create(struct visit *visit)
+{
+    const json_t *body = visit->body;
+    const char *template = json_get_text(body, "templateID"), *unsupported = unsupported_option(body);
+    if (unsupported) {
+        visit_refuse_with(visit, ERR_UNSUPPORTED, "%s", unsupported);
+        return;
+    }
+    json_t *args = json_pack("{ss so si sO* sO* ss*}", "home", FILES_HOME, "ttl_s", timeout_of(visit), "idle_s", 0,
+                             "env", json_object_get(body, "envVars"), "metadata", json_object_get(body, "metadata"),
+                             "profile", template && !details_is_stock_template(template) ? template : NULL);
+    if (restricts_network(body))
+        json_object_set_new(args, "network", json_false());
+    if (json_get_bool(body, "autoPause"))
+        json_object_set_new(args, "on_expiry", json_string("pause"));
+    visit_call_global(visit, "create_sandbox", args,
+                      (struct step){ .done = on_created,
+                                     .failed = on_create_failed,
+                                     .options.idempotency_key = http_header(visit->request, "Idempotency-Key") });
+}
+
+static void on_described(struct visit *visit, const json_t *sandbox)
+{
+    if (has_state(sandbox, "ended"))
+        refuse_ended(visit);
+    else
+        visit_reply(visit, 200, describe(visit, sandbox));
+}
+
+static void handle_get(struct visit *visit)
+{
+    visit_call(visit, "get_sandbox", NULL, (struct step){ .done = on_described });
+}
+
+static void on_connected(struct visit *visit, const json_t *sandbox)
+{
+    reply_with_tokens(visit, 200, sandbox);
+}
+
+static void set_timeout_then_connect(struct visit *visit, const json_t *unused)
+{
+    (void)unused;
+    visit_call(visit, "update_sandbox", json_pack("{so}", "ttl_s", timeout_of(visit)),
+               (struct step){ .done = on_connected });
+}
+
+/* Connecting to a running sandbox may lengthen its life, and never shortens it. */
+static void on_found_for_connect(struct visit *visit, const json_t *sandbox)
+{
+    double expires = details_parse_time(json_get_text(sandbox, "expires_at"));
+    double wanted = (double)clock_unix_us() / 1e6 + json_get_number(visit->body, "timeout", DEFAULT_TIMEOUT_S);
+    if (has_state(sandbox, "paused"))
+        visit_call(visit, "resume_sandbox", NULL, (struct step){ .done = set_timeout_then_connect });
+    else if (!has_state(sandbox, "ended") && expires >= 0 && expires < wanted)
+        set_timeout_then_connect(visit, NULL);
+    else
+        on_connected(visit, sandbox);
+}
+
+static void handle_connect(struct visit *visit)
+{
+    visit_call(visit, "get_sandbox", NULL, (struct step){ .done = on_found_for_connect });
+}
+
+static void handle_kill(struct visit *visit)
+{
+    if (registry_find(visit->door->broker->registry, visit->parameter))
+        visit_call(visit, "delete_sandbox", NULL, (struct step){ 0 });
+    else /* The core counts a second delete as a success; kill() must answer false. */
+        visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found");
+}
+
+static void handle_timeout(struct visit *visit)
+{
+    if (json_object_get(visit->body, "timeout"))
+        visit_call(visit, "update_sandbox", json_pack("{so}", "ttl_s", timeout_of(visit)), (struct step){ 0 });
+    else
+        visit_refuse_with(visit, ERR_INVALID, "timeout: it is required");
+}
+
+static void handle_pause(struct visit *visit)
+{
+    if (json_is_false(json_object_get(visit->body, "memory")))
+        visit_refuse_with(visit, ERR_UNSUPPORTED, "cellblock pauses a sandbox in place, and always keeps its memory");
+    else
+        visit_call(visit, "pause_sandbox", NULL, (struct step){ 0 });
+}
+
+static bool query_excludes(const struct visit *visit, long long moment)
+{
+    const char *start = http_query(visit->request, "start"), *end = http_query(visit->request, "end");
+    return (start && moment < strtoll(start, NULL, 10)) || (end && moment > strtoll(end, NULL, 10));
+}
+
+/* No history is kept, so the answer is the present sample or nothing. */
+static void on_measured(struct visit *visit, const json_t *usage)
+{
+    const struct box *box = registry_find(visit->door->broker->registry, visit->parameter);
+    int64_t now_us = clock_unix_us();
+    if (!box || query_excludes(visit, now_us / 1000000)) {
+        visit_reply(visit, 200, json_array());
+        return;
+    }
+    char timestamp[TIMESTAMP_SIZE];
+    clock_format(timestamp, now_us);
+    int whole_cpus = (int)box->limits.cpus + (box->limits.cpus > (int)box->limits.cpus);
+    visit_reply(visit, 200,
+                json_pack("[{ss sI si sf sO sO sI sO sI}]", "timestamp", timestamp, "timestampUnix",
+                          (json_int_t)(now_us / 1000000), "cpuCount", whole_cpus, "cpuUsedPct",
+                          json_get_number(usage, "cpu_percent", 0) / whole_cpus, "memUsed",
+                          json_object_get(usage, "memory_bytes"), "memCache", json_object_get(usage, "cache_bytes"),
+                          "memTotal", (json_int_t)box->limits.memory_mb << 20, "diskUsed",
+                          json_object_get(usage, "disk_bytes"), "diskTotal", (json_int_t)box->limits.disk_mb << 20));
+}
+
+static void handle_metrics(struct visit *visit)
+{
+    visit_call(visit, "get_sandbox_metrics", NULL, (struct step){ .done = on_measured });
+}
+
+#define NO_SNAPSHOTS "cellblock has no VM snapshots or sandbox forks. Its own API can fork and checkpoint a context"
+
+const struct route e2b_sandbox_routes[] = {
+    { "POST", "/sandboxes", PLANE_CONTROL, .handle = handle_create },
+    { "GET", "/sandboxes", PLANE_CONTROL, .handle = listing_handle },
+    { "GET", "/sandboxes/*", PLANE_CONTROL, .handle = handle_get },
+    { "DELETE", "/sandboxes/*", PLANE_CONTROL, .handle = handle_kill },
+    { "POST", "/sandboxes/*/connect", PLANE_CONTROL, .handle = handle_connect },
+    { "POST", "/sandboxes/*/resume", PLANE_CONTROL, .handle = handle_connect },
+    { "POST", "/sandboxes/*/timeout", PLANE_CONTROL, .handle = handle_timeout },
+    { "POST", "/sandboxes/*/pause", PLANE_CONTROL, .handle = handle_pause },
+    { "GET", "/sandboxes/*/metrics", PLANE_CONTROL, .handle = handle_metrics },
+    { "POST", "/sandboxes/*/fork", PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
+    { "POST", "/sandboxes/*/snapshots", PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
+    { "GET", "/snapshots", PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
+    { "PUT", "/sandboxes/*/network", PLANE_CONTROL,
+      .unsupported = "in cellblock a sandbox's network is set by its profile, and cannot change while it runs" },
+    { 0 },
+};

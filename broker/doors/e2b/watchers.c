@@ -1,0 +1,188 @@
+#include "broker/doors/e2b/watchers.h"
+
+#include "base/crypto.h"
+#include "base/events.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/doors/e2b/visit.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define MAX_UNPOLLED_EVENTS 10000
+/* How long a watch that has failed keeps its cause for the next poll. */
+#define FAILURE_KEPT_MS 60000
+
+/* A watch_files call that outlives the request that made it. */
+struct watcher {
+    struct e2b_door *door;
+    char id[33];
+    char sandbox_id[BOX_ID_SIZE];
+    struct sink sink;
+    struct call *call;     /* NULL once it has failed. */
+    struct visit *creator; /* Until the watch is ready. */
+    json_t *events;
+    struct error failure;
+    struct timer *expiry;
+};
+
+static json_t *watch_arguments(const struct visit *visit)
+{
+    const char *given = json_get_text(visit->body, "path");
+    auto_free char *path = visit_absolute_path(visit, given ? given : "");
+    return json_pack("{ss ss sb}", "sandbox_id", visit->sandbox_id, "path", path, "recursive",
+                     json_get_bool(visit->body, "recursive"));
+}
+
+static json_t *describe_change(const json_t *event)
+{
+    auto_free char *type = xasprintf("EVENT_TYPE_%s", json_get_text(event, "kind"));
+    for (char *letter = type; *letter; letter++)
+        *letter = (char)toupper(*letter);
+    return json_pack("{sO ss}", "name", json_object_get(event, "path"), "type", type);
+}
+
+static void on_stream_event(struct visit *visit, const char *type, const json_t *event)
+{
+    if (strcmp(type, "watching") == 0)
+        visit_send_message(visit, json_pack("{s{}}", "start"), "{\"keepalive\":{}}");
+    else if (strcmp(type, "change") == 0)
+        visit_send_message(visit, json_pack("{so}", "filesystem", describe_change(event)), NULL);
+}
+
+static void on_stream_timed_out(struct visit *visit, const json_t *reply)
+{
+    (void)reply;
+    struct error err;
+    error_set_code(&err, ERR_CONFLICT, "deadline_exceeded", "the watch reached its timeout");
+    visit_refuse(visit, &err);
+}
+
+void watchers_stream(struct visit *visit)
+{
+    json_t *args = watch_arguments(visit), *timeout_s = visit_timeout_s(visit);
+    if (timeout_s)
+        json_object_set_new(args, "timeout_s", timeout_s);
+    visit_call(visit, "watch_files", args, (struct step){ .event = on_stream_event, .done = on_stream_timed_out });
+}
+
+static void watcher_free(void *arg)
+{
+    auto_free struct watcher *self = arg;
+    if (self->call)
+        call_leave(self->call);
+    timer_destroy(&self->expiry);
+    json_decref(self->events);
+}
+
+static void watcher_remove(void *arg)
+{
+    struct watcher *self = arg;
+    watcher_free(map_remove(&self->door->watchers, self->id));
+}
+
+static struct visit *take_creator(struct watcher *self)
+{
+    self->creator->state = NULL;
+    return take_ptr(&self->creator);
+}
+
+static void watcher_fail(struct watcher *self, const struct error *err)
+{
+    self->failure = *err;
+    timer_start(self->expiry, self->creator ? 0 : FAILURE_KEPT_MS);
+    if (self->creator)
+        visit_refuse(take_creator(self), err);
+}
+
+static void on_event(struct sink *sink, const json_t *event)
+{
+    struct watcher *self = container_of(sink, struct watcher, sink);
+    const char *type = json_get_text(event, "type");
+    if (strcmp(type, "watching") == 0)
+        visit_reply(take_creator(self), 200, json_pack("{ss}", "watcherId", self->id));
+    if (strcmp(type, "change") != 0)
+        return;
+    json_array_append_new(self->events, describe_change(event));
+    if (json_array_size(self->events) > MAX_UNPOLLED_EVENTS) {
+        struct error err;
+        error_set(&err, ERR_CONFLICT, "changes were lost: over %d were waiting to be polled", MAX_UNPOLLED_EVENTS);
+        call_leave(take_ptr(&self->call));
+        watcher_fail(self, &err);
+    }
+}
+
+static void on_done(struct sink *sink, int status, const json_t *reply, const struct error *err)
+{
+    (void)status, (void)reply;
+    struct watcher *self = container_of(sink, struct watcher, sink);
+    struct error ended;
+    error_set(&ended, ERR_NOT_FOUND, "the watch has ended");
+    self->call = NULL;
+    watcher_fail(self, err ? err : &ended);
+}
+
+void watchers_create(struct visit *visit)
+{
+    struct watcher *self = xnew(struct watcher);
+    *self = (struct watcher){
+        .door = visit->door,
+        .sink = { .event = on_event, .done = on_done },
+        .creator = visit,
+        .events = json_array(),
+        .expiry = timer_new(visit->door->broker->loop, watcher_remove, self),
+    };
+    random_hex(self->id, sizeof self->id);
+    memcpy(self->sandbox_id, visit->sandbox_id, sizeof self->sandbox_id);
+    map_put(&visit->door->watchers, self->id, self);
+    visit->state = self;
+    visit->free_state = watcher_remove;
+
+    json_auto_t *args = watch_arguments(visit);
+    struct call_request request = {
+        .operation = operation_named("watch_files"),
+        .principal = visit->exchange.principal,
+        .args = args,
+        .door = visit->exchange.door,
+        .request_id = http_request_id(visit->request),
+    };
+    self->call = call_start(visit->door->broker, &request, &self->sink);
+}
+
+/* On NULL the visit has been refused. */
+static struct watcher *watcher_of(struct visit *visit)
+{
+    const char *id = json_get_text(visit->body, "watcherId");
+    struct watcher *self = id ? map_get(&visit->door->watchers, id) : NULL;
+    if (self && !self->creator && strcmp(self->sandbox_id, visit->sandbox_id) == 0)
+        return self;
+    visit_refuse_with(visit, ERR_NOT_FOUND, "no watcher has that id");
+    return NULL;
+}
+
+void watchers_poll(struct visit *visit)
+{
+    struct watcher *self = watcher_of(visit);
+    if (!self)
+        return;
+    if (!self->call && json_array_size(self->events) == 0) {
+        visit_refuse(visit, &self->failure);
+        return;
+    }
+    visit_reply(visit, 200, json_pack("{so}", "events", self->events));
+    self->events = json_array();
+}
+
+void watchers_remove(struct visit *visit)
+{
+    struct watcher *self = watcher_of(visit);
+    if (!self)
+        return;
+    watcher_remove(self);
+    visit_reply(visit, 200, json_object());
+}
+
+void watchers_free_all(struct e2b_door *door)
+{
+    map_free(&door->watchers, watcher_free);
+}
