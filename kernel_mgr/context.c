@@ -147,6 +147,8 @@ static void on_kernel_unblocked(void *arg)
 static void on_kernel_ready(void *arg)
 {
     struct context *self = arg;
+    if (self->recipe.spec.init_code)
+        context_run_first(self, self->recipe.spec.init_code);
     observers_tell(self, CONTEXT_KERNEL_READY);
     if (kernel_is_ready(self->kernel))
         on_kernel_unblocked(self);

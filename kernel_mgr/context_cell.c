@@ -120,6 +120,16 @@ static void set_error(struct cell *self, const char *name, const char *cause, co
     history_add_error(self->turn.context->history, name, value);
 }
 
+static void restore_env(struct cell *self)
+{
+    struct context *context = self->turn.context;
+    if (!self->changed_env || !kernel_is_ready(context->kernel))
+        return;
+    json_auto_t *lasting = recipe_env(&context->recipe);
+    auto_free char *code = recipe_env_code(&context->recipe, json_object_get(self->options, "env"), lasting);
+    context_run_first(context, code);
+}
+
 static void reply(struct cell *self)
 {
     struct context *context = self->turn.context;
@@ -131,8 +141,7 @@ static void reply(struct cell *self)
         json_object_set_new(reply, "state_lost", json_false());
     else
         context_report_news(context, reply);
-    if (self->changed_env && kernel_is_ready(context->kernel))
-        context_restore_env(context, json_object_get(self->options, "env"));
+    restore_env(self);
     turn_reply(&self->turn, reply);
 }
 
@@ -162,9 +171,7 @@ static void fail_unrun(struct cell *self, enum error_kind kind, const char *code
 {
     struct error err;
     error_set_code(&err, kind, code, "%s; nothing ran", cause);
-    struct context *context = self->turn.context;
-    if (self->changed_env && kernel_is_ready(context->kernel))
-        context_restore_env(context, json_object_get(self->options, "env"));
+    restore_env(self);
     turn_refuse(&self->turn, &err);
 }
 
@@ -237,8 +244,7 @@ static struct jmsg *make_request(struct cell *self)
         json_pack("{s:O, s:b, s:b, s:{}, s:b, s:b}", "code", self->code, "silent", false, "store_history", true,
                   "user_expressions", "allow_stdin", turn_uses_stdin(&self->turn), "stop_on_error", false);
     struct jmsg *request = jmsg_new("execute_request", API_SESSION, NULL, content);
-    if (kernel_is_ours(self->turn.context->kernel))
-        jmsg_set(request, JMSG_METADATA, "cellblock", json_incref(self->options));
+    jmsg_set(request, JMSG_METADATA, "cellblock", json_incref(self->options));
     return request;
 }
 

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define ENV_TIMEOUT_MS 30000
+#define SNIPPET_TIMEOUT_MS 30000
 
 /* A silent execution on the broker's own behalf. */
 struct errand {
@@ -118,22 +118,22 @@ void context_call(struct context *self, const char *function, const json_t *args
     }
 }
 
-/* The environment */
+/* Code whose outcome nobody waits for */
 
-static void on_restored(struct turn *turn)
+static void on_done(struct turn *turn)
 {
     turn_reply(turn, json_object());
 }
 
-void context_restore_env(struct context *self, const json_t *env)
+void context_run_first(struct context *self, const char *code)
 {
     static const struct turn_type type = {
-        .begin = send_request, .overdue = on_overdue, .answered = on_restored, .release = release
+        .begin = send_request, .overdue = on_overdue, .answered = on_done, .release = release
     };
-    json_auto_t *lasting = recipe_env(&self->recipe);
-    auto_free char *code = recipe_env_code(&self->recipe, env, lasting);
-    turn_hurry(enqueue(self, &type, silent_request(code), clock_monotonic_ms() + ENV_TIMEOUT_MS));
+    turn_hurry(enqueue(self, &type, silent_request(code), clock_monotonic_ms() + SNIPPET_TIMEOUT_MS));
 }
+
+/* The environment */
 
 /* The recipe already holds the change, so the next kernel starts with it. */
 static void leave_to_next_kernel(struct turn *turn)

@@ -134,8 +134,8 @@ void context_report_news(struct context *self, json_t *reply);
 
 /* An execute_request that leaves no trace. */
 struct jmsg *silent_request(const char *code);
-/* Queues code that gives the variables named in `env` their lasting values again, ahead of all else. */
-void context_restore_env(struct context *self, const json_t *env);
+/* Queues silent code ahead of all else. */
+void context_run_first(struct context *self, const char *code);
 
 /* context_frontend.c */
 

@@ -28,6 +28,7 @@ struct kernel_spec {
      * by their bytes in hex, so no user text enters code. The snippets for one call are joined by newlines. */
     char *set_env_code;
     char *unset_env_code;
+    char *init_code; /* Optional. Runs silently after each start, before any cell. */
 };
 
 /* `out` is overwritten. */
