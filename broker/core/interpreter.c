@@ -17,13 +17,14 @@
 #define ANSWER_MARK "cellblock-interpreter"
 
 enum { ANSWER_TIMEOUT_MS = 20000, MAX_ANSWER_BYTES = 64 << 10 };
-enum fact { FACT_EXECUTABLE, FACT_PREFIX, FACT_BASE_PREFIX, FACT_IPYKERNEL, FACT_COUNT };
+enum fact { FACT_EXECUTABLE, FACT_PREFIX, FACT_BASE_PREFIX, FACT_IPYKERNEL, FACT_VERSION, FACT_COUNT };
 
 /* Only the interpreter knows where a shim or a venv leads. The mark sets the answer apart from a wrapper's chatter. */
 static const char question[] =
     "import os, sys\n"
     "found = [p for p in sys.path if os.path.isdir(os.path.join(p, 'ipykernel'))]\n"
-    "facts = ['" ANSWER_MARK "', sys.executable, sys.prefix, sys.base_prefix, found[0] if found else '', '']\n"
+    "facts = ['" ANSWER_MARK "', sys.executable, sys.prefix, sys.base_prefix, found[0] if found else '']\n"
+    "facts += ['%d.%d.%d' % sys.version_info[:3], '']\n"
     "os.write(1, b'\\0'.join(map(os.fsencode, facts)))\n";
 
 static bool is_program(const char *path)
@@ -103,7 +104,7 @@ static bool split_answer(const struct buffer *answer, const char *facts[FACT_COU
     const char *at = memmem(text, answer->size, ANSWER_MARK, sizeof ANSWER_MARK);
     for (size_t i = 0; at && i < FACT_COUNT; i++) {
         at += strlen(at) + 1;
-        if (at >= text + answer->size || (i != FACT_IPYKERNEL && *at != '/'))
+        if (at >= text + answer->size || (i < FACT_IPYKERNEL && *at != '/'))
             return false;
         facts[i] = at;
     }
@@ -125,7 +126,7 @@ static int check_readable(const struct strings *shown, struct error *err)
 static int describe(const char *const facts[FACT_COUNT], struct interpreter *out, struct error *err)
 {
     *out = (struct interpreter){ .prefix = xstrdup(facts[FACT_PREFIX]),
-                                 .is_venv = strcmp(facts[FACT_PREFIX], facts[FACT_BASE_PREFIX]) != 0 };
+                                 .version = xstrdup(facts[FACT_VERSION]), .is_venv = strcmp(facts[FACT_PREFIX], facts[FACT_BASE_PREFIX]) != 0 };
     /* A venv is recognised by the name that it is started under; any other link is of no use inside. */
     if (!path_is_within(facts[FACT_EXECUTABLE], out->prefix))
         out->path = realpath(facts[FACT_EXECUTABLE], NULL);
@@ -205,6 +206,7 @@ void interpreter_free(struct interpreter *self)
 {
     free(self->path);
     free(self->prefix);
+    free(self->version);
     strings_free(&self->shown);
     *self = (struct interpreter){ 0 };
 }

@@ -7,6 +7,7 @@
 struct interpreter {
     char *path; /* Absolute: the interpreter itself, never a shim or a wrapper. */
     char *prefix;
+    char *version;
     bool is_venv;
     struct strings shown; /* See shown_paths.h. */
 };

@@ -62,11 +62,11 @@ static const char *locate(struct inventory *self, const char *command)
     return json_get_text(self->programs, command);
 }
 
-/* A placeholder or a path with a folder in the sandbox names something that exists only there. */
+/* A placeholder or a relative path names something that exists only in the sandbox. */
 static bool has_program(struct inventory *self, const json_t *command)
 {
     const char *program = json_string_value(json_array_get(command, 0));
-    return !program || program[0] == '{' || program[0] == '.' || path_is_within(program, "/tmp/build") ||
+    return !program || program[0] == '{' || program[0] == '.' ||
            locate(self, program);
 }
 
@@ -226,6 +226,7 @@ struct inventory *inventory_new(const struct inventory_sources *sources, const c
     struct inventory *self = xnew(struct inventory);
     *self = (struct inventory){
         .runtime = { .python = xstrdup(python.path), .env = make_env(&python, sources->toolchains) },
+        .python_version = take_ptr(&python.version),
         .values = json_pack("{s:o,s:s}", "python", json_text(python.path), "support", LANGUAGE_SUPPORT_INSIDE),
         .programs = json_object(),
         .jobs = json_object(),
@@ -257,6 +258,7 @@ void inventory_destroy(struct inventory **self)
         return;
     free(inventory->runtime.python);
     free(inventory->runtime.mounts);
+    free(inventory->python_version);
     json_decref(inventory->runtime.env);
     json_decref(inventory->values);
     json_decref(inventory->programs);

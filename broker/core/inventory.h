@@ -8,6 +8,7 @@
 
 struct inventory {
     struct runtime runtime;
+    char *python_version;
     json_t *values;       /* For language_expand: {python} and {support}. */
     json_t *programs;     /* {command: absolute path}, for the rows that are installed. */
     json_t *jobs;         /* {name: row}, for the same rows. */

@@ -1,0 +1,121 @@
+#include "broker/core/jobs.h"
+
+#include "base/json.h"
+#include "broker/core/broker.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/handler.h"
+#include "broker/ops/resources.h"
+
+#include <math.h>
+
+enum { MAX_CODE_BYTES = 1 << 20, MAX_FILES = 256, MAX_ARGS = 256, MAX_ARG_BYTES = 32 << 10, MAX_ARGS_BYTES = 512 << 10 };
+
+static void job_text(void *arg, const char *stream, const char *text, size_t size)
+{
+    if (call_has_listener(arg))
+        call_emit_text(arg, stream, text, size);
+}
+
+static void job_done(void *arg, json_t *reply, const struct error *err)
+{
+    struct call *call = arg;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    const json_t *compile = json_object_get(reply, "compile");
+    call->cpu_ms = json_get_integer(reply, "cpu_ms", 0) + json_get_integer(compile, "cpu_ms", 0);
+    double memory_mb = fmax(json_get_number(reply, "memory_mb", 0), json_get_number(compile, "memory_mb", 0));
+    call->memory_bytes = (int64_t)(memory_mb * 1024 * 1024);
+    json_object_set_new(reply, "run_id", json_string(call->run_id));
+    call_reply(call, reply);
+}
+
+static void cancel_job(struct call *call)
+{
+    ticket_cancel(call->state);
+}
+
+static void run_job(struct call *call)
+{
+    static const struct job_listener listener = { .text = job_text, .done = job_done };
+    static const struct call_hooks hooks = { .cancel = cancel_job };
+    struct error err;
+    call->state = jobs_submit(call->broker->jobs, call->principal, call->args, &listener, call, &err);
+    if (call->state)
+        call->hooks = &hooks;
+    else
+        call_fail(call, &err);
+}
+
+static int check_args_size(const json_t *args, struct error *err)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < json_array_size(args); i++)
+        total += json_string_length(json_array_get(args, i));
+    return total <= MAX_ARGS_BYTES ? 0 : error_set(err, ERR_TOO_LARGE, "at most %d bytes in all", MAX_ARGS_BYTES);
+}
+
+// clang-format off
+#define TIMEOUT_FIELD { .name = "timeout_s", .type = FIELD_NUMBER, .min = 0.001, .help = "Wall time; default 50." }
+#define CPU_TIME_FIELD { .name = "cpu_s", .type = FIELD_NUMBER, .min = 0.001, .max = 86400, .help = "CPU time." }
+#define MEMORY_FIELD { .name = "memory_mb", .type = FIELD_INTEGER, .min = 8, .max = 1 << 30 }
+
+static const char *const encodings[] = { "utf8", "base64", "hex", NULL };
+static const struct field file_fields[] = {
+    { .name = "name", .type = FIELD_STRING, .max = 1024, .help = "A relative path." },
+    { .name = "content", .type = FIELD_TEXT, .required = true },
+    { .name = "encoding", .type = FIELD_STRING, .choices = encodings },
+    { 0 },
+};
+static const struct field file_field = { .type = FIELD_OBJECT, .fields = file_fields };
+static const struct field arg_field = { .type = FIELD_STRING, .max = MAX_ARG_BYTES };
+
+static const struct field run_limit_fields[] = {
+    CPU_TIME_FIELD,
+    MEMORY_FIELD,
+    { .name = "cpus", .type = FIELD_NUMBER, .min = 0.01, .max = 4096 },
+    { .name = "processes", .type = FIELD_INTEGER, .min = 2, .max = 1 << 22 },
+    { .name = "disk_mb", .type = FIELD_INTEGER, .min = 1, .max = 1 << 30 },
+    { 0 },
+};
+static const struct field compile_limit_fields[] = { CPU_TIME_FIELD, MEMORY_FIELD, { 0 } };
+static const struct field compile_fields[] = {
+    TIMEOUT_FIELD,
+    { .name = "limits", .type = FIELD_OBJECT, .fields = compile_limit_fields },
+    { 0 },
+};
+
+static const struct field job_fields[] = {
+    { .name = "language", .type = FIELD_STRING, .max = 64,
+      .help = "Such as c, cpp, go, rust, java or ruby. By default, that of the first file's extension." },
+    { .name = "code", .type = FIELD_TEXT, .max = MAX_CODE_BYTES, .help = "The whole program." },
+    { .name = "files", .type = FIELD_ARRAY, .item = &file_field, .max = MAX_FILES,
+      .help = "Sources and data. Without `code`, the first is the program." },
+    { .name = "args", .type = FIELD_ARRAY, .item = &arg_field, .max = MAX_ARGS, .check = check_args_size },
+    { .name = "args_optional", .type = FIELD_BOOLEAN, .internal = true,
+      .help = "Drop `args` where the language takes none, in place of refusing them." },
+    STDIN_FIELD,
+    ENV_FIELD,
+    TIMEOUT_FIELD,
+    { .name = "limits", .type = FIELD_OBJECT, .fields = run_limit_fields },
+    { .name = "compile", .type = FIELD_OBJECT, .fields = compile_fields, .help = "The compile stage's own limits." },
+    { .name = "profile", .type = FIELD_STRING, .max = 64, .internal = true },
+    { 0 },
+};
+// clang-format on
+
+const struct operation job_operations[] = {
+    { .name = "run_job",
+      .method = "POST",
+      .route = "/v1/jobs",
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_STREAMS | OP_RUNS_CODE,
+      .summary = "Compile and run one program in a sandbox that is then discarded",
+      .tool_group = TOOL_JOBS,
+      .tool_help = "Compile (if need be) and run one whole program in any installed language, in a fresh sandbox with "
+                   "no network. Nothing persists, and it cannot see the files of run_code: pass them in `files`.",
+      .fields = job_fields,
+      .run = run_job },
+    { 0 },
+};

@@ -1,0 +1,62 @@
+#include "broker/core/languages.h"
+
+#include "base/json.h"
+#include "broker/core/broker.h"
+#include "broker/core/jobs.h"
+#include "broker/core/language_probes.h"
+#include "broker/ops/handler.h"
+#include "broker/ops/resources.h"
+
+static void listed(void *arg, json_t *languages, const struct error *err)
+{
+    if (err)
+        call_fail(arg, err);
+    else
+        call_reply(arg, json_pack("{s:o}", "languages", languages));
+}
+
+static int read_query(const struct call *call, struct language_query *query, struct error *err)
+{
+    const struct broker *broker = call->broker;
+    const char *name = json_get_text(call->args, "language");
+    *query = (struct language_query){
+        .profile = profiles_choose(broker->profiles, call->principal, json_get_text(call->args, "profile"), err),
+        .language = name ? languages_canonical_name(broker->languages, name) : NULL,
+        .jobs_only = json_get_bool(call->args, "jobs_only"),
+    };
+    if (!query->profile)
+        return -1;
+    bool must_explain = name && (query->jobs_only || !query->language);
+    return must_explain && !languages_job_row(broker->languages, query->profile->runtime, name, NULL, err) ? -1 : 0;
+}
+
+static void list_languages(struct call *call)
+{
+    struct language_query query;
+    struct error err;
+    if (read_query(call, &query, &err) < 0)
+        call_fail(call, &err);
+    else
+        language_probes_list(jobs_probes(call->broker->jobs), &query, listed, call);
+}
+
+static const struct field list_fields[] = {
+    { .name = "language", .type = FIELD_STRING, .max = 64, .help = "Only this one." },
+    { .name = "jobs_only", .type = FIELD_BOOLEAN, .internal = true, .help = "Leave stateful kernels untried." },
+    { .name = "profile", .type = FIELD_STRING, .max = 64, .internal = true },
+    { 0 },
+};
+
+const struct operation language_operations[] = {
+    { .name = "list_languages",
+      .method = "GET",
+      .route = "/v1/languages",
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT,
+      .summary = "List the languages that run on this host",
+      .tool_group = TOOL_JOBS,
+      .tool_help = "List the languages that run here. Those marked `stateful` work with run_code; `jobs` with run_job.",
+      .fields = list_fields,
+      .run = list_languages },
+    { 0 },
+};
