@@ -162,6 +162,7 @@ static bool takes_args(const json_t *command)
 static void make_env(struct job_plan *self, json_t *requested, const json_t *values)
 {
     json_auto_t *env = profile_environment(self->profile, SANDBOX_WORKSPACE);
+    profile_cap_threads(env, &self->profile->limits);
     const char *name;
     json_t *value;
     json_object_foreach (json_object_get(self->row, "env"), name, value) {

@@ -1,0 +1,2 @@
+(let [n (Long/parseLong (read-line))]
+  (println (inc (* n n))))

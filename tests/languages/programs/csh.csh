@@ -1,0 +1,3 @@
+set n = $<
+@ m = $n * $n + 1
+echo $m

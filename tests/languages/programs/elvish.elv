@@ -1,0 +1,2 @@
+var n = (read-line)
+echo (+ (* $n $n) 1)

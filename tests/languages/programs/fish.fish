@@ -1,0 +1,2 @@
+read n
+math "$n * $n + 1"

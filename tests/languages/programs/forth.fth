@@ -1,0 +1,2 @@
+pad 32 stdin read-line throw drop
+pad swap evaluate dup * 1+ . cr

@@ -1,0 +1,2 @@
+def n = System.in.newReader().readLine().toLong()
+println n * n + 1

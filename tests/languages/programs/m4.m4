@@ -1,0 +1,2 @@
+define(`n', include(`/dev/stdin'))dnl
+eval(n * n + 1)

@@ -1,0 +1,4 @@
+import strutils
+
+let n = stdin.readLine.parseInt
+echo n * n + 1

@@ -1,0 +1,1 @@
+let () = Scanf.scanf " %d" (fun n -> Printf.printf "%d\n" ((n * n) + 1))

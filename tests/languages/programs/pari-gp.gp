@@ -1,0 +1,3 @@
+n = eval(readstr("/dev/stdin")[1]);
+print(n^2 + 1);
+quit

@@ -1,0 +1,2 @@
+(let N (in NIL (read))
+   (prinl (inc (* N N))) )

@@ -1,0 +1,3 @@
+#lang racket/base
+(define n (read))
+(displayln (add1 (* n n)))

@@ -1,0 +1,2 @@
+my $n = $*IN.get.Int;
+say $n² + 1;

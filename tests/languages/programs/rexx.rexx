@@ -1,0 +1,2 @@
+pull n
+say n * n + 1

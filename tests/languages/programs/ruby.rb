@@ -1,0 +1,2 @@
+n = $stdin.gets.to_i
+puts n * n + 1

@@ -1,0 +1,2 @@
+val n = valOf (Int.fromString (valOf (TextIO.inputLine TextIO.stdIn)));
+print (Int.toString (n * n + 1) ^ "\n");

@@ -1,0 +1,2 @@
+read -r n
+print $(( n ** 2 + 1 ))
