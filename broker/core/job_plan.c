@@ -128,6 +128,7 @@ static json_t *placeholder_values(const struct job_plan *self, const json_t *pro
 {
     json_t *values = json_copy(inventory_of(self->profile->runtime)->values);
     json_object_set_new(values, "program", json_string(BUILT_PROGRAM));
+    json_object_set_new(values, "memory_mb", json_textf("%lld", (long long)self->run.memory_mb));
     if (self->file_count == 0)
         return values;
     json_t *sources = json_array();
@@ -139,6 +140,9 @@ static json_t *placeholder_values(const struct job_plan *self, const json_t *pro
     json_object_set_new(values, "stem", json_bytes(base, (size_t)(strrchr(base, '.') - base)));
     json_object_set(values, "file", json_array_get(sources, 0));
     json_object_set_new(values, "sources", sources);
+    json_t *others = json_copy(sources);
+    json_array_remove(others, 0);
+    json_object_set_new(values, "other_sources", others);
     json_object_set_new(values, "args", program_args ? json_deep_copy(program_args) : json_array());
     return values;
 }
@@ -162,7 +166,7 @@ static bool takes_args(const json_t *command)
 static void make_env(struct job_plan *self, json_t *requested, const json_t *values)
 {
     json_auto_t *env = profile_environment(self->profile, SANDBOX_WORKSPACE);
-    profile_cap_threads(env, &self->profile->limits);
+    profile_cap_threads(env, &self->sandbox_limits);
     const char *name;
     json_t *value;
     json_object_foreach (json_object_get(self->row, "env"), name, value) {
@@ -174,11 +178,9 @@ static void make_env(struct job_plan *self, json_t *requested, const json_t *val
         strings_addf(&self->env, "%s=%s", name, json_string_value(value));
 }
 
-int job_plan_program(struct job_plan *self, const struct profile *profile, const json_t *row, const json_t *args,
-                     struct error *err)
+int job_plan_program(struct job_plan *self, const json_t *args, struct error *err)
 {
-    self->profile = profile;
-    self->row = row;
+    const json_t *row = self->row;
     const json_t *run = json_object_get(row, "run"), *program_args = json_object_get(args, "args");
     if (json_array_size(program_args) > 0 && !takes_args(run) && !json_get_bool(args, "args_optional"))
         return error_set(err, ERR_INVALID, "args: %s programs take no arguments; use stdin or env",
@@ -196,12 +198,10 @@ int job_plan_program(struct job_plan *self, const struct profile *profile, const
     return 0;
 }
 
-void job_plan_probe(struct job_plan *self, const struct profile *profile, const json_t *row)
+void job_plan_probe(struct job_plan *self)
 {
-    self->profile = profile;
-    self->row = row;
     json_auto_t *values = placeholder_values(self, NULL);
-    add_command(self, json_object_get(row, "version"), values);
+    add_command(self, json_object_get(self->row, "version"), values);
     make_env(self, NULL, values);
 }
 

@@ -13,8 +13,6 @@ struct stage_limits {
 
 /* Start from a zeroed struct. It owns all but `profile` and `row`. */
 struct job_plan {
-    const struct profile *profile;
-    const json_t *row;
     struct file_content *files;
     size_t file_count;
     struct strings *commands; /* Those of the compile stage, then the program's. */
@@ -22,15 +20,16 @@ struct job_plan {
     struct strings env;
     json_t *input; /* A string, or NULL. */
 
-    /* The caller sets these. The sandbox starts with the memory of the first stage. */
+    /* The caller sets these first. The sandbox starts with the memory of the first stage. */
+    const struct profile *profile;
+    const json_t *row;
     struct box_limits sandbox_limits;
     struct stage_limits compile, run;
     size_t output_limit;
 };
 
 /* `args` are those of run_job, already checked against its fields. Needs job_plan_free even on failure. */
-MUST_USE int job_plan_program(struct job_plan *self, const struct profile *profile, const json_t *row,
-                              const json_t *args, struct error *err);
+MUST_USE int job_plan_program(struct job_plan *self, const json_t *args, struct error *err);
 /* Runs the row's version probe. */
-void job_plan_probe(struct job_plan *self, const struct profile *profile, const json_t *row);
+void job_plan_probe(struct job_plan *self);
 void job_plan_free(struct job_plan *self);

@@ -84,7 +84,7 @@ static int read_limits(struct ticket *ticket, const json_t *args, struct error *
     if (read_stage_limits(ticket, json_object_get(args, "compile"), JOB_DEFAULT_TIMEOUT_S, &for_compiling,
                           &plan->compile, err) < 0)
         return error_wrap(err, "compile");
-    if (plan->command_count == 1)
+    if (!json_object_get(plan->row, "compile"))
         return 0;
     plan->sandbox_limits.memory_mb = for_compiling.memory_mb;
     if (!json_object_get(json_object_get(args, "limits"), "disk_mb"))
@@ -104,9 +104,10 @@ static int make_plan(struct ticket *ticket, const json_t *args, struct error *er
     const json_t *first_file = json_object_get(args, "code") ? NULL : json_array_get(json_object_get(args, "files"), 0);
     const json_t *row = languages_job_row(broker->languages, profile->runtime, json_get_text(args, "language"),
                                           json_get_text(first_file, "name"), err);
-    if (!row || job_plan_program(&ticket->plan, profile, row, args, err) < 0)
+    ticket->plan = (struct job_plan){ .profile = profile, .row = row };
+    if (!row || read_limits(ticket, args, err) < 0)
         return -1;
-    return read_limits(ticket, args, err);
+    return job_plan_program(&ticket->plan, args, err);
 }
 
 /* What the job holds at its largest. */

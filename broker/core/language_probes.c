@@ -104,10 +104,14 @@ static void job_ended(void *arg, json_t *reply, const struct error *err)
 static int start_job(struct probe *self, struct error *err)
 {
     static const struct job_listener listener = { .done = job_ended };
-    job_plan_probe(&self->plan, self->profile, json_object_get(inventory_of(self->profile->runtime)->jobs, self->language));
-    self->plan.sandbox_limits = self->profile->limits;
-    self->plan.run = (struct stage_limits){ .wall_ms = PROBE_TIMEOUT_MS, .memory_mb = self->profile->limits.memory_mb };
-    self->plan.output_limit = PROBE_OUTPUT_BYTES;
+    self->plan = (struct job_plan){
+        .profile = self->profile,
+        .row = json_object_get(inventory_of(self->profile->runtime)->jobs, self->language),
+        .sandbox_limits = self->profile->limits,
+        .run = { .wall_ms = PROBE_TIMEOUT_MS, .memory_mb = self->profile->limits.memory_mb },
+        .output_limit = PROBE_OUTPUT_BYTES,
+    };
+    job_plan_probe(&self->plan);
     self->job = job_start(self->owner->broker, &self->plan, &listener, self, err);
     return self->job ? 0 : -1;
 }
@@ -139,10 +143,9 @@ static int start_kernel(struct probe *self, struct error *err)
     profile_sandbox_spec(self->profile, &self->profile->limits, &sandbox_spec);
     self->sandbox = sandbox_new(broker->spawner, &sandbox_spec, &events, self, err);
     struct kernel_spec spec;
-    if (!self->sandbox || languages_kernel(broker->languages, self->profile->runtime, self->language, &spec, err) < 0)
+    if (!self->sandbox || profile_kernel_spec(self->profile, broker->languages, self->language, &spec, err) < 0)
         return -1;
-    json_auto_t *env = profile_environment(self->profile, SANDBOX_WORKSPACE);
-    struct context_config config = { .id = self->language, .spec = &spec, .sandbox_spec = &sandbox_spec, .env = env };
+    struct context_config config = { .id = self->language, .spec = &spec, .sandbox_spec = &sandbox_spec };
     self->context = context_new(broker->kernels, self->sandbox, &config);
     kernel_spec_free(&spec);
     self->start = xnew(struct kernel_start);

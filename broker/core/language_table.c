@@ -43,6 +43,7 @@ static const char *const interrupt_modes[] = { "signal", "message", NULL };
 #define KERNEL_OPTION_FIELDS \
     { .name = "transport", .type = FIELD_STRING, .choices = transports }, \
     { .name = "raw_output", .type = FIELD_BOOLEAN }, \
+    { .name = "init", .type = FIELD_STRING }, \
     { .name = "set_env", .type = FIELD_STRING }, \
     { .name = "unset_env", .type = FIELD_STRING }
 // clang-format on

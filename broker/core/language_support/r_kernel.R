@@ -1,0 +1,74 @@
+# Starts IRkernel, changed so that a cell answers as a Python cell does: output as it comes, the last value as the
+# main result, and errors with a name and a plain message.
+local({
+  kernel <- IRkernel:::Kernel$new(connection_file = commandArgs(trailingOnly = TRUE)[[1]])
+  executor <- kernel$executor
+  send <- executor$send_response
+  handle_value <- executor$handle_value
+  handle_error <- executor$handle_error
+  held_value <- NULL
+  shown_object <- NULL
+  thrown <- NULL
+
+  replace_method <- function(name, method) assign(name, method, envir = as.environment(executor))
+
+  # evaluate holds printed text back until a top-level expression ends, so a loop that times out would lose all of it.
+  plain_sink <- base::sink
+  unlockBinding("sink", baseenv())
+  assign("sink", envir = baseenv(), function(file = NULL, append = FALSE, type = c("output", "message"), split = FALSE) {
+    for_cell <- sink.number() == 0 && identical(topenv(parent.frame()), asNamespace("evaluate"))
+    plain_sink(file, append, type, split || (for_cell && match.arg(type) == "output"))
+  })
+  lockBinding("sink", baseenv())
+
+  replace_method("handle_value", function(obj, visible) {
+    shown_object <<- list(obj)
+    on.exit(shown_object <<- NULL)
+    handle_value(obj, visible)
+  })
+  replace_method("handle_message", function(o) cat(conditionMessage(o), file = stderr()))
+  replace_method("handle_warning", function(o) cat("Warning: ", conditionMessage(o), "\n", sep = "", file = stderr()))
+  replace_method("handle_error", function(e) {
+    thrown <<- e
+    if (!inherits(e, "SystemExit") || e$status != 0) handle_error(e)
+  })
+  # IRkernel's quit() lets the rest of the cell run, and forgets the status.
+  replace_method("quit", function(save = "default", status = 0, runLast = TRUE) {
+    stop(errorCondition(paste("exit status", status), status = status, class = "SystemExit"))
+  })
+
+  describe_error <- function(content) {
+    name <- class(thrown)[[1]]
+    content$ename <- if (name == "simpleError") "Error" else name
+    content$evalue <- conditionMessage(thrown)
+    content
+  }
+
+  release_value <- function(type, request) {
+    if (is.null(held_value)) return()
+    if (type == "execute_result") held_value$execution_count <- executor$execution_count
+    send(type, request, "iopub", held_value)
+    held_value <<- NULL
+  }
+
+  hold_value <- function(content, request) {
+    release_value("display_data", request)
+    is_plain <- !is.object(shown_object[[1]]) && is.null(dim(shown_object[[1]]))
+    if (is_plain) content$data <- content$data["text/plain"]
+    held_value <<- content
+  }
+
+  executor$send_response <- function(type, request, channel, content) {
+    if (type == "stream" && content$name == "stdout") return()
+    if (type == "display_data" && !is.null(shown_object)) return(hold_value(content, request))
+    if (type == "display_data") release_value("display_data", request)
+    if (type == "execute_reply") release_value(if (content$status == "ok") "execute_result" else "display_data", request)
+    if (!is.null(content$ename) && !is.null(thrown)) content <- describe_error(content)
+    send(type, request, channel, content)
+  }
+  # The broker sends one cell at a time, so whatever waits after a failure is meant to run.
+  executor$abort_queued_messages <- function() NULL
+
+  options(jupyter.display_mimetypes = c("text/plain", "text/html", "application/json", "image/png"))
+  kernel$run()
+})
