@@ -227,6 +227,7 @@ static void fill_kernel_spec(const json_t *kernel, struct kernel_spec *out)
     out->tcp = !transport || strcmp(transport, "tcp") == 0;
     out->interrupt_by_message = interrupt && strcmp(interrupt, "message") == 0;
     out->raw_output = json_get_bool(kernel, "raw_output");
+    out->init_code = xstrdup(json_get_text(kernel, "init"));
     out->set_env_code = xstrdup(json_get_text(kernel, "set_env"));
     out->unset_env_code = xstrdup(json_get_text(kernel, "unset_env"));
 }

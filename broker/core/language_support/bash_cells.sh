@@ -22,6 +22,8 @@ __cellblock_failed() {
 __cellblock_report() {
     builtin printf '%s:%s;\n' "$1" "${__cellblock_status:-$?}" >/dev/tty
     __cellblock_status=
+    # Together these make an unset variable fatal to the shell, so they last for one cell.
+    set +eu
 }
 
 trap '{ __cellblock_failed $?; } 2>/dev/null' ERR

@@ -31,6 +31,8 @@ local({
   replace_method("handle_error", function(e) {
     thrown <<- e
     if (!inherits(e, "SystemExit") || e$status != 0) handle_error(e)
+    # evaluate would go on with the rest of the line. Only an interrupt gets past it.
+    signalCondition(structure(list(), class = c("interrupt", "condition")))
   })
   # IRkernel's quit() lets the rest of the cell run, and forgets the status.
   replace_method("quit", function(save = "default", status = 0, runLast = TRUE) {
@@ -41,6 +43,7 @@ local({
     name <- class(thrown)[[1]]
     content$ename <- if (name == "simpleError") "Error" else name
     content$evalue <- conditionMessage(thrown)
+    content$traceback <- Filter(function(call) !grepl("^[0-9]+\\. \\.handleSimpleError", call), content$traceback)
     content
   }
 
@@ -62,6 +65,10 @@ local({
     if (type == "stream" && content$name == "stdout") return()
     if (type == "display_data" && !is.null(shown_object)) return(hold_value(content, request))
     if (type == "display_data") release_value("display_data", request)
+    if (type == "execute_input") thrown <<- NULL
+    if (type == "execute_reply" && !is.null(thrown)) {
+      content <- c(list(status = if (length(executor$err)) "error" else "ok"), content["execution_count"], executor$err)
+    }
     if (type == "execute_reply") release_value(if (content$status == "ok") "execute_result" else "display_data", request)
     if (!is.null(content$ename) && !is.null(thrown)) content <- describe_error(content)
     send(type, request, channel, content)
