@@ -26,7 +26,8 @@ struct job_flags {
 static int read_input(const char *path, struct buffer *out, struct error *err)
 {
     bool is_stdin = strcmp(path, "-") == 0;
-    if ((is_stdin ? fd_read_all(STDIN_FILENO, MAX_INPUT_BYTES, out, err) : file_read(path, MAX_INPUT_BYTES, out, err)) == 0)
+    if ((is_stdin ? fd_read_all(STDIN_FILENO, MAX_INPUT_BYTES, out, err)
+                  : file_read(path, MAX_INPUT_BYTES, out, err)) == 0)
         return 0;
     err->kind = ERR_INVALID;
     return -1;
@@ -177,7 +178,8 @@ static int perform(const struct broker_flags *broker_flags, json_t *args, bool a
         print_json(reply);
     else
         explain_end(reply);
-    return json_get_bool(reply, "timed_out") ? EXIT_TIMED_OUT : (int)json_get_integer(reply, "exit_code", EXIT_CODE_FAILED);
+    return json_get_bool(reply, "timed_out") ? EXIT_TIMED_OUT
+                                             : (int)json_get_integer(reply, "exit_code", EXIT_CODE_FAILED);
 }
 
 static int run_parsed(const struct usage *usage, const struct job_flags *flags, const struct broker_flags *broker_flags,

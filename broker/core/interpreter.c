@@ -93,7 +93,8 @@ static int ask(const char *program, struct buffer *answer, struct error *err)
         return error_set(err, ERR_INVALID, "cannot run %s: %s", program, strerror(failure));
     bool whole = read_to_end(reader, answer);
     kill(pid, SIGKILL);
-    while (waitpid(pid, NULL, 0) < 0 && errno == EINTR) {}
+    while (waitpid(pid, NULL, 0) < 0 && errno == EINTR) {
+    }
     return whole ? 0 : error_set(err, ERR_INVALID, "%s did not answer as Python does", program);
 }
 
@@ -117,7 +118,8 @@ static int check_readable(const struct strings *shown, struct error *err)
     for (size_t i = 0; geteuid() == 0 && i < shown->count; i++) {
         struct stat status;
         if (stat(shown->items[i], &status) == 0 && !(status.st_mode & S_IROTH))
-            return error_set(err, ERR_INVALID, "sandboxes run as other users, who cannot read %s: run chmod -R o+rX on it",
+            return error_set(err, ERR_INVALID,
+                             "sandboxes run as other users, who cannot read %s: run chmod -R o+rX on it",
                              shown->items[i]);
     }
     return 0;
@@ -126,7 +128,8 @@ static int check_readable(const struct strings *shown, struct error *err)
 static int describe(const char *const facts[FACT_COUNT], struct interpreter *out, struct error *err)
 {
     *out = (struct interpreter){ .prefix = xstrdup(facts[FACT_PREFIX]),
-                                 .version = xstrdup(facts[FACT_VERSION]), .is_venv = strcmp(facts[FACT_PREFIX], facts[FACT_BASE_PREFIX]) != 0 };
+                                 .version = xstrdup(facts[FACT_VERSION]),
+                                 .is_venv = strcmp(facts[FACT_PREFIX], facts[FACT_BASE_PREFIX]) != 0 };
     /* A venv is recognised by the name that it is started under; any other link is of no use inside. */
     if (!path_is_within(facts[FACT_EXECUTABLE], out->prefix))
         out->path = realpath(facts[FACT_EXECUTABLE], NULL);

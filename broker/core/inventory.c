@@ -66,8 +66,7 @@ static const char *locate(struct inventory *self, const char *command)
 static bool has_program(struct inventory *self, const json_t *command)
 {
     const char *program = json_string_value(json_array_get(command, 0));
-    return !program || program[0] == '{' || program[0] == '.' ||
-           locate(self, program);
+    return !program || program[0] == '{' || program[0] == '.' || locate(self, program);
 }
 
 static bool row_is_installed(struct inventory *self, const json_t *row)

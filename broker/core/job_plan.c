@@ -24,7 +24,8 @@ static int check_file_name(const char *name, struct error *err)
         if (size <= 2 && strspn(name, ".") >= size)
             return error_set(err, ERR_INVALID, "a file name may have no empty, \".\" or \"..\" part");
         if (size > NAME_MAX || depth > MAX_FILE_NAME_DEPTH)
-            return error_set(err, ERR_INVALID, "a file name may have %d parts of %d bytes", MAX_FILE_NAME_DEPTH, NAME_MAX);
+            return error_set(err, ERR_INVALID, "a file name may have %d parts of %d bytes", MAX_FILE_NAME_DEPTH,
+                             NAME_MAX);
         if (!name[size])
             return 0;
         name += size + 1;
@@ -38,7 +39,8 @@ static int check_name_is_free(const struct job_plan *self, const char *name, str
         if (strcmp(name, other) == 0)
             return error_set(err, ERR_INVALID, "two files are named \"%.200s\"", name);
         if (path_is_within(name, other) || path_is_within(other, name))
-            return error_set(err, ERR_INVALID, "\"%.200s\" and \"%.200s\" need a file and a folder of one name", other, name);
+            return error_set(err, ERR_INVALID, "\"%.200s\" and \"%.200s\" need a file and a folder of one name", other,
+                             name);
     }
     return 0;
 }

@@ -95,7 +95,8 @@ static int read_limits(struct ticket *ticket, const json_t *args, struct error *
 static int make_plan(struct ticket *ticket, const json_t *args, struct error *err)
 {
     struct broker *broker = ticket->jobs->broker;
-    const struct profile *profile = profiles_choose(broker->profiles, ticket->owner, json_get_text(args, "profile"), err);
+    const struct profile *profile =
+        profiles_choose(broker->profiles, ticket->owner, json_get_text(args, "profile"), err);
     if (!profile)
         return -1;
     if (profile->forbid_programs)
@@ -269,7 +270,8 @@ struct jobs *jobs_new(struct broker *broker)
     struct jobs *self = xnew(struct jobs);
     self->broker = broker;
     self->settings = json_object_get(broker->config, "jobs");
-    self->concurrency = (size_t)json_get_integer(self->settings, "concurrency", JOBS_PER_CORE * (int64_t)uv_available_parallelism());
+    self->concurrency =
+        (size_t)json_get_integer(self->settings, "concurrency", JOBS_PER_CORE * (int64_t)uv_available_parallelism());
     list_init(&self->running);
     list_init(&self->waiting);
     self->probes = language_probes_new(broker);

@@ -61,7 +61,12 @@ static const struct field kernel_fields[] = {
 };
 
 static const struct field row_fields[] = {
-    { .name = "name", .type = FIELD_STRING, .required = true, .min = 1, .max = MAX_NAME_BYTES, .check = check_row_name },
+    { .name = "name",
+      .type = FIELD_STRING,
+      .required = true,
+      .min = 1,
+      .max = MAX_NAME_BYTES,
+      .check = check_row_name },
     { .name = "aliases", .type = FIELD_ARRAY, .item = &alias, .fallback = "[]" },
     { .name = "file", .type = FIELD_STRING, .required = true, .check = check_file_name },
     { .name = "extensions", .type = FIELD_ARRAY, .item = &alias },

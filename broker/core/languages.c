@@ -81,8 +81,8 @@ static int find_toolchains(struct languages *self, const json_t *settings, struc
         if (!add_toolchain(self, json_string_value(path)))
             return error_set(err, ERR_INVALID, "languages.toolchains: %s is not a folder", json_string_value(path));
     const char *xdg = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
-    auto_free char *own = xdg && *xdg ? xasprintf("%s/" USER_KERNELS, xdg)
-                                      : xasprintf("%s/.local/share/" USER_KERNELS, home ? home : "");
+    auto_free char *own =
+        xdg && *xdg ? xasprintf("%s/" USER_KERNELS, xdg) : xasprintf("%s/.local/share/" USER_KERNELS, home ? home : "");
     add_toolchain(self, own);
     add_toolchain(self, SYSTEM_KERNELS);
     return 0;
@@ -184,7 +184,11 @@ static int refuse_unknown(const struct languages *self, const struct inventory *
     add_near_matches(&matches, inventory->kernel_names, name);
     auto_buffer struct buffer hint = { 0 };
     for (size_t i = 0; i < matches.count; i++)
-        buffer_printf(&hint, "%s%s", i == 0 ? "did you mean " : i + 1 < matches.count ? ", " : " or ", matches.items[i]);
+        buffer_printf(&hint, "%s%s",
+                      i == 0                  ? "did you mean "
+                      : i + 1 < matches.count ? ", "
+                                              : " or ",
+                      matches.items[i]);
     return error_set_code(err, ERR_INVALID, "unknown_language", "unknown language \"%.64s\": %s%s", name,
                           buffer_text(&hint), matches.count ? "?" : "GET /v1/languages lists those that run here");
 }

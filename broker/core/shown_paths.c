@@ -45,7 +45,8 @@ static char *normalise(const char *path)
     while (*(path += strspn(path, "/"))) {
         size_t length = strcspn(path, "/");
         if (length == 2 && strncmp(path, "..", 2) == 0) {
-            while (size > 0 && plain[--size] != '/') {}
+            while (size > 0 && plain[--size] != '/') {
+            }
         } else if (length != 1 || *path != '.') {
             plain[size++] = '/';
             memcpy(plain + size, path, length);

@@ -8,7 +8,13 @@
 
 #include <math.h>
 
-enum { MAX_CODE_BYTES = 1 << 20, MAX_FILES = 256, MAX_ARGS = 256, MAX_ARG_BYTES = 32 << 10, MAX_ARGS_BYTES = 512 << 10 };
+enum {
+    MAX_CODE_BYTES = 1 << 20,
+    MAX_FILES = 256,
+    MAX_ARGS = 256,
+    MAX_ARG_BYTES = 32 << 10,
+    MAX_ARGS_BYTES = 512 << 10
+};
 
 static void job_text(void *arg, const char *stream, const char *text, size_t size)
 {

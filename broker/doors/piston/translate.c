@@ -28,7 +28,8 @@ static int read_limit(const json_t *body, const char *stage, const char *suffix,
 static int add_stage_limits(json_t *out, const json_t *body, const char *stage, struct error *err)
 {
     double wall_ms = 0, cpu_ms = 0, memory_bytes = 0;
-    if (read_limit(body, stage, "timeout", &wall_ms, err) < 0 || read_limit(body, stage, "cpu_time", &cpu_ms, err) < 0 ||
+    if (read_limit(body, stage, "timeout", &wall_ms, err) < 0 ||
+        read_limit(body, stage, "cpu_time", &cpu_ms, err) < 0 ||
         read_limit(body, stage, "memory_limit", &memory_bytes, err) < 0)
         return -1;
     json_t *limits = json_object();
@@ -104,10 +105,10 @@ json_t *piston_job_args(const json_t *body, struct error *err)
     if (!files)
         return NULL;
     /* Clients send default arguments whatever the language, so one that takes none must not refuse them. */
-    json_auto_t *args = json_pack("{s:O,s:o,s:o,s:O*,s:b,s:f,s:{}}", "language", json_object_get(body, "language"),
-                                  "files", files, "stdin", translate_stdin(json_object_get(body, "stdin")), "args",
-                                  json_object_get(body, "args"), "args_optional", true, "timeout_s",
-                                  DEFAULT_RUN_TIMEOUT_MS / 1000.0, "compile");
+    json_auto_t *args =
+        json_pack("{s:O,s:o,s:o,s:O*,s:b,s:f,s:{}}", "language", json_object_get(body, "language"), "files", files,
+                  "stdin", translate_stdin(json_object_get(body, "stdin")), "args", json_object_get(body, "args"),
+                  "args_optional", true, "timeout_s", DEFAULT_RUN_TIMEOUT_MS / 1000.0, "compile");
     if (add_stage_limits(args, body, "run", err) < 0 ||
         add_stage_limits(json_object_get(args, "compile"), body, "compile", err) < 0)
         return NULL;
@@ -152,7 +153,8 @@ json_t *piston_execute_reply(const json_t *job, const char *version, json_t *out
     const json_t *compile = json_object_get(job, "compile");
     if (!json_is_object(compile))
         return reply;
-    json_t *stage = translate_stage(compile, json_textf("%s%s", json_get_text(compile, "stdout"), json_get_text(compile, "stderr")));
+    json_t *stage = translate_stage(
+        compile, json_textf("%s%s", json_get_text(compile, "stdout"), json_get_text(compile, "stderr")));
     json_object_set_new(reply, "compile", stage);
     if (json_get_integer(compile, "exit_code", -1) != 0)
         json_object_set(reply, "run", stage);
