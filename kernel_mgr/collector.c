@@ -114,13 +114,24 @@ static json_t *plain_text(struct collector *self, const json_t *value, size_t li
     return json_bytes(buffer_text(&clipped), clipped.size);
 }
 
+/* Some kernels put the whole message where its name belongs, and repeat it as the value. */
 static json_t *error_of(struct collector *self, const json_t *content)
 {
     size_t limit = self->results.limits.stream_bytes;
-    json_auto_t *name = plain_text(self, json_object_get(content, "ename"), ERROR_NAME_BYTES);
-    return json_pack("{so so so ss}", "name", json_string_length(name) ? json_incref(name) : json_string("Error"),
-                     "value", plain_text(self, json_object_get(content, "evalue"), limit), "traceback",
-                     plain_text(self, json_object_get(content, "traceback"), limit), "source", "code");
+    json_auto_t *given = plain_text(self, json_object_get(content, "ename"), limit);
+    json_auto_t *value = plain_text(self, json_object_get(content, "evalue"), limit);
+    const char *name = json_string_value(given);
+    size_t size = json_string_length(given);
+    const char *colon = strstr(name, ": ");
+    if (colon || strchr(name, '\n') || size > ERROR_NAME_BYTES) {
+        size = colon && colon <= name + strcspn(name, " \n") && colon <= name + ERROR_NAME_BYTES
+                   ? (size_t)(colon - name)
+                   : 0;
+        if (json_string_length(value) == 0 || json_equal(given, value))
+            json_string_set(value, size > 0 ? colon + strlen(": ") : name);
+    }
+    return json_pack("{so sO so ss}", "name", size > 0 ? json_bytes(name, size) : json_string("Error"), "value", value,
+                     "traceback", plain_text(self, json_object_get(content, "traceback"), limit), "source", "code");
 }
 
 static void replace(json_t **slot, json_t *value)

@@ -1,0 +1,148 @@
+#include "broker/doors/jupyter/outlet.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+/* Tornado, and so Jupyter Server, takes 10 MiB. */
+#define MAX_MESSAGE_BYTES (((size_t)10 << 20) - 65536)
+#define SKIP_ABOVE_BYTES ((size_t)8 << 20)
+#define RESUME_BELOW_BYTES ((size_t)1 << 20)
+#define CLOSE_ABOVE_BYTES ((size_t)24 << 20)
+
+#define SESSION "cellblock"
+#define REQUEST_SUFFIX "_request"
+
+static void send_packet(struct outlet *self, enum jmsg_channel channel, struct jmsg *message)
+{
+    if (websocket_queued_bytes(self->socket) > CLOSE_ABOVE_BYTES) {
+        websocket_close(self->socket, WEBSOCKET_TRY_LATER, "the frontend is too far behind in reading");
+        return;
+    }
+    enum jmsg_packet_form form = message->buffer_count > 0 ? JMSG_PACKET_BINARY : JMSG_PACKET_TEXT;
+    form = self->dialect == DIALECT_V1 ? JMSG_PACKET_V1 : form;
+    auto_buffer struct buffer packet = { 0 };
+    jmsg_packet_encode(&packet, form, channel, message);
+    websocket_send(self->socket, form == JMSG_PACKET_TEXT ? WEBSOCKET_TEXT : WEBSOCKET_BINARY, packet.data,
+                   packet.size);
+}
+
+static void send_note(struct outlet *self, json_t *parent, const char *text)
+{
+    json_t *content = json_pack("{ss so}", "name", "stderr", "text", json_textf("[%s]\n", text));
+    auto_jmsg struct jmsg *note = jmsg_new("stream", SESSION, parent, content);
+    send_packet(self, JMSG_IOPUB, note);
+}
+
+/* A widget manager fails as a whole if a message names buffers that it lacks. */
+static struct jmsg *without_buffers(const struct jmsg *message)
+{
+    struct jmsg *copy = jmsg_from_parts(message->header, message->parent, message->metadata, message->content);
+    json_t *data = json_object_get(message->content, "data");
+    if (json_object_get(data, "buffer_paths")) {
+        data = json_copy(data);
+        json_object_set_new(data, "buffer_paths", json_array());
+        jmsg_set(copy, JMSG_CONTENT, "data", data);
+    }
+    return copy;
+}
+
+/* Whether the frontend stays in step with the kernel without it. */
+static bool is_plain_output(const struct jmsg *message)
+{
+    return jmsg_is(message, "stream") || jmsg_is(message, "display_data") || jmsg_is(message, "execute_result") ||
+           jmsg_is(message, "update_display_data") || jmsg_is(message, "execute_input") ||
+           jmsg_is(message, "clear_output");
+}
+
+static bool skips(struct outlet *self, const struct jmsg *message)
+{
+    bool was_skipping = self->skipping;
+    self->skipping = websocket_queued_bytes(self->socket) > (was_skipping ? RESUME_BELOW_BYTES : SKIP_ABOVE_BYTES);
+    if (self->skipping && !was_skipping)
+        send_note(self, message->parent, "Output was skipped: this frontend is not keeping up.");
+    return self->skipping;
+}
+
+static void send_stand_in(struct outlet *self, enum jmsg_channel channel, const struct jmsg *message)
+{
+    const char *reason = "A message was left out: it is larger than the 10 MiB that frontends take.";
+    if (channel == JMSG_IOPUB) {
+        send_note(self, message->parent, reason);
+        return;
+    }
+    json_auto_t *content = json_pack("{ss ss ss s[s]}", "status", "error", "ename", "OutputTooLarge", "evalue", reason,
+                                     "traceback", reason);
+    auto_jmsg struct jmsg *stand_in = jmsg_from_parts(message->header, message->parent, NULL, content);
+    send_packet(self, channel, stand_in);
+}
+
+void outlet_send(struct outlet *self, enum jmsg_channel channel, struct jmsg *message)
+{
+    if (!self->socket || (channel == JMSG_IOPUB && is_plain_output(message) && skips(self, message)))
+        return;
+    bool strips = self->dialect == DIALECT_TEXT_ONLY && message->buffer_count > 0;
+    auto_jmsg struct jmsg *sent = strips ? without_buffers(message) : jmsg_ref(message);
+    if (jmsg_size(sent) > MAX_MESSAGE_BYTES)
+        send_stand_in(self, channel, sent);
+    else
+        send_packet(self, channel, sent);
+}
+
+void outlet_say(struct outlet *self, enum jmsg_channel channel, const char *type, const struct jmsg *request,
+                json_t *content)
+{
+    auto_jmsg struct jmsg *message = jmsg_new(type, SESSION, request ? request->header : NULL, content);
+    outlet_send(self, channel, message);
+}
+
+void outlet_status(struct outlet *self, const struct jmsg *request, const char *state)
+{
+    outlet_say(self, JMSG_IOPUB, "status", request, json_pack("{ss}", "execution_state", state));
+}
+
+void outlet_note(struct outlet *self, const struct jmsg *request, const char *text)
+{
+    if (self->socket)
+        send_note(self, request ? request->header : NULL, text);
+}
+
+/* Steals `content`. Only a *_request has a reply. */
+static void send_reply(struct outlet *self, enum jmsg_channel channel, const struct jmsg *request, json_t *content)
+{
+    json_auto_t *owned = content;
+    const char *suffix = strrchr(request->type, '_');
+    if (!suffix || strcmp(suffix, REQUEST_SUFFIX) != 0)
+        return;
+    auto_free char *type = xasprintf("%.*s_reply", (int)(suffix - request->type), request->type);
+    outlet_say(self, channel, type, request, take_ptr(&owned));
+}
+
+void outlet_answer(struct outlet *self, enum jmsg_channel channel, const struct jmsg *request, json_t *content)
+{
+    outlet_status(self, request, "busy");
+    send_reply(self, channel, request, content);
+    outlet_status(self, request, "idle");
+}
+
+void outlet_fail(struct outlet *self, enum jmsg_channel channel, const struct jmsg *request, const char *name,
+                 const char *reason)
+{
+    json_t *content = json_pack("{so so s[o]}", "ename", json_text(name), "evalue", json_text(reason), "traceback",
+                                json_textf("%s: %s", name, reason));
+    outlet_status(self, request, "busy");
+    if (jmsg_is(request, "execute_request"))
+        outlet_say(self, JMSG_IOPUB, "error", request, json_copy(content));
+    else if (strncmp(request->type, "comm_", strlen("comm_")) == 0)
+        outlet_note(self, request, reason);
+
+    json_object_update_new(content, json_pack("{ss sn}", "status", "error", "execution_count"));
+    if (jmsg_is(request, "debug_request"))
+        json_object_update_new(content, json_pack("{si ss sO? sO? sb so}", "seq", 0, "type", "response", "request_seq",
+                                                  json_object_get(request->content, "seq"), "command",
+                                                  json_object_get(request->content, "command"), "success", false,
+                                                  "message", json_text(reason)));
+    send_reply(self, channel, request, content);
+    outlet_status(self, request, "idle");
+}

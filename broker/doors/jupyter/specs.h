@@ -1,0 +1,11 @@
+/* specs.h: the kernelspecs that the gateway offers: SANDBOX_ID.CONTEXT_ID for each live context, and one for a new
+ * sandbox. They are how a frontend comes to see kernels that it did not start. */
+#pragma once
+
+#include "broker/core/box.h"
+
+/* The name that ordinary notebooks ask for. */
+#define NEW_SANDBOX_SPEC "python3"
+
+/* A new {default, kernelspecs}. With `only`, it holds that sandbox's contexts and nothing else. */
+json_t *specs_list(struct broker *broker, const struct principal *principal, const struct box *only);
