@@ -240,8 +240,7 @@ enum admission access_admit(struct access *self, const struct admission_request 
         return ADMIT_REFUSED;
     }
     struct verdict verdict;
-    if (policy_decide(request->principal->policy, request->operation, request->runs_code, clock_monotonic_ms(),
-                      &verdict, err) < 0)
+    if (policy_decide(request->principal->policy, request, clock_monotonic_ms(), &verdict, err) < 0)
         return ADMIT_REFUSED;
     if (!verdict.needs_approval)
         return ADMIT_ALLOWED;

@@ -83,6 +83,7 @@ typedef void approval_fn(void *arg, const struct error *refusal);
 struct admission_request {
     struct principal *principal;
     const char *operation;
+    const char *governed_by; /* Optional: another operation, whose rule applies if the policy does not name this one. */
     /* Set for every operation that runs code or feeds it to a process. Such an operation, unless the policy names
      * it, follows the policy's `any_code` rule. */
     bool runs_code;

@@ -105,7 +105,7 @@ static void hash_finish(EVP_MD_CTX *hash, char out[SHA256_HEX_SIZE])
 
 json_t *digest_code_of(const json_t *args)
 {
-    static const char *const names[] = { "code", "command", "files", "argv" };
+    static const char *const names[] = { "code", "command", "files", "argv", "data" };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (json_object_get(args, names[i]))
             return json_object_get(args, names[i]);

@@ -105,16 +105,25 @@ static int count_call(struct policy *self, const char *rule_name, const json_t *
     return 0;
 }
 
-int policy_decide(struct policy *self, const char *operation, bool runs_code, uint64_t now_ms, struct verdict *verdict,
-                  struct error *err)
+static const char *applicable_rule(const json_t *rules, const struct admission_request *request)
+{
+    if (json_object_get(rules, request->operation))
+        return request->operation;
+    if (request->governed_by && json_object_get(rules, request->governed_by))
+        return request->governed_by;
+    return request->runs_code ? POLICY_ANY_CODE : request->operation;
+}
+
+int policy_decide(struct policy *self, const struct admission_request *request, uint64_t now_ms,
+                  struct verdict *verdict, struct error *err)
 {
     const json_t *rules = json_object_get(self->description, "operations");
-    const char *rule_name = runs_code && !json_object_get(rules, operation) ? POLICY_ANY_CODE : operation;
+    const char *rule_name = applicable_rule(rules, request);
     const json_t *rule = json_object_get(rules, rule_name);
     if (rule ? member_is(rule, "action", "deny") : member_is(self->description, "default", "deny")) {
         const char *reason = json_get_text(rule, "reason");
-        return error_set_code(err, ERR_FORBIDDEN, "policy_denied", "this key's policy denies %s%s%s", operation,
-                              reason ? ": " : "", reason ? reason : "");
+        return error_set_code(err, ERR_FORBIDDEN, "policy_denied", "this key's policy denies %s%s%s",
+                              request->operation, reason ? ": " : "", reason ? reason : "");
     }
     const json_t *rate = json_object_get(rule, "rate");
     if (rate && count_call(self, rule_name, rate, now_ms, err) < 0)

@@ -1,9 +1,7 @@
 /* policy.h: what one key may do, and how often. It reads no clock and keeps no state but its rate windows. */
 #pragma once
 
-#include "base/schema.h"
-
-#include <stdint.h>
+#include "broker/access/access.h"
 
 /* In a policy, the name of the rule for every operation that runs code and has no rule of its own. */
 #define POLICY_ANY_CODE "any_code"
@@ -23,7 +21,7 @@ struct verdict {
 };
 
 /* Counts the call against its rate. Fails with 403 or 429. */
-MUST_USE int policy_decide(struct policy *self, const char *operation, bool runs_code, uint64_t now_ms,
+MUST_USE int policy_decide(struct policy *self, const struct admission_request *request, uint64_t now_ms,
                            struct verdict *verdict, struct error *err);
 
 /* A warning if `description` holds back one way to run code and leaves the others open; otherwise NULL. */

@@ -14,8 +14,7 @@ struct workspaces;
 /* One sandbox's exclusive hold on a workspace. */
 struct workspace {
     char *name;
-    char *folder;       /* The host folder to mount. */
-    int64_t used_bytes; /* When it was acquired. */
+    char *folder; /* The host folder to mount. */
     /* The most it may hold: the `workspaces.disk_mb` setting, or less if the key's other workspaces leave less of
      * its disk quota. The sandbox's disk limit must not be above this. */
     int64_t quota_bytes;

@@ -1,0 +1,94 @@
+#include "broker/access/approvals.h"
+#include "base/json.h"
+#include "broker/access/digest.h"
+#include "broker/core/broker.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/key_scope.h"
+#include "broker/ops/resources.h"
+
+#define APPROVAL_ID_FIELD                                                                                              \
+    {                                                                                                                  \
+        .name = "approval_id", .type = FIELD_STRING, .required = true, .max = 64                                       \
+    }
+
+static const struct field list_fields[] = { KEY_SCOPE_FIELD, LIMIT_FIELD, CURSOR_FIELD, { 0 } };
+static const struct field id_fields[] = { APPROVAL_ID_FIELD, { 0 } };
+static const struct field deny_fields[] = {
+    APPROVAL_ID_FIELD,
+    { .name = "reason", .type = FIELD_STRING, .max = 500, .help = "Told to the caller" },
+    { 0 },
+};
+
+static void list_approvals(struct call *call)
+{
+    json_auto_t *approvals = approvals_list(call->broker->access, json_get_text(call->args, "key_id"));
+    call_reply(call, page_of(approvals, "approvals", "approval_id", call->args));
+}
+
+static void get_approval(struct call *call)
+{
+    struct error err;
+    json_auto_t *approval = approvals_describe(call->broker->access, json_get_text(call->args, "approval_id"), &err);
+    call_answer(call, approval, approval ? NULL : &err);
+}
+
+static void decide(struct call *call, bool approved)
+{
+    struct error err;
+    json_auto_t *decision = approvals_decide(call->broker->access, json_get_text(call->args, "approval_id"), approved,
+                                             json_get_text(call->args, "reason"), &err);
+    if (!decision) {
+        call_fail(call, &err);
+        return;
+    }
+    const json_t *code = digest_code_of(json_object_get(decision, "args"));
+    if (code) {
+        char sha256[SHA256_HEX_SIZE];
+        digest_code(sha256, code);
+        json_object_set_new(decision, "code_sha256", json_string(sha256));
+    }
+    json_object_del(decision, "args");
+    json_object_set_new(decision, "approved", json_boolean(approved));
+    call_record_action(call, json_deep_copy(decision));
+    call_reply(call, take_ptr(&decision));
+}
+
+static void approve_call(struct call *call)
+{
+    decide(call, true);
+}
+
+static void deny_call(struct call *call)
+{
+    decide(call, false);
+}
+
+const struct operation approval_operations[] = {
+    { .name = "list_approvals",
+      .method = "GET",
+      .route = "/v1/approvals",
+      .flags = OP_READ_ONLY,
+      .summary = "List the calls that wait for approval, oldest first.",
+      .fields = list_fields,
+      .run = list_approvals },
+    { .name = "get_approval",
+      .method = "GET",
+      .route = "/v1/approvals/{approval_id}",
+      .flags = OP_READ_ONLY,
+      .summary = "Describe a call that waits for approval.",
+      .fields = id_fields,
+      .run = get_approval },
+    { .name = "approve_call",
+      .method = "POST",
+      .route = "/v1/approvals/{approval_id}/approve",
+      .summary = "Let a waiting call go on.",
+      .fields = id_fields,
+      .run = approve_call },
+    { .name = "deny_call",
+      .method = "POST",
+      .route = "/v1/approvals/{approval_id}/deny",
+      .summary = "Refuse a waiting call.",
+      .fields = deny_fields,
+      .run = deny_call },
+    { 0 },
+};

@@ -1,0 +1,136 @@
+#include "base/json.h"
+#include "broker/access/access.h"
+#include "broker/access/audit_query.h"
+#include "broker/core/broker.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/key_scope.h"
+#include "broker/ops/resources.h"
+
+#include <string.h>
+
+static int check_record_number(const json_t *value, struct error *err)
+{
+    size_t length = json_string_length(value);
+    if (length > 0 && length <= 18 && strspn(json_string_value(value), "0123456789") == length)
+        return 0;
+    return error_set(err, ERR_INVALID, "must be the number of a record");
+}
+
+#define RECORD_CURSOR_FIELD                                                                                            \
+    {                                                                                                                  \
+        .name = "cursor", .type = FIELD_STRING, .check = check_record_number, .help = "Go on past this record number"  \
+    }
+
+static const struct field no_fields[] = { { 0 } };
+static const struct field receipt_fields[] = {
+    { .name = "run_id", .type = FIELD_STRING, .required = true, .max = 64 },
+    { 0 },
+};
+static const struct field list_fields[] = {
+    KEY_SCOPE_FIELD,
+    { .name = "order",
+      .type = FIELD_STRING,
+      .fallback = "\"oldest\"",
+      .choices = (const char *const[]){ "oldest", "newest", NULL },
+      .help = "Which come first" },
+    LIMIT_FIELD,
+    RECORD_CURSOR_FIELD,
+    { 0 },
+};
+static const struct field export_fields[] = {
+    KEY_SCOPE_FIELD,
+    { .name = "limit", .type = FIELD_INTEGER, .min = 1, .max = 10000, .fallback = "10000" },
+    RECORD_CURSOR_FIELD,
+    { 0 },
+};
+static const struct field usage_fields[] = { KEY_SCOPE_FIELD, { 0 } };
+
+static bool read_range(struct call *call, struct audit_range *range)
+{
+    const char *cursor = json_get_text(call->args, "cursor"), *order = json_get_text(call->args, "order");
+    *range = (struct audit_range){
+        .cursor = cursor ? strtoll(cursor, NULL, 10) : 0,
+        .limit = json_get_integer(call->args, "limit", 1),
+        .newest_first = order && strcmp(order, "newest") == 0,
+    };
+    return call_key_scope(call, &range->key_id);
+}
+
+static void get_receipt(struct call *call)
+{
+    const char *key_id;
+    if (call_key_scope(call, &key_id))
+        audit_get_receipt(call->broker->audit, json_get_text(call->args, "run_id"), key_id, call_answer, call);
+}
+
+static void list_audit(struct call *call)
+{
+    struct audit_range range;
+    if (read_range(call, &range))
+        audit_list(call->broker->audit, &range, call_answer, call);
+}
+
+static void on_exported(void *arg, json_t *lines, const struct error *err)
+{
+    json_auto_t *reply = err ? NULL : json_pack("{sO ss}", "$raw", lines, "$content_type", "application/x-ndjson");
+    call_answer(arg, reply, err);
+}
+
+static void export_audit(struct call *call)
+{
+    struct audit_range range;
+    if (read_range(call, &range))
+        audit_export(call->broker->audit, &range, on_exported, call);
+}
+
+static void get_usage(struct call *call)
+{
+    const char *key_id;
+    if (call_key_scope(call, &key_id))
+        audit_usage(call->broker->audit, key_id, call_answer, call);
+}
+
+static void get_public_key(struct call *call)
+{
+    const char *pem = audit_public_key(call->broker->audit);
+    if (pem)
+        call_reply(call, json_pack("{ss ss}", "$raw", pem, "$content_type", "application/x-pem-file"));
+    else
+        call_refuse(call, ERR_UNSUPPORTED, "only `cellblock serve` keeps an audit log");
+}
+
+#define READ_BY_ANY_KEY .method = "GET", .audience = AUDIENCE_ANY_KEY, .flags = OP_READ_ONLY
+
+const struct operation audit_operations[] = {
+    { .name = "get_receipt",
+      .route = "/v1/receipts/{run_id}",
+      READ_BY_ANY_KEY,
+      .summary = "Get the signed record of a run, a command or a job.",
+      .fields = receipt_fields,
+      .run = get_receipt },
+    { .name = "list_audit",
+      .route = "/v1/audit",
+      READ_BY_ANY_KEY,
+      .summary = "List signed audit records.",
+      .fields = list_fields,
+      .run = list_audit },
+    { .name = "export_audit",
+      .route = "/v1/audit/export",
+      READ_BY_ANY_KEY,
+      .summary = "Get a sealed page of the audit log, as lines for `cellblock verify`.",
+      .fields = export_fields,
+      .run = export_audit },
+    { .name = "get_usage",
+      .route = "/v1/audit/usage",
+      READ_BY_ANY_KEY,
+      .summary = "Get usage totals for each key.",
+      .fields = usage_fields,
+      .run = get_usage },
+    { .name = "get_public_key",
+      .route = "/v1/audit/public-key",
+      READ_BY_ANY_KEY,
+      .summary = "Get the Ed25519 key that checks receipts, as PEM.",
+      .fields = no_fields,
+      .run = get_public_key },
+    { 0 },
+};

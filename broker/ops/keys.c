@@ -1,0 +1,135 @@
+#include "broker/access/keys.h"
+#include "base/json.h"
+#include "broker/core/broker.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/key_scope.h"
+#include "broker/ops/resources.h"
+
+#define KEY_ID_FIELD                                                                                                   \
+    {                                                                                                                  \
+        .name = "key_id", .type = FIELD_STRING, .required = true, .check = check_key_id                                \
+    }
+#define KEY_NAME_FIELD                                                                                                 \
+    {                                                                                                                  \
+        .name = "name", .type = FIELD_STRING, .min = 1, .max = 128, .help = "A label for people"                       \
+    }
+
+static const struct field create_fields[] = {
+    KEY_NAME_FIELD,
+    { .name = "admin", .type = FIELD_BOOLEAN, .help = "Lets it manage keys and approvals and read every record" },
+    KEY_GRANT_FIELDS,
+    { 0 },
+};
+static const struct field update_fields[] = { KEY_ID_FIELD, KEY_NAME_FIELD, KEY_GRANT_FIELDS, { 0 } };
+static const struct field id_fields[] = { KEY_ID_FIELD, { 0 } };
+static const struct field list_fields[] = {
+    { .name = "revoked", .type = FIELD_BOOLEAN, .help = "List revoked keys too" },
+    LIMIT_FIELD,
+    CURSOR_FIELD,
+    { 0 },
+};
+
+static void on_changed(void *arg, json_t *description, const struct error *err)
+{
+    struct call *call = arg;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    json_t *without_secret = json_deep_copy(description);
+    json_object_del(without_secret, "key");
+    call_record_action(call, without_secret);
+    if (call->operation->status == 204) {
+        call_reply(call, NULL);
+        return;
+    }
+    json_t *reply = json_copy(description);
+    const char *loophole = policy_loophole(json_object_get(description, "policy"));
+    json_object_set_new(reply, "notices", loophole ? json_pack("[s]", loophole) : json_array());
+    call_reply(call, reply);
+}
+
+static const char *key_id_of(const struct call *call)
+{
+    return json_get_text(call->args, "key_id");
+}
+
+static void create_key(struct call *call)
+{
+    keys_create(call->broker->access, call->args, on_changed, call);
+}
+
+static void update_key(struct call *call)
+{
+    keys_update(call->broker->access, key_id_of(call), call->args, on_changed, call);
+}
+
+static void rotate_key(struct call *call)
+{
+    keys_rotate(call->broker->access, key_id_of(call), on_changed, call);
+}
+
+static void revoke_key(struct call *call)
+{
+    keys_revoke(call->broker->access, key_id_of(call), on_changed, call);
+}
+
+static void get_key(struct call *call)
+{
+    struct error err;
+    json_t *description = keys_describe(call->broker->access, key_id_of(call), &err);
+    call_answer(call, description, description ? NULL : &err);
+}
+
+static void list_keys(struct call *call)
+{
+    json_auto_t *keys = keys_list(call->broker->access, json_get_bool(call->args, "revoked"));
+    call_reply(call, page_of(keys, "keys", "key_id", call->args));
+}
+
+const struct operation key_operations[] = {
+    { .name = "create_key",
+      .method = "POST",
+      .route = "/v1/keys",
+      .status = 201,
+      .summary = "Make a key. Only this reply holds its secret.",
+      .fields = create_fields,
+      .run = create_key },
+    { .name = "list_keys",
+      .method = "GET",
+      .route = "/v1/keys",
+      .flags = OP_READ_ONLY,
+      .summary = "List keys, without their secrets.",
+      .fields = list_fields,
+      .run = list_keys },
+    { .name = "get_key",
+      .method = "GET",
+      .route = "/v1/keys/{key_id}",
+      .flags = OP_READ_ONLY,
+      .summary = "Describe a key.",
+      .fields = id_fields,
+      .run = get_key },
+    { .name = "update_key",
+      .method = "PATCH",
+      .route = "/v1/keys/{key_id}",
+      .flags = OP_IDEMPOTENT,
+      .summary = "Replace a key's name, policy, profiles or quotas.",
+      .fields = update_fields,
+      .run = update_key },
+    { .name = "rotate_key",
+      .method = "POST",
+      .route = "/v1/keys/{key_id}/rotate",
+      .flags = OP_DESTRUCTIVE,
+      .summary = "Give a key a new secret. It keeps all that it owns.",
+      .fields = id_fields,
+      .run = rotate_key },
+    { .name = "revoke_key",
+      .method = "DELETE",
+      .route = "/v1/keys/{key_id}",
+      .status = 204,
+      .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT,
+      .summary = "Revoke a key and end its sandboxes.",
+      .fields = id_fields,
+      .run = revoke_key },
+    { 0 },
+};

@@ -1,0 +1,77 @@
+#include "broker/core/workspaces.h"
+#include "base/json.h"
+#include "broker/access/access.h"
+#include "broker/core/broker.h"
+#include "broker/ops/fields.h"
+#include "broker/ops/key_scope.h"
+#include "broker/ops/resources.h"
+
+static const struct field list_fields[] = { KEY_SCOPE_FIELD, LIMIT_FIELD, CURSOR_FIELD, { 0 } };
+static const struct field delete_fields[] = {
+    { .name = "name", .type = FIELD_STRING, .required = true, .check = check_workspace_name },
+    KEY_SCOPE_FIELD,
+    { 0 },
+};
+
+static void on_listed(void *arg, json_t *workspaces, const struct error *err)
+{
+    struct call *call = arg;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    size_t i;
+    json_t *entry;
+    json_array_foreach (workspaces, i, entry) {
+        json_object_set_new(entry, "workspace_id",
+                            json_textf("%s/%s", json_get_text(entry, "key_id"), json_get_text(entry, "name")));
+    }
+    call_reply(call, page_of(workspaces, "workspaces", "workspace_id", call->args));
+}
+
+static void list_workspaces(struct call *call)
+{
+    const char *key_id;
+    if (call_key_scope(call, &key_id))
+        workspaces_list(call->broker->workspaces, key_id, on_listed, call);
+}
+
+static void on_deleted(void *arg, json_t *result, const struct error *err)
+{
+    struct call *call = arg;
+    if (!err)
+        call_record_action(call, json_pack("{ss ss}", "name", json_get_text(call->args, "name"), "key_id",
+                                           json_get_text(call->args, "key_id")));
+    call_answer(call, result, err);
+}
+
+static void delete_workspace(struct call *call)
+{
+    const char *key_id;
+    if (!call_key_scope(call, &key_id))
+        return;
+    json_object_set_new(call->args, "key_id", json_string(key_id ? key_id : call->principal->key_id));
+    workspaces_delete(call->broker->workspaces, json_get_text(call->args, "key_id"), json_get_text(call->args, "name"),
+                      on_deleted, call);
+}
+
+const struct operation workspace_operations[] = {
+    { .name = "list_workspaces",
+      .method = "GET",
+      .route = "/v1/workspaces",
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_READ_ONLY,
+      .summary = "List named workspaces, with their sizes.",
+      .fields = list_fields,
+      .run = list_workspaces },
+    { .name = "delete_workspace",
+      .method = "DELETE",
+      .route = "/v1/workspaces/{name}",
+      .status = 204,
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_DESTRUCTIVE,
+      .summary = "Delete a named workspace and all its files.",
+      .fields = delete_fields,
+      .run = delete_workspace },
+    { 0 },
+};

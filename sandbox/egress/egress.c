@@ -1,0 +1,139 @@
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "sandbox/egress/proxy_state.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define DEFAULT_MAX_CONNECTIONS 64
+#define DEFAULT_MAX_TRANSFER_MB 16384
+#define MAX_NOTICES_A_SECOND 5
+
+static const struct field entry_field = { .type = FIELD_STRING, .min = 1, .max = 300, .check = rules_check_entry };
+static const struct field private_entry_field = {
+    .type = FIELD_STRING, .min = 1, .max = 300, .check = rules_check_private_entry
+};
+
+const struct field egress_fields[] = {
+    { .name = "allow",
+      .type = FIELD_ARRAY,
+      .max = 256,
+      .item = &entry_field,
+      .help = "HOST or HOST:PORT. Names and * reach public addresses only" },
+    { .name = "allow_private",
+      .type = FIELD_ARRAY,
+      .max = 256,
+      .item = &private_entry_field,
+      .help = "The same, for names that may lead to private addresses" },
+    { .name = "max_connections",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = 1024,
+      .fallback = "64",
+      .help = "Open at once, for each sandbox" },
+    { .name = "max_transfer_mb",
+      .type = FIELD_INTEGER,
+      .max = 1 << 30,
+      .fallback = "16384",
+      .help = "Sent and received in a sandbox's life; 0 sets no limit" },
+    { 0 },
+};
+
+bool egress_wanted(const json_t *network)
+{
+    return json_array_size(json_object_get(network, "allow")) > 0 ||
+           json_array_size(json_object_get(network, "allow_private")) > 0;
+}
+
+json_t *egress_environment(const json_t *network)
+{
+    /* Loopback means the sandbox's own, unless a rule opens the host's. */
+    static const char *const loopback[] = { "localhost", "127.0.0.1", "::1" };
+    struct rules *rules = rules_new(network);
+    auto_buffer struct buffer direct = { 0 };
+    for (size_t i = 0; i < COUNT_OF(loopback); i++) {
+        if (!rules_name_host(rules, loopback[i]))
+            buffer_printf(&direct, "%s%s", direct.size ? "," : "", loopback[i]);
+    }
+    rules_destroy(&rules);
+    auto_free char *url = xasprintf("http://127.0.0.1:%d", EGRESS_PORT);
+    return json_pack("{ss ss ss ss ss ss ss}", "HTTP_PROXY", url, "http_proxy", url, "HTTPS_PROXY", url, "https_proxy",
+                     url, "NO_PROXY", buffer_text(&direct), "no_proxy", buffer_text(&direct), "NODE_USE_ENV_PROXY",
+                     "1");
+}
+
+void egress_report_refusal(struct egress *self, const char *reason)
+{
+    uint64_t now_ms = clock_monotonic_ms();
+    if (now_ms - self->notice_window_ms >= 1000) {
+        self->notice_window_ms = now_ms;
+        self->notices_in_window = 0;
+        self->last_notice[0] = '\0';
+    }
+    auto_free char *notice = xasprintf("A network connection was refused: %s.", reason);
+    if (self->notices_in_window >= MAX_NOTICES_A_SECOND || strcmp(notice, self->last_notice) == 0)
+        return;
+    self->notices_in_window++;
+    snprintf(self->last_notice, sizeof(self->last_notice), "%s", notice);
+    log_info("egress_refused", "sandbox_id", self->sandbox_id, "reason", reason);
+    self->refused(self->arg, notice);
+}
+
+static void listen_again(void *arg)
+{
+    struct egress *self = arg;
+    watch_set(self->listener, UV_READABLE);
+}
+
+static void on_client(void *arg, int events)
+{
+    (void)events;
+    struct egress *self = arg;
+    int fd = accept4(self->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0) {
+        egress_connection_start(self, fd);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        /* Out of descriptors, the listener would stay readable and the loop would spin. */
+        watch_set(self->listener, 0);
+        timer_start(self->listen_again, 100);
+    }
+}
+
+struct egress *egress_new(uv_loop_t *loop, int listen_fd, const json_t *network, const char *sandbox_id,
+                          egress_refused_fn *refused, void *arg)
+{
+    struct egress *self = xnew(struct egress);
+    *self = (struct egress){
+        .loop = loop,
+        .sandbox_id = xstrdup(sandbox_id),
+        .rules = rules_new(network),
+        .listen_fd = listen_fd,
+        .listener = watch_new(loop, listen_fd, on_client, self),
+        .listen_again = timer_new(loop, listen_again, self),
+        .max_connections = json_get_integer(network, "max_connections", DEFAULT_MAX_CONNECTIONS),
+        .max_transfer_bytes = json_get_integer(network, "max_transfer_mb", DEFAULT_MAX_TRANSFER_MB) << 20,
+        .refused = refused,
+        .arg = arg,
+    };
+    list_init(&self->connections);
+    list_init(&self->waiting_lookups);
+    list_init(&self->running_lookups);
+    listen_again(self);
+    return self;
+}
+
+void egress_destroy(struct egress **self)
+{
+    auto_free struct egress *egress = take_ptr(self);
+    if (!egress)
+        return;
+    egress_connections_close(egress);
+    egress_lookups_abandon(egress);
+    timer_destroy(&egress->listen_again);
+    watch_destroy(&egress->listener);
+    fd_close(&egress->listen_fd);
+    rules_destroy(&egress->rules);
+    free(egress->sandbox_id);
+}

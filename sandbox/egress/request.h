@@ -1,0 +1,18 @@
+/* request.h: the head of a request to the proxy. Pure. */
+#pragma once
+
+#include "base/buffer.h"
+#include "sandbox/egress/address.h"
+
+#define PROXY_MAX_HEAD_BYTES 32768
+
+struct proxy_request {
+    bool is_tunnel;
+    struct destination destination;
+    size_t head_size; /* What follows is the body, or the tunnel's first bytes. */
+};
+
+/* Returns 1 once `data` starts with a whole, valid head, 0 if more is needed, or -1. For plain HTTP it appends to
+ * `forwarded` the head to send on: for that one host, and for one request only. */
+MUST_USE int proxy_request_parse(const char *data, size_t size, struct proxy_request *request, struct buffer *forwarded,
+                                 struct error *err);
