@@ -1,0 +1,97 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+GATED = {
+    "run": {"code": "print('é1', flush=True); open('gate').read(); print('語2')"},
+    "exec": {"command": "echo é1; cat gate; echo 語2"},
+}
+
+
+@pytest.mark.parametrize("route", GATED)
+def test_a_task_is_read_by_byte_offsets_and_ends_with_the_usual_reply(box, route):
+    box.exec("mkfifo gate")
+    task = box.start(route, **GATED[route])
+    first = box.server.call("GET", task)
+    assert (first.state, first.stdout, first.stdout_offset, first.result) == ("running", "é1\n", 4, None)
+    assert box.server.call("GET", f"{task}?stdout_offset=4&wait_s=0.05").stdout == ""
+    with ThreadPoolExecutor() as pool:
+        poll = pool.submit(box.server.call, "GET", f"{task}?stdout_offset=4&wait_s=90")
+        box.exec(": > gate")
+    assert poll.result().stdout == "語2\n"
+    assert box.finish(task).stdout == "é1\n語2\n"
+    inside_a_character = box.server.call("GET", f"{task}?stdout_offset=1&max_bytes=4")
+    assert (inside_a_character.stdout, inside_a_character.stdout_offset, inside_a_character.more) == ("1\n", 4, True)
+    assert [found["state"] for found in box.server.call("GET", f"{box.path}/tasks").tasks] == ["done"]
+
+
+def test_a_late_reader_gets_both_ends_and_is_told_of_the_gap(box):
+    task = box.start("exec", command="echo first; head -c 9000000 /dev/zero | tr '\\0' x; echo last")
+    box.finish(task)
+    read = box.server.call("GET", task)
+    assert (read.truncated, read.stdout_offset) == (True, 9000011)
+    assert read.stdout.startswith("first\nx") and "bytes omitted" in read.stdout and read.stdout.endswith("xlast\n")
+
+
+def test_a_task_that_never_ran_says_why(box):
+    task = box.post("exec", command="true", cwd="nowhere", background=True).task_id
+    failed = box.server.call("GET", f"{box.path}/tasks/{task}?wait_s=90")
+    assert (failed.state, failed.result) == ("failed", None) and "nowhere" in failed.error["message"]
+
+
+def test_a_task_belongs_to_its_sandbox(box):
+    task = box.start("exec", command="echo on")
+    with box.server.sandbox() as other:
+        assert box.server.refusal("GET", task.replace(box.id, other.id)).code == "task_not_found"
+
+
+def test_running_tasks_are_bounded(box):
+    for _ in range(32):
+        box.post("exec", command="exec sleep 600", background=True)
+    assert box.server.refusal("POST", f"{box.path}/exec", {"command": "true", "background": True}).status == 429
+
+
+def test_a_retry_joins_the_running_call_and_then_replays_it(box):
+    box.exec("mkfifo gate")
+    key = {"Idempotency-Key": box.id}
+    body = {"code": "runs = globals().get('runs', 0) + 1; print('on', flush=True); open('gate').read(); runs"}
+    with box.stream(headers=key, **body) as events:
+        assert next(event for event in events if event.type == "stdout")
+    with ThreadPoolExecutor() as pool:
+        retries = [pool.submit(box.server.call, "POST", f"{box.path}/run", body, key) for _ in range(3)]
+        box.exec(": > gate")
+    replies = [retry.result() for retry in retries] + [box.server.call("POST", f"{box.path}/run", body, key)]
+    assert replies[0].text == "1" and all(reply == replies[0] for reply in replies)
+    assert box.server.refusal("POST", f"{box.path}/run", {"code": "2"}, key).code == "idempotency_mismatch"
+
+
+def test_retries_make_one_sandbox_and_one_task(server):
+    made = [server.request("POST", "/v1/sandboxes", {}, {"Idempotency-Key": "one sandbox"}) for _ in range(2)]
+    assert made[0] == made[1] and made[0][0] == 201
+    path = f"/v1/sandboxes/{json.loads(made[0][1])['sandbox_id']}/exec"
+    body = {"command": "true", "background": True}
+    started = [server.request("POST", path, body, {"Idempotency-Key": "one task"}) for _ in range(2)]
+    assert started[0] == started[1] and started[0][0] == 202
+
+
+def test_a_refused_call_can_be_retried_with_its_key(box):
+    key, body = {"Idempotency-Key": box.id}, {"command": "pwd", "cwd": "later"}
+    assert box.server.refusal("POST", f"{box.path}/exec", body, key).status == 400
+    box.exec("mkdir later")
+    assert box.server.call("POST", f"{box.path}/exec", body, key).stdout == "/workspace/later\n"
+
+
+def test_a_reply_too_old_to_keep_is_still_never_run_twice(serve):
+    server = serve(config={"requests": {"replay_mb": 1}, "kernel": {"template": False}, "sandboxes": {"pool": 0}})
+    path, body = "/v1/sandboxes/default/exec", {"command": "echo ran >> count; yes | head -c 700000"}
+    for key in "first", "second":
+        server.call("POST", path, body, {"Idempotency-Key": key})
+    assert server.refusal("POST", path, body, {"Idempotency-Key": "first"}).code == "reply_expired"
+    assert server.call("POST", path, {"command": "wc -l < count"}).stdout == "2\n"
+
+
+def test_a_disconnect_interrupts_a_call_with_no_key(box):
+    with box.stream(code="kept = 1; print('on', flush=True)\nwhile True: pass", timeout_s=600) as events:
+        assert next(event for event in events if event.type == "stdout")
+    assert box.run("kept").text == "1"
