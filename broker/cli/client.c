@@ -15,6 +15,7 @@ struct client {
     char *url, *key;
     int signal_fd;
     int caught_signal;
+    bool given_up;
 };
 
 static int connect_to_server(struct client *self, const struct broker_flags *flags, struct error *err)
@@ -72,6 +73,11 @@ int client_caught_signal(const struct client *self)
     return self->caught_signal;
 }
 
+bool client_has_given_up(const struct client *self)
+{
+    return self->given_up;
+}
+
 static bool signal_ends_call(struct client *self, const struct client_call *call)
 {
     int number = self->signal_fd >= 0 ? signals_take() : 0;
@@ -79,7 +85,10 @@ static bool signal_ends_call(struct client *self, const struct client_call *call
         return false;
     bool first_ctrl_c = number == SIGINT && !self->caught_signal;
     self->caught_signal = number;
-    return !(first_ctrl_c && call->interrupt && call->interrupt(call->arg));
+    if (first_ctrl_c && call->interrupt && call->interrupt(call->arg))
+        return false;
+    self->given_up = true;
+    return true;
 }
 
 json_t *client_perform(struct client *self, const struct client_call *call, struct error *err)
@@ -93,7 +102,9 @@ json_t *client_perform(struct client *self, const struct client_call *call, stru
     while (!pending.ended && !signal_ends_call(self, call))
         if (!pending.ended)
             self->transport->advance(self->transport, &pending, self->signal_fd);
-    if (!pending.ended)
+    if (pending.ended)
+        signal_ends_call(self, &(struct client_call){ 0 });
+    else
         error_set_code(&pending.err, ERR_UNAVAILABLE, "interrupted", "interrupted");
     self->transport->finish(self->transport, &pending);
     if (!pending.reply)

@@ -54,3 +54,5 @@ json_t *client_list(struct client *self, const char *operation, json_t *args, co
 void client_catch_signals(struct client *self);
 /* The signal that was caught, or 0. */
 int client_caught_signal(const struct client *self);
+/* Whether a signal has failed a call, so that only tidying up should follow. */
+bool client_has_given_up(const struct client *self);

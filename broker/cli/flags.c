@@ -2,10 +2,11 @@
 
 #include "base/memory.h"
 #include "base/near_match.h"
-#include "base/terminal_text.h"
+#include "broker/cli/print.h"
 
 #include <math.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,14 +17,6 @@ static const struct flag *flags_of(const struct usage *usage)
     return usage->flags ? usage->flags : no_flags;
 }
 
-static void print_message(const char *message)
-{
-    auto_buffer struct buffer plain = { 0 };
-    terminal_escape_controls(&plain, message, strlen(message));
-    fflush(stdout);
-    fprintf(stderr, "cellblock: %s\n", buffer_text(&plain));
-}
-
 int usage_error(const struct usage *usage, const char *format, ...)
 {
     char message[1024];
@@ -31,14 +24,14 @@ int usage_error(const struct usage *usage, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    print_message(message);
+    print_note("%s", message);
     fprintf(stderr, "Try 'cellblock %s%s--help'.\n", usage->command, *usage->command ? " " : "");
     return EXIT_USAGE;
 }
 
 int report_error(const struct error *err)
 {
-    print_message(err->message);
+    print_note("%s", err->message);
     return error_http_status(err) < 500 ? EXIT_USAGE : EXIT_OUR_FAULT;
 }
 
@@ -64,7 +57,8 @@ static int refuse_unknown(const struct usage *usage, const char *word, const cha
     for (const struct flag *flag = flags_of(usage); flag->name; flag++)
         if (strlen(name) > 1 && near_match(name, flag->name))
             return usage_error(usage, "unknown option %s; did you mean --%s?", word, flag->name);
-    return usage_error(usage, "unknown option %s", word);
+    bool passes_on = usage->max_operands == SIZE_MAX;
+    return usage_error(usage, "unknown option %s%s", word, passes_on ? "; put -- before a program's own options" : "");
 }
 
 static int store_value(const struct usage *usage, const struct flag *flag, const char *value)

@@ -13,9 +13,6 @@
 #pragma weak cli_doctor
 #pragma weak cli_job
 #pragma weak cli_keys
-#pragma weak cli_mcp
-#pragma weak cli_ps
-#pragma weak cli_run
 #pragma weak cli_verify
 #pragma weak cli_workspaces
 

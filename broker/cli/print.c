@@ -5,6 +5,7 @@
 #include "base/string_list.h"
 #include "base/terminal_text.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -74,4 +75,17 @@ void print_json(const json_t *value)
     size_t flags = isatty(STDOUT_FILENO) ? JSON_INDENT(2) | JSON_ENSURE_ASCII : JSON_COMPACT;
     json_dumpf(value, stdout, flags | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     putchar('\n');
+}
+
+void print_note(const char *format, ...)
+{
+    char note[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    auto_buffer struct buffer plain = { 0 };
+    terminal_escape_controls(&plain, note, strlen(note));
+    fflush(stdout);
+    fprintf(stderr, "cellblock: %s\n", buffer_text(&plain));
 }

@@ -1,5 +1,7 @@
-/* print.h: what commands print on stdout. Text from a sandbox or a key's owner cannot drive the terminal. */
+/* print.h: what commands print. Text from a sandbox or a key's owner cannot drive the terminal. */
 #pragma once
+
+#include "base/cleanup.h"
 
 #include <jansson.h>
 
@@ -12,3 +14,5 @@ struct column {
 void print_table(const struct column *columns, const json_t *rows);
 /* Indented on a terminal, else on one line. */
 void print_json(const json_t *value);
+/* One line on stderr: "cellblock: ...". */
+PRINTF_LIKE(1, 2) void print_note(const char *format, ...);

@@ -119,6 +119,7 @@ int cli_serve(int argc, char **argv)
     if (code == EXIT_SUCCESS) {
         fprintf(stderr, "listening on %s\n", http_server_url(service.server));
         uv_run(&service.local.loop, UV_RUN_DEFAULT);
+        code = service.local.broker->broken ? EXIT_OUR_FAULT : EXIT_SUCCESS;
     }
     stop(&service);
     return code;

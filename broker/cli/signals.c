@@ -8,7 +8,7 @@
 /* A signal handler can reach nothing but a global. */
 static int caught[2] = { -1, -1 };
 
-static void note_signal(int number)
+void signals_note(int number)
 {
     int saved = errno;
     unsigned char byte = (unsigned char)number;
@@ -25,7 +25,7 @@ int signals_catch(void)
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         struct sigaction before;
         if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(numbers[i], &(struct sigaction){ .sa_handler = note_signal, .sa_flags = SA_RESTART }, NULL);
+            sigaction(numbers[i], &(struct sigaction){ .sa_handler = signals_note, .sa_flags = SA_RESTART }, NULL);
     }
     return caught[0];
 }

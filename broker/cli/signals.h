@@ -4,5 +4,7 @@
 
 /* Starts catching. Returns a borrowed, non-blocking descriptor that is readable until signals_take, or -1. */
 int signals_catch(void);
+/* Acts as if the signal had been caught. */
+void signals_note(int number);
 /* The next signal that was caught, or 0. */
 int signals_take(void);

@@ -169,6 +169,10 @@ static void render_task(struct answer *answer, const json_t *reply)
                     json_get_integer(reply, "stderr_offset", 0));
     if (json_get_bool(reply, "truncated"))
         answer_note(answer, "The task printed more than is kept, so some output is missing.");
+    if (has_value(reply, "error")) {
+        answer->failed = true;
+        answer_add_terminal_text(answer, PART_ERROR, json_object_get(json_object_get(reply, "error"), "message"));
+    }
     add_outcome(answer, result);
 }
 
