@@ -71,9 +71,8 @@ int process_take_terminal(struct process *self);
 /* These may be called before `started`. The first does nothing after `exited`; the others still reach what is left. */
 void process_signal(struct process *self, int signal);
 void process_signal_group(struct process *self, int signal);
-/* SIGKILL for it and its descendants, but for those with a handle of their own. For a spawned process that includes
- * those that called setsid or were orphaned. For an adopted or template-born one, an orphan that has also left its
- * session is missed, and ends with the sandbox. */
+/* SIGKILL for it and its descendants, even those that called setsid or were orphaned, but not those adopted since.
+ * Code that sets out to escape this can, and ends with the sandbox. */
 void process_kill_tree(struct process *self);
 
 /* Forgets the process and does not kill it; signals already asked for are still sent. */

@@ -1,0 +1,12 @@
+/* tree.h: finding all that descends from a process, even after setsid or a double fork.
+ * The tag is the hard RLIMIT_LOCKS, which Linux passes to every descendant and otherwise ignores. A limit can only
+ * be lowered, so tags count down. */
+#pragma once
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+rlim_t tree_highest_tag(void);
+/* `pid` 0 is the caller. */
+void tree_tag(pid_t pid, rlim_t tag);
+void tree_kill(rlim_t tag);

@@ -1,0 +1,83 @@
+/* Sockets that a sandbox's pid 1 makes for the broker. */
+#include "base/memory.h"
+#include "sandbox/sandbox_private.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/un.h>
+
+struct sandbox_request {
+    struct errand errand;
+    sandbox_socket_fn *done;
+    void *arg;
+};
+
+static void complete(struct sandbox_request *self, int fd, const struct error *err)
+{
+    sandbox_socket_fn *done = self->done;
+    void *arg = self->arg;
+    sandbox_request_cancel(&self);
+    done(arg, fd, err);
+}
+
+static void on_answer(struct errand *errand, const struct message *message, struct message_fds *fds)
+{
+    struct error err;
+    int fd = message_fds_take(fds, 0);
+    if (message->type == MESSAGE_FAILED)
+        message_failure(message, &err);
+    else if (fd < 0)
+        error_set(&err, ERR_UNAVAILABLE, "the broker has run out of file descriptors");
+    complete(container_of(errand, struct sandbox_request, errand), fd, fd < 0 ? &err : NULL);
+}
+
+static void on_abandoned(struct errand *errand, const struct error *err)
+{
+    if (err)
+        complete(container_of(errand, struct sandbox_request, errand), -1, err);
+}
+
+static struct sandbox_request *ask(struct sandbox *sandbox, const struct message *message, sandbox_socket_fn *done,
+                                   void *arg, struct error *err)
+{
+    static const struct errand_type type = { .answered = on_answer, .abandoned = on_abandoned };
+    if (sandbox_check_alive(sandbox, err) < 0)
+        return NULL;
+    struct sandbox_request *self = xnew(struct sandbox_request);
+    *self = (struct sandbox_request){ .done = done, .arg = arg };
+    errand_attach(&self->errand, sandbox, &type);
+    errand_send(&self->errand, *message, NULL);
+    return self;
+}
+
+struct sandbox_request *sandbox_dial_unix(struct sandbox *self, const char *path, sandbox_socket_fn *done, void *arg,
+                                          struct error *err)
+{
+    if (!path[0] || strlen(path) >= sizeof((struct sockaddr_un){ 0 }.sun_path)) {
+        error_set(err, ERR_INVALID, "a socket's path takes 1 to 107 bytes");
+        return NULL;
+    }
+    struct message message = { .type = MESSAGE_DIAL_UNIX };
+    snprintf(message.text, sizeof message.text, "%s", path);
+    return ask(self, &message, done, arg, err);
+}
+
+struct sandbox_request *sandbox_dial_tcp(struct sandbox *self, uint16_t port, sandbox_socket_fn *done, void *arg,
+                                         struct error *err)
+{
+    return ask(self, &(struct message){ .type = MESSAGE_DIAL_TCP, .values = { port } }, done, arg, err);
+}
+
+struct sandbox_request *sandbox_listen(struct sandbox *self, uint16_t port, sandbox_socket_fn *done, void *arg,
+                                       struct error *err)
+{
+    return ask(self, &(struct message){ .type = MESSAGE_LISTEN, .values = { port } }, done, arg, err);
+}
+
+void sandbox_request_cancel(struct sandbox_request **request)
+{
+    struct sandbox_request *self = take_ptr(request);
+    if (self)
+        errand_detach(&self->errand);
+    free(self);
+}
