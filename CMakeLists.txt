@@ -39,10 +39,8 @@ find_library(WSLAY_LIBRARY wslay REQUIRED)
 set(CELLBLOCK_LIBEXEC ${PROJECT_BINARY_DIR}/libexec/cellblock)
 set(CELLBLOCK_SHARE ${PROJECT_BINARY_DIR}/share/cellblock)
 
-foreach(part base jmsg sandbox kernel_mgr broker)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+foreach(part base jmsg sandbox kernel_mgr broker deploy)
+  add_subdirectory(${part})
 endforeach()
 
 if(CELLBLOCK_TESTS OR CELLBLOCK_FUZZ)

@@ -4,12 +4,10 @@ add_library(broker STATIC ${sources})
 target_link_libraries(broker PUBLIC kernel_mgr jmsg sandbox base m PkgConfig::libzmq PkgConfig::libmicrohttpd
                       ${WSLAY_LIBRARY} PkgConfig::sqlite3 PkgConfig::libcurl PkgConfig::zlib)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.c)
-  add_executable(cellblock cli/main.c)
-  target_link_libraries(cellblock PRIVATE broker)
-  set_target_properties(cellblock PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-  install(TARGETS cellblock RUNTIME DESTINATION bin)
-endif()
+add_executable(cellblock cli/main.c)
+target_link_libraries(cellblock PRIVATE broker)
+set_target_properties(cellblock PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS cellblock RUNTIME DESTINATION bin)
 
 file(GLOB data_files CONFIGURE_DEPENDS core/*.json)
 foreach(file ${data_files})

@@ -107,7 +107,7 @@ static bool operation_exists(void *arg, const char *name)
 {
     (void)arg;
     const struct operation *operation = operation_named(name);
-    return operation && !operation->governed_by && !(operation->flags & OP_INTERNAL);
+    return operation && !(operation->flags & OP_INTERNAL);
 }
 
 static bool profile_exists(void *arg, const char *name)

@@ -19,14 +19,18 @@
 
 #define MAX_FILE_BYTES (4 << 20)
 
-/* With a hyphen and 32 digits after it, it must still be a DNS label. */
+/* With a hyphen and 32 digits after it, it must still be a DNS label. Kernel ids begin with it too, and Jupyter
+ * Server takes only those with five groups. */
 static int check_node(const json_t *value, struct error *err)
 {
     const char *name = json_string_value(value);
     size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-");
-    if (length == 0 || length > 30 || name[length] || name[0] == '-')
-        return error_set(err, ERR_INVALID, "must be 1 to 30 lowercase letters, digits and hyphens, not \"%.40s\"",
-                         name);
+    size_t hyphens = 0;
+    for (size_t i = 0; i < length; i++)
+        hyphens += name[i] == '-';
+    if (length == 0 || length > 30 || name[length] || name[0] == '-' || hyphens > 3)
+        return error_set(err, ERR_INVALID,
+                         "must be 1 to 30 lowercase letters, digits and up to 3 inner hyphens, not \"%.40s\"", name);
     return 0;
 }
 

@@ -27,7 +27,7 @@ static struct audit_subject subject_of(const struct call_private *self)
 {
     return (struct audit_subject){ .principal = self->call.principal,
                                    .agent_id = self->agent_id,
-                                   .door = self->door,
+                                   .door = self->call.door,
                                    .operation = self->call.operation->name,
                                    .sandbox_id = *self->sandbox_id ? self->sandbox_id : NULL,
                                    .args = self->call.args };
@@ -197,7 +197,8 @@ static void ask_policy(struct call_private *self)
     struct call *call = &self->call;
     const struct operation *operation = call->operation;
     struct admission_request request = { .principal = call->principal,
-                                         .operation = operation->governed_by ? operation->governed_by : operation->name,
+                                         .operation = operation->name,
+                                         .governed_by = operation->governed_by,
                                          .runs_code = has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE),
                                          .args = call->args,
                                          .decided = on_approval,

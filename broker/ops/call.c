@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/core/frontend.h"
 #include "broker/core/metrics.h"
 
 #include <assert.h>
@@ -42,7 +43,7 @@ static void report(const struct call_private *self)
     snprintf(duration, sizeof(duration), "%" PRIu64 ".%03" PRIu64, duration_us / 1000, duration_us % 1000);
     /* Other messages may quote what the client sent. */
     bool our_fault = err && err->kind == ERR_INTERNAL;
-    log_event(our_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "call", "request_id", self->request_id, "door", self->door,
+    log_event(our_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "call", "request_id", self->request_id, "door", call->door,
               "key_id", call->principal->key_id, "operation", call->operation->name, "sandbox_id",
               *self->sandbox_id ? self->sandbox_id : NULL, "run_id", *call->run_id ? call->run_id : NULL, "status",
               status, "code", err ? err->code : NULL, "duration_ms", duration, "cause", our_fault ? err->message : NULL,
@@ -61,6 +62,7 @@ static void answer_and_free(struct call_private *self)
     list_remove(&self->due_link);
     call_drop_box(call);
     principal_unref(&call->principal);
+    frontend_cell_destroy(&call->frontend);
     json_decref(call->args);
     json_decref(call->ended_sandbox);
     json_decref(self->answer.reply);
@@ -171,14 +173,14 @@ struct call *call_start(struct broker *broker, const struct call_request *reques
                                 .uploads = request->uploads,
                                 .upload_size = request->upload_size,
                                 .takes_bytes = sink->bytes != NULL,
-                                .frontend = request->frontend,
+                                .frontend = frontend_cell_copy(request->frontend),
+                                .door = request->door,
                                 .cpu_ms = -1,
                                 .memory_bytes = -1 };
     char made_id[17];
     if (!request->request_id)
         random_hex(made_id, sizeof(made_id));
     self->sink = sink;
-    self->door = request->door;
     self->request_id = xstrdup(request->request_id ? request->request_id : made_id);
     /* Raw content is not part of the arguments, so two such calls cannot be compared. */
     self->idempotency_key = request->uploads || sink->bytes ? NULL : xstrdup(request->idempotency_key);

@@ -38,7 +38,7 @@ struct call_request {
     const char *idempotency_key;    /* Optional. */
     bool uploads;                   /* The content comes through call_upload. */
     int64_t upload_size;            /* With `uploads`: the announced size, or -1. */
-    struct frontend_cell *frontend; /* Set when a run comes from an attached frontend; must outlive the call. */
+    struct frontend_cell *frontend; /* Set when a run comes from an attached frontend; copied. */
 };
 
 /* Never fails: a refusal arrives through `done`. The pointer is valid until `done` or call_leave. */

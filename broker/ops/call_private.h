@@ -42,7 +42,6 @@ struct call_private {
     bool cancelled, in_background;
     struct sink *sink;
 
-    const char *door;
     char *request_id, *idempotency_key, *agent_id;
     char sandbox_id[BOX_ID_SIZE];
     uint64_t arrived_us, cpu_before_us;

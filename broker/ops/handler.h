@@ -25,6 +25,7 @@ struct call {
     struct broker *broker;
     const struct operation *operation;
     struct principal *principal;
+    const char *door;
     json_t *args;
     uint64_t arrived_ms;      /* On clock_monotonic_ms. Timeouts count from here, less any wait for approval. */
     char run_id[RUN_ID_SIZE]; /* For OP_RUNS_CODE. */

@@ -35,7 +35,7 @@ enum operation_flag {
 
 struct operation {
     const char *name; /* In policies, in the audit log and as an MCP tool. */
-    /* Optional: another operation that does the same thing. Policies know this one by that name. */
+    /* Optional: another operation that does the same thing. Its rule holds where a policy does not name this one. */
     const char *governed_by;
     const char *method; /* NULL if it has no REST route. */
     /* "/v1/sandboxes/{sandbox_id}/files/{path}". Each {name} is a field; a final {path} takes the rest, or nothing. */
