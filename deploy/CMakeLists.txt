@@ -1,0 +1,22 @@
+# What an installation holds besides the programs, and the Debian package.
+install(FILES systemd/cellblock.service DESTINATION lib/systemd/system)
+install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME cellblock.conf)
+install(FILES completion/cellblock.bash DESTINATION share/bash-completion/completions RENAME cellblock)
+install(DIRECTORY apparmor DESTINATION share/cellblock)
+install(FILES ${PROJECT_SOURCE_DIR}/docs/cellblock.1 DESTINATION share/man/man1)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/cellblock)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cellblock PATTERN *.1 EXCLUDE)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The cellblock maintainers")
+set(CPACK_PACKAGE_DESCRIPTION "Keeps Jupyter kernels in Linux sandboxes and answers each call with rich results,
+over a command line, REST, MCP, the Jupyter gateway API and E2B's and Piston's APIs.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION devel)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "python3-ipykernel, python3-matplotlib, python3-numpy, python3-pandas, python3-pil")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, fonts-noto-cjk, python3-pip")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/postinst ${CMAKE_CURRENT_SOURCE_DIR}/debian/prerm)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+include(CPack)
