@@ -93,8 +93,20 @@ static struct level *ascend(struct level *level, visit_fn *visit, void *arg)
     return above;
 }
 
-static void walk(int parent, const char *name, visit_fn *visit, void *arg)
+/* For a caller without CAP_DAC_OVERRIDE. Through a descriptor, since chmod follows a link. */
+static void unlock_folder(int parent, const char *name)
 {
+    if (faccessat(parent, name, R_OK | W_OK | X_OK, AT_EACCESS) == 0)
+        return;
+    auto_fd int fd = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    auto_free char *path = xasprintf("/proc/self/fd/%d", fd);
+    chmod(path, S_IRWXU);
+}
+
+static void walk(int parent, const char *name, bool unlock, visit_fn *visit, void *arg)
+{
+    if (unlock)
+        unlock_folder(parent, name);
     struct level *level = descend(NULL, parent, name, visit, arg);
     while (level) {
         if (level->next == level->folders.size) {
@@ -102,6 +114,8 @@ static void walk(int parent, const char *name, visit_fn *visit, void *arg)
             continue;
         }
         const char *next = level->folders.data + level->next;
+        if (unlock)
+            unlock_folder(level->fd, next);
         struct level *below = descend(level, level->fd, next, visit, arg);
         if (below)
             level = below;
@@ -118,7 +132,7 @@ static void remove_entry(void *arg, int parent, const char *name, const struct s
 
 void walk_remove(int parent, const char *name)
 {
-    walk(parent, name, remove_entry, NULL);
+    walk(parent, name, true, remove_entry, NULL);
     unlinkat(parent, name, AT_REMOVEDIR);
 }
 
@@ -135,7 +149,7 @@ int walk_chown(int folder, uid_t uid, gid_t gid)
     struct owner owner = { uid, gid, 0 };
     if (fchown(folder, uid, gid) < 0)
         return -1;
-    walk(folder, ".", chown_entry, &owner);
+    walk(folder, ".", false, chown_entry, &owner);
     errno = owner.failure;
     return owner.failure ? -1 : 0;
 }
@@ -152,6 +166,6 @@ static void add_size(void *arg, int parent, const char *name, const struct stat 
 uint64_t walk_size(int folder)
 {
     uint64_t bytes = 0;
-    walk(folder, ".", add_size, &bytes);
+    walk(folder, ".", false, add_size, &bytes);
     return bytes;
 }
