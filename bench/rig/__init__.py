@@ -1,0 +1,1 @@
+"""What the benchmarks share: the servers under test, and reports."""

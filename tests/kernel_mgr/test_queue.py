@@ -1,0 +1,111 @@
+"""The queue, deadlines, interrupts, and the ends of kernels."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import harness
+
+FOREVER = "import time; print('running', flush=True); time.sleep(600)"
+DEAF = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n" + FOREVER
+
+
+def waiting_run(box, pool, code):
+    """Returns the future of a run's last event, once the run has joined the queue."""
+    task = box.post("run", code=code, background=True)
+    return pool.submit(box.server.call, "GET", f"{box.path}/tasks/{task.task_id}?wait_s=90&wait_for=end")
+
+
+def test_a_call_still_queued_at_its_deadline_never_runs(box):
+    task = box.start(code=FOREVER)
+    refusal = box.server.refusal("POST", f"{box.path}/run", {"code": "ran = True", "timeout_s": 0.2})
+    assert (refusal.status, refusal.code) == (409, "context_busy")
+    assert box.run("6 * 7", context_id="other").text == "42"
+    assert box.post("contexts/python/interrupt").interrupted
+    assert box.finish(task).error_name == "KeyboardInterrupt"
+    assert box.run("'ran' in globals()").text == "False"
+    assert not box.post("contexts/python/interrupt").interrupted
+
+
+def test_calls_run_in_the_order_they_came(box):
+    box.run("order = []")
+    for number in range(20):
+        box.post("run", code=f"order.append({number})", background=True)
+    assert box.run("order == list(range(20))").text == "True"
+
+
+def test_a_cell_that_ignores_interrupts_is_killed_with_its_children(box):
+    box.run("import subprocess; child = subprocess.Popen(['sleep', '600'], start_new_session=True)")
+    reply = box.run(DEAF, timeout_s=1)
+    assert (reply.error_name, reply.stdout, reply.timed_out) == ("TimeoutError", "running\n", True)
+    assert (reply.state_lost, reply.generation) == (True, 2) and "killed" in reply.error["value"]
+    after = box.run("'child' in globals()")
+    assert (after.text, after.state_lost, after.generation) == ("False", False, 2)
+    harness.wait_until(lambda: "sleep" not in box.exec("cat /proc/*/comm").stdout)
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [("os._exit(5)", "status 5"), ("ctypes.string_at(0)", "SIGSEGV"), ("os.kill(os.getpid(), 9)", "SIGKILL")],
+)
+def test_a_death_keeps_the_last_words_and_names_its_cause(box, ending, cause):
+    reply = box.run(f"import ctypes, os; os.write(1, b'last words'); {ending}")
+    assert (reply.error_name, reply.stdout, reply.state_lost) == ("KernelDied", "last words", True)
+    assert cause in reply.error["value"] and reply.error["source"] == "broker"
+
+
+def test_a_death_between_calls_is_told_once(box):
+    pid = box.run("import os; os.getpid()").text
+    box.exec(f"kill -TERM {pid}")
+    harness.wait_until(lambda: box.server.call("GET", f"{box.path}/contexts/python").state == "stopped")
+    reply = box.run("1")
+    assert (reply.error, reply.state_lost, reply.generation) == (None, True, 2)
+    assert any("SIGTERM" in notice for notice in reply.notices)
+    reply = box.run("1")
+    assert (reply.state_lost, reply.notices) == (False, [])
+
+
+def test_a_child_at_the_memory_limit_is_reported_and_not_blamed_for_a_later_death(server):
+    with server.sandbox(limits={"memory_mb": 200}) as box:
+        reply = box.run("import subprocess; subprocess.run(['python3', '-c', 'b\"x\" * 2**29']).returncode")
+        assert reply.text != "0" and not reply.state_lost
+        assert reply.text != "-9" or any("200 MB" in notice for notice in reply.notices)
+        assert box.run("import os; os.kill(os.getpid(), 9)").error_name == "KernelDied"
+
+
+def test_a_restart_ends_the_running_cell_and_keeps_the_queue(box):
+    task = box.start(code=DEAF)
+    with ThreadPoolExecutor() as pool:
+        waiting = waiting_run(box, pool, "6 * 7")
+        assert box.post("contexts/python/restart").generation == 2
+        ended = box.finish(task)
+        assert (ended.error_name, ended.stdout, ended.state_lost) == ("KernelDied", "running\n", True)
+        assert "restarted" in ended.error["value"]
+        assert harness.Reply(waiting.result().result).text == "42"
+
+
+@pytest.mark.parametrize("route", ["", "/contexts/python"])
+def test_deleting_answers_the_running_cell_and_refuses_the_waiting_one(box, route):
+    with box.stream(code=FOREVER) as running:
+        next(event for event in running if event.type == "stdout")
+        with box.stream(code="1") as waiting:
+            box.server.call("DELETE", box.path + route)
+            assert "nothing ran" in str(list(waiting)[-1])
+        last = str(list(running)[-1])
+    assert "KernelDied" in last and "deleted" in last and "running" in last
+
+
+def test_text_and_results_arrive_in_the_order_they_were_made(box):
+    code = "import os\nfor i in range(200):\n    os.write(1, b'%d ' % i)\n    display(i)"
+    with box.stream(code=code) as events:
+        seen = [event.text.strip() if event.type == "stdout" else event.get("result") for event in events]
+    seen = [item if isinstance(item, str) else "shown " + item["text"] for item in seen if item]
+    assert seen == [item for i in range(200) for item in (str(i), f"shown {i}")]
+
+
+def test_a_flood_starves_no_other_context(box):
+    box.run("pass", context_id="other")
+    task = box.start(code="import os\nwhile True: os.write(1, b'x' * 65536)")
+    assert [box.run(f"{n} + 1", context_id="other").text for n in range(5)] == ["1", "2", "3", "4", "5"]
+    box.post("contexts/python/interrupt")
+    assert box.finish(task).error_name == "KeyboardInterrupt"
