@@ -32,7 +32,7 @@ static void leave_queue(struct turn *turn)
     if (self->running == turn) {
         self->running = NULL;
         self->last_activity_us = clock_unix_us();
-        exchange_clear(&self->exchange);
+        round_trip_clear(&self->trip);
         stop_nudging(self);
         fork_request_cancel(&self->fork);
         kernel_process_destroy(&self->spare);
@@ -173,7 +173,7 @@ static void on_kernel_ended(void *arg, const struct kernel_end *end)
     if (end->kind != KERNEL_STOPPED)
         log_info("kernel_ended", "context", self->id, "cause", end->cause.message);
     kernel_destroy(&self->kernel);
-    exchange_clear(&self->exchange);
+    round_trip_clear(&self->trip);
     stop_nudging(self);
     schedule(self);
     context_flush_held(self);
@@ -209,7 +209,7 @@ static struct kernel_config kernel_config_of(struct context *self)
 void context_adopt(struct context *self, struct kernel_process *parked)
 {
     struct kernel_config config = kernel_config_of(self);
-    exchange_clear(&self->exchange);
+    round_trip_clear(&self->trip);
     stop_nudging(self);
     kernel_destroy(&self->kernel);
     self->kernel = kernel_resume(&config, parked);
@@ -227,7 +227,7 @@ static void finish_destroying(struct context *self)
     }
     observers_tell(self, CONTEXT_ENDED);
     context_flush_held(self);
-    exchange_free(&self->exchange);
+    round_trip_free(&self->trip);
     stop_nudging(self);
     timer_destroy(&self->nudge.timer);
     timer_destroy(&self->advance);
@@ -281,12 +281,12 @@ static void nudge(void *arg)
     struct context *self = arg;
     if (self->nudge.left > 0) {
         self->nudge.left--;
-        if (self->exchange.request && !self->exchange.reply)
+        if (self->trip.request && !self->trip.reply)
             kernel_interrupt(self->kernel);
         timer_start(self->nudge.timer, NUDGE_MS);
-    } else if (self->nudge.kill_cause && self->exchange.reply && !self->end_reason) {
+    } else if (self->nudge.kill_cause && self->trip.reply && !self->end_reason) {
         /* The code has ended, and only its output is still on the way: no reason to lose the variables. */
-        self->exchange.lost_idle = true;
+        self->trip.lost_idle = true;
         self->running->type->answered(self->running);
     } else if (self->nudge.kill_cause && kernel_is_ready(self->kernel)) {
         kernel_host_count_death(self->host, "timeout");
@@ -311,7 +311,7 @@ bool context_interrupt(struct context *self)
         return false;
     if (self->nudge.kill_cause)
         return true;
-    bool early = !self->exchange.begun || clock_monotonic_ms() - self->running_since_ms < NUDGE_MS;
+    bool early = !self->trip.begun || clock_monotonic_ms() - self->running_since_ms < NUDGE_MS;
     self->nudge.left = early ? NUDGES : 1;
     nudge(self);
     return true;
@@ -334,7 +334,7 @@ struct context *context_new(struct kernel_host *host, struct sandbox *sandbox, c
                               .notices = json_array(),
                               .stray_output.limit = STRAY_OUTPUT_BYTES };
     recipe_init(&self->recipe, config->spec, config->sandbox_spec, config->cwd, config->env);
-    exchange_init(&self->exchange, self->loop);
+    round_trip_init(&self->trip, self->loop);
     list_init(&self->queue);
     list_init(&self->checkpoints);
     list_init(&self->observers);

@@ -214,7 +214,7 @@ static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
 static void note_outcome(struct cell *self)
 {
     struct context *context = self->turn.context;
-    if (context->exchange.lost_idle) {
+    if (context->trip.lost_idle) {
         collector_set_truncated(self->collector);
         json_array_append_new(self->notices,
                               json_string("Some output may be missing: it came faster than it could be read."));
@@ -229,7 +229,7 @@ static void note_outcome(struct cell *self)
         auto_free char *cause = xasprintf("the cell ran past its timeout of %g s and was interrupted", self->timeout_s);
         set_error(self, "TimeoutError", cause,
                   context->spare ? "A copy from before the cell takes over." : "Variables are kept.");
-    } else if (!context->exchange.reply && !collector_error_name(self->collector)) {
+    } else if (!context->trip.reply && !collector_error_name(self->collector)) {
         json_array_append_new(self->notices, json_string("The kernel's reply was lost, so the cell may have failed."));
     }
 }
@@ -253,7 +253,7 @@ static void run(struct cell *self)
     struct context *context = self->turn.context;
     auto_jmsg struct jmsg *request = make_request(self);
     struct error err;
-    if (exchange_begin(&context->exchange, context->kernel, request, self->turn.from_frontend, &err) < 0) {
+    if (round_trip_begin(&context->trip, context->kernel, request, self->turn.from_frontend, &err) < 0) {
         /* A kernel that is on its way out ends the cell with the real cause. */
         if (kernel_is_ready(context->kernel))
             fail_unrun(self, err.kind, err.code, err.message);
@@ -291,7 +291,7 @@ static void set_env_and_run(struct cell *self)
     struct error err;
     self->phase = CELL_SETTING_ENV;
     self->changed_env = true;
-    if (exchange_begin(&context->exchange, context->kernel, request, false, &err) < 0)
+    if (round_trip_begin(&context->trip, context->kernel, request, false, &err) < 0)
         fail_unrun(self, err.kind, err.code, err.message);
 }
 
@@ -376,7 +376,7 @@ static void on_overdue(struct turn *turn)
     if (self->phase < CELL_RUNNING) {
         fail_unrun(self, ERR_CONFLICT, "context_busy", "the time ran out while the kernel was being prepared");
     } else if (self->phase == CELL_RUNNING) {
-        self->timed_out = !turn->context->exchange.reply;
+        self->timed_out = !turn->context->trip.reply;
         context_insist(turn->context, "the kernel was killed because it did not stop within 2 s of an interrupt");
     }
 }

@@ -44,10 +44,10 @@ static struct jmsg *remote_request(const char *function, const json_t *args)
     return request_with("", json_pack("{s:s}", "reply", expression.data));
 }
 
-/* Borrowed from the exchange. */
-static json_t *remote_value(const struct exchange *exchange, struct error *err)
+/* Borrowed from the round trip. */
+static json_t *remote_value(const struct round_trip *trip, struct error *err)
 {
-    const json_t *content = exchange->reply ? exchange->reply->content : NULL;
+    const json_t *content = trip->reply ? trip->reply->content : NULL;
     const json_t *outcome = json_object_get(json_object_get(content, "user_expressions"), "reply");
     json_t *value = json_object_get(json_object_get(outcome, "data"), "application/json");
     const char *problem = json_is_object(value) ? json_get_text(value, "error") : json_get_text(outcome, "evalue");
@@ -62,7 +62,7 @@ static void send_request(struct turn *turn)
 {
     struct context *context = turn->context;
     struct error err;
-    if (exchange_begin(&context->exchange, context->kernel, errand_of(turn)->request, false, &err) < 0)
+    if (round_trip_begin(&context->trip, context->kernel, errand_of(turn)->request, false, &err) < 0)
         turn_fail(turn, &err);
 }
 
@@ -91,7 +91,7 @@ static struct turn *enqueue(struct context *self, const struct turn_type *type, 
 static void on_call_answered(struct turn *turn)
 {
     struct error err;
-    json_t *value = remote_value(&turn->context->exchange, &err);
+    json_t *value = remote_value(&turn->context->trip, &err);
     if (value) {
         turn_reply(turn, json_incref(value));
         return;
@@ -157,7 +157,7 @@ static void begin_set_env(struct turn *turn)
 static void on_env_set(struct turn *turn)
 {
     struct error err;
-    const json_t *value = remote_value(&turn->context->exchange, &err);
+    const json_t *value = remote_value(&turn->context->trip, &err);
     if (!value || json_get_bool(value, "needs_cold_start"))
         leave_to_next_kernel(turn);
     else

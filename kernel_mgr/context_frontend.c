@@ -87,7 +87,7 @@ static void begin_request(struct turn *turn)
     struct context *context = turn->context;
     struct jmsg *message = container_of(turn, struct shell_request, turn)->message;
     struct error err;
-    if (exchange_begin(&context->exchange, context->kernel, message, true, &err) < 0) {
+    if (round_trip_begin(&context->trip, context->kernel, message, true, &err) < 0) {
         turn_fail(turn, &err);
     } else if (jmsg_is(message, "comm_msg")) {
         /* It runs a widget's callback, whose prints belong to it. */

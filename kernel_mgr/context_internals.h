@@ -12,9 +12,9 @@
 #pragma once
 
 #include "kernel_mgr/context.h"
-#include "kernel_mgr/exchange.h"
 #include "kernel_mgr/history.h"
 #include "kernel_mgr/host_internals.h"
+#include "kernel_mgr/round_trip.h"
 
 /* The session of cells that do not come from a frontend. */
 #define API_SESSION "cellblock"
@@ -27,12 +27,12 @@ struct turn_type {
     void (*begin)(struct turn *turn);
     /* Its deadline has passed. */
     void (*overdue)(struct turn *turn);
-    /* A message whose parent is the exchange's request. */
+    /* A message whose parent is the round trip's request. */
     void (*message)(struct turn *turn, enum jmsg_channel channel, struct jmsg *message);
     /* Returns whether it took the text. */
     bool (*text)(struct turn *turn, enum output_stream stream, const char *text, size_t size);
     void (*dropped)(struct turn *turn);
-    /* The exchange is complete. */
+    /* The round trip is complete. */
     void (*answered)(struct turn *turn);
     /* The kernel is ready, after context_adopt or a fork. It may be told so at other times too. */
     void (*kernel_ready)(struct turn *turn);
@@ -57,7 +57,7 @@ struct turn {
     void *arg;
 };
 
-/* Repeated interrupts of the running exchange. */
+/* Repeated interrupts of the running round trip. */
 struct nudge {
     struct timer *timer;
     unsigned left;
@@ -82,7 +82,7 @@ struct context {
     struct turn *running;
     uint64_t running_since_ms;
     struct timer *advance;
-    struct exchange exchange;
+    struct round_trip trip;
     struct nudge nudge;
     struct fork_request *fork;    /* The running turn's. */
     struct kernel_process *spare; /* A parked copy from just before the running cell, for rollback_on_error. */
@@ -118,7 +118,7 @@ void turn_fail(struct turn *turn, const struct error *err);
 void turn_refuse(struct turn *turn, const struct error *err);
 /* Makes `parked` the kernel, in place of any other. */
 void context_adopt(struct context *self, struct kernel_process *parked);
-/* Interrupts the running exchange until it ends, and kills the kernel after 2 s. */
+/* Interrupts the running round trip until it ends, and kills the kernel after 2 s. */
 void context_insist(struct context *self, const char *kill_cause);
 
 /* context_output.c */

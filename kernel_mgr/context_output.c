@@ -104,13 +104,13 @@ void context_on_message(void *arg, enum jmsg_channel channel, struct jmsg *messa
     else if (channel == JMSG_IOPUB || !from_api)
         observers_show(self, channel, message);
 
-    if (exchange_owns(&self->exchange, message)) {
+    if (round_trip_owns(&self->trip, message)) {
         if (self->running->type->message)
             self->running->type->message(self->running, channel, message);
     } else if (from_api && channel == JMSG_IOPUB) {
         keep_stray_message(self, message);
     }
-    if (exchange_hear(&self->exchange, channel, message) && !self->end_reason)
+    if (round_trip_hear(&self->trip, channel, message) && !self->end_reason)
         self->running->type->answered(self->running);
 }
 

@@ -1,4 +1,4 @@
-#include "kernel_mgr/exchange.h"
+#include "kernel_mgr/round_trip.h"
 
 #include "base/crypto.h"
 #include "base/json.h"
@@ -8,7 +8,7 @@
 #define FIRST_FENCE_MS 250U
 #define MAX_FENCE_DOUBLINGS 5U
 
-static void arm_fence(struct exchange *self)
+static void arm_fence(struct round_trip *self)
 {
     unsigned doublings = self->fences < MAX_FENCE_DOUBLINGS ? self->fences : MAX_FENCE_DOUBLINGS;
     timer_start(self->fence_timer, FIRST_FENCE_MS << doublings);
@@ -17,7 +17,7 @@ static void arm_fence(struct exchange *self)
 /* A fence's own idle status can be lost as well, so fences repeat, and an answer to any of them counts. */
 static void send_fence(void *arg)
 {
-    struct exchange *self = arg;
+    struct round_trip *self = arg;
     if (self->fences == 0)
         random_hex(self->fence_tag, sizeof self->fence_tag);
     auto_jmsg struct jmsg *fence = jmsg_new("kernel_info_request", HOUSEKEEPING_SESSION, NULL, NULL);
@@ -27,22 +27,22 @@ static void send_fence(void *arg)
         arm_fence(self);
 }
 
-void exchange_init(struct exchange *self, uv_loop_t *loop)
+void round_trip_init(struct round_trip *self, uv_loop_t *loop)
 {
-    *self = (struct exchange){ .fence_timer = timer_new(loop, send_fence, self) };
+    *self = (struct round_trip){ .fence_timer = timer_new(loop, send_fence, self) };
 }
 
-void exchange_clear(struct exchange *self)
+void round_trip_clear(struct round_trip *self)
 {
     jmsg_unref(&self->request);
     jmsg_unref(&self->reply);
     timer_stop(self->fence_timer);
-    *self = (struct exchange){ .fence_timer = self->fence_timer };
+    *self = (struct round_trip){ .fence_timer = self->fence_timer };
 }
 
-void exchange_free(struct exchange *self)
+void round_trip_free(struct round_trip *self)
 {
-    exchange_clear(self);
+    round_trip_clear(self);
     timer_destroy(&self->fence_timer);
 }
 
@@ -52,10 +52,10 @@ static bool expects_reply(const struct jmsg *request)
     return suffix && strcmp(suffix, "_request") == 0;
 }
 
-int exchange_begin(struct exchange *self, struct kernel *kernel, struct jmsg *request, bool may_be_ignored,
-                   struct error *err)
+int round_trip_begin(struct round_trip *self, struct kernel *kernel, struct jmsg *request, bool may_be_ignored,
+                     struct error *err)
 {
-    exchange_clear(self);
+    round_trip_clear(self);
     if (kernel_send(kernel, JMSG_SHELL, request, err) < 0)
         return -1;
     self->kernel = kernel;
@@ -66,19 +66,19 @@ int exchange_begin(struct exchange *self, struct kernel *kernel, struct jmsg *re
     return 0;
 }
 
-bool exchange_owns(const struct exchange *self, const struct jmsg *message)
+bool round_trip_owns(const struct round_trip *self, const struct jmsg *message)
 {
     return self->request && strcmp(message->parent_id, self->request->id) == 0;
 }
 
-static bool answers_fence(const struct exchange *self, const struct jmsg *message)
+static bool answers_fence(const struct round_trip *self, const struct jmsg *message)
 {
     return self->fences > 0 && strncmp(message->parent_id, self->fence_tag, sizeof self->fence_tag - 1) == 0;
 }
 
-bool exchange_hear(struct exchange *self, enum jmsg_channel channel, struct jmsg *message)
+bool round_trip_hear(struct round_trip *self, enum jmsg_channel channel, struct jmsg *message)
 {
-    bool own = exchange_owns(self, message);
+    bool own = round_trip_owns(self, message);
     if ((!own && !answers_fence(self, message)) || (self->shell_done && self->iopub_done))
         return false;
     if (channel == JMSG_SHELL && !self->shell_done) {
