@@ -54,7 +54,7 @@ static const struct field kernel_fields[] = {
     KERNEL_OPTION_FIELDS,
     { .name = "argv", .type = FIELD_ARRAY, .min = 1, .item = &word },
     { .name = "prefix_has", .type = FIELD_STRING },
-    { .name = "package", .type = FIELD_STRING, .fallback = "\"that holds it\"" },
+    { .name = "package", .type = FIELD_STRING },
     { .name = "env", .type = FIELD_MAP, .item = &word },
     { .name = "interrupt_mode", .type = FIELD_STRING, .choices = interrupt_modes },
     { 0 },

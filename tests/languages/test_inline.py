@@ -1,0 +1,43 @@
+"""`exec` with `language` and `code`."""
+
+import pytest
+
+PADDING = 1_000_000
+
+
+def run(box, language, code, **options):
+    return box.post("exec", language=language, code=code, **options)
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "comment"),
+    [
+        ("py", "import sys; print(input(), __name__ == '__main__' or ''); sys.exit(4)", "#"),
+        pytest.param("node", 'console.log(require("fs").readFileSync(0, "utf8").trim(), "True"); process.exitCode = 4', "//", marks=pytest.mark.node),
+        ("Bash", 'read -r word; echo "$word True"; exit 4', "#"),
+        ("ruby", 'puts "#{gets.chomp} True"; exit 4', "#"),
+    ],
+)
+def test_a_megabyte_of_code_runs_and_stdin_is_the_programs(box, language, code, comment):
+    reply = run(box, language, f"{comment}{'x' * PADDING}\n{code}", stdin="wörd\n")
+    assert (reply.stdout, reply.stderr, reply.exit_code) == ("wörd True\n", "", 4)
+    assert box.exec("ls -A").stdout == ""
+
+
+def test_python_imports_from_the_workspace_and_shows_only_the_users_frames(box):
+    box.put("mine.py", b"X = 0")
+    reply = run(box, "python", "import mine\n1 / mine.X")
+    assert reply.exit_code == 1 and "1 / mine.X" in reply.stderr and "run_inline" not in reply.stderr
+
+
+@pytest.mark.node
+def test_javascript_may_be_a_module(box):
+    box.put("mine.mjs", b"export const x = 41;")
+    reply = run(box, "js", 'import { x } from "./mine.mjs"; console.log(x + await Promise.resolve(1)); throw Error("no")')
+    assert (reply.stdout, reply.exit_code) == ("42\n", 1) and "Error: no" in reply.stderr
+
+
+def test_a_compiled_language_points_to_jobs(box):
+    for route in ("exec", "run"):
+        refusal = box.server.refusal("POST", f"{box.path}/{route}", {"language": "c", "code": ""})
+        assert (refusal.status, refusal.code) == (400, "language_unsupported") and "/v1/jobs" in refusal.message

@@ -1,0 +1,146 @@
+"""The stateful languages besides Python."""
+
+import pytest
+
+import harness
+
+pytestmark = pytest.mark.conda("kernels")
+
+CELLS = {
+    "javascript": {
+        "set": "let kept = 41",
+        "show": "console.log(kept + 1)",
+        "streams": 'process.stdout.write("out\\n"); console.error("err")',
+        "child": 'void require("child_process").execSync("echo child", {stdio: "inherit"})',
+        "fail": 'console.log("before"); throw new RangeError("bad"); console.log("after")',
+        "error": ("RangeError", "bad"),
+        "syntax": "let = = 3",
+        "spin": 'console.log("spinning"); while (true) {}',
+        "env": 'console.log(process.env.WORD ?? "unset")',
+        "input": "console.log(prompt())",
+        "lines": "for (let i = 1; i <= 5000; i++) console.log(i)",
+        "die": "Deno.kill(Deno.pid, 'SIGKILL')",
+    },
+    "bash": {
+        "set": "kept=41",
+        "show": "echo $((kept + 1))",
+        "streams": "echo out; echo err >&2",
+        "child": "sh -c 'echo child'",
+        "fail": "set -e; echo before; (exit 3)\necho after",
+        "error": ("ExitError", "exit status 3"),
+        "syntax": 'echo "open',
+        "spin": "echo spinning; while true; do sleep 100; done",
+        "env": 'echo "${WORD-unset}"',
+        "input": "cat",
+        "lines": "seq 5000",
+        "die": "kill -KILL $$",
+    },
+    "r": {
+        "set": "kept <- 41",
+        "show": "writeLines(format(kept + 1))",
+        "streams": 'cat("out\\n"); message("err")',
+        "child": 'system("echo child")',
+        "fail": 'cat("before\\n"); stop("bad"); cat("after\\n")',
+        "error": ("Error", "bad"),
+        "syntax": "1 +* 2",
+        "spin": '{ cat("spinning\\n"); repeat {} }',
+        "env": 'writeLines(Sys.getenv("WORD", "unset"))',
+        "input": "writeLines(readline())",
+        "lines": "for (i in 1:5000) writeLines(as.character(i))",
+        "die": "tools::pskill(Sys.getpid(), tools::SIGKILL)",
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def shared_box():
+    config = {"languages": {"toolchains": [str(harness.conda_env("kernels"))]}}
+    with harness.start_server(config=config) as server, server.sandbox() as box:
+        yield box
+
+
+@pytest.fixture(params=CELLS)
+def cell(request, shared_box):
+    """Runs one of a language's cells, in a context that holds the variable `kept`."""
+
+    def run(name, **options):
+        return shared_box.run(CELLS[request.param][name], language=request.param, **options)
+
+    run.cells = CELLS[request.param]
+    assert run("set").error is None
+    return run
+
+
+def test_variables_last_and_the_count_rises_by_one(cell):
+    first, second = cell("show"), cell("show", env={"A": "b"})
+    assert (first.stdout, first.stderr, first.error, first.results) == ("42\n", "", None, [])
+    assert second.execution_count == first.execution_count + 1
+
+
+def test_output_arrives_whole_and_on_its_own_stream(cell):
+    reply = cell("streams")
+    assert (reply.stdout, reply.stderr) == ("out\n", "err\n")
+    assert cell("child").stdout == "child\n"
+    assert cell("lines").stdout.split() == [str(n) for n in range(1, 5001)]
+
+
+def test_a_failure_is_reported_and_ends_the_cell(cell):
+    reply = cell("fail")
+    assert (reply.stdout, reply.error_name, reply.error["value"]) == ("before\n", *cell.cells["error"])
+    assert cell("syntax").error_name.endswith("Error")
+    after = cell("show")
+    assert (after.stdout, after.error) == ("42\n", None)
+
+
+def test_a_timeout_keeps_the_output_and_the_variables(cell):
+    reply = cell("spin", timeout_s=2)
+    assert (reply.timed_out, reply.error_name, reply.stdout, reply.state_lost) == (True, "TimeoutError", "spinning\n", False)
+    assert cell("show").stdout == "42\n"
+
+
+def test_env_and_stdin_last_for_one_call(cell):
+    word = "it's \"$(id)\" `x` \\ 日本\n2"
+    assert cell("env", env={"WORD": word}).stdout == word + "\n"
+    assert cell("env", env={"WORD": ""}).stdout == "\n"
+    assert cell("env").stdout == "unset\n"
+    assert cell("input", stdin="typed\n").stdout.endswith("typed\n")
+
+
+def test_a_death_is_reported_and_the_context_goes_on(cell):
+    reply = cell("die")
+    assert (reply.error_name, reply.state_lost) == ("KernelDied", True)
+    assert cell("streams").stdout == "out\n"
+
+
+def test_typescript_has_types_imports_await_and_a_result(shared_box):
+    shared_box.put("twice.ts", b"export const twice = (n: number): number => 2 * n;")
+    code = 'import { twice } from "./twice.ts"; import path from "path"; twice(await Promise.resolve(path.sep.length + 20))'
+    assert shared_box.run(code, language="TS").text == "42"
+    assert shared_box.post("exec", language="ts", code='import { twice } from "./twice.ts"; console.log(twice(2))').stdout == "4\n"
+
+
+def test_an_error_in_a_javascript_callback_fails_the_cell(shared_box):
+    code = 'setTimeout(() => { throw new TypeError("late") }); await new Promise((done) => setTimeout(done, 50))'
+    assert shared_box.run(code, language="js").error_name == "TypeError"
+    assert shared_box.run("await Promise.resolve(1)", language="node").text == "1"
+
+
+def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_box):
+    code = "\ufeffcd /tmp; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! " + "x" * 9000 + "\r\nEND\r\nleave; echo no"
+    reply = shared_box.run(code, language="sh")
+    assert (reply.stdout, reply.error["value"]) == ("\ttab!! " + "x" * 9000 + "\n", "exit status 5")
+    after = shared_box.run("pwd; cd /workspace; exit", language="sh")
+    assert (after.stdout, after.error, after.state_lost) == ("/tmp\n", None, False)
+
+
+def test_r_gives_plots_and_a_main_result(shared_box):
+    reply = shared_box.run("plot(1:3); data.frame(a = 1:2)", language="R")
+    assert [harness.png_size(image) for image in reply.images] == [(840, 840)]
+    assert reply.text.split() == ["a", "1", "1", "2", "2"]
+    assert shared_box.run("quit(status = 2)", language="r").error_name == "SystemExit"
+
+
+def test_the_kernels_are_listed_as_stateful_and_leave_the_workspace_clean(shared_box):
+    for name in [*CELLS, "typescript"]:
+        assert shared_box.server.call("GET", f"/v1/languages?language={name}").languages[0]["stateful"]
+    assert set(shared_box.exec("ls -A").stdout.split()) <= {"twice.ts"}
