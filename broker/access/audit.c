@@ -118,7 +118,7 @@ static void apply_retention(void *arg)
 /* `expected_pem` is the public key that signed the stored records, or NULL if there are none yet. */
 static int load_key(struct audit *self, const char *expected_pem, struct error *err)
 {
-    auto_free char *path = xasprintf("%s/audit-key.pem", store_folder(self->store));
+    auto_free char *path = xasprintf("%s/" SIGNING_KEY_FILE, store_folder(self->store));
     if (!self->key) {
         bool is_new = !expected_pem && access(path, F_OK) < 0;
         self->key = is_new ? signing_key_generate(path, err) : signing_key_read(path, err);

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 
 #define SIGNATURE_TEXT_SIZE 89
+/* In the state folder. */
+#define SIGNING_KEY_FILE "audit-key.pem"
 
 /* These three return a key for EVP_PKEY_free, or NULL. */
 EVP_PKEY *signing_key_generate(const char *path, struct error *err);

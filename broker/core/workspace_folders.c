@@ -18,6 +18,11 @@
 #define DELETED_PREFIX ".deleted-"
 #define MAX_MEASURED_FILES 2000000
 
+char *workspace_folders_root(const char *state_folder)
+{
+    return path_below(state_folder, "workspaces");
+}
+
 /* Adds the names that start with `prefix`. The empty prefix stands for all that do not start with a dot. */
 static int read_names(const char *path, const char *prefix, struct strings *names, struct error *err)
 {

@@ -13,6 +13,9 @@ struct workspace_limits {
     int64_t count_per_key;
 };
 
+/* A new path: the `root` of the functions below. */
+char *workspace_folders_root(const char *state_folder);
+
 struct workspace *workspace_folder_acquire(const char *root, const char *key_id, const char *name,
                                            const struct workspace_limits *limits, struct error *err);
 /* A new array. A NULL `key_id` lists every key's. */

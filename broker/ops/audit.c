@@ -72,7 +72,7 @@ static void list_audit(struct call *call)
 
 static void on_exported(void *arg, json_t *lines, const struct error *err)
 {
-    json_auto_t *reply = err ? NULL : json_pack("{sO ss}", "$raw", lines, "$content_type", "application/x-ndjson");
+    json_auto_t *reply = err ? NULL : json_pack("{sO ss}", "$raw", lines, "$content_type", "application/jsonl");
     call_answer(arg, reply, err);
 }
 
