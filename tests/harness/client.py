@@ -45,6 +45,9 @@ class Server:
         other.key = key
         return other
 
+    def connect(self):
+        return http.client.HTTPConnection(*self.address, timeout=150)
+
     def log(self):
         return self.log_path.read_text(errors="replace")
 
@@ -54,7 +57,7 @@ class Server:
         sent = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         if isinstance(body, dict):
             body, sent["Content-Type"] = json.dumps(body).encode(), "application/json"
-        with contextlib.closing(http.client.HTTPConnection(*self.address, timeout=150)) as connection:
+        with contextlib.closing(self.connect()) as connection:
             connection.request(method, path, body, sent | (headers or {}))
             with contextlib.closing(connection.getresponse()) as response:
                 yield response
