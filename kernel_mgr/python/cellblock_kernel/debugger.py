@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .kernel import Kernel
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 @contextlib.contextmanager
@@ -41,14 +45,22 @@ class Debugging:
         return self._debugger is not None and self._debugger.is_started
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        import asyncio
-
         thread: Any = threading.current_thread()
         thread.pydev_do_not_trace = thread.is_pydev_daemon_thread = True
         if self.loop is None:
             self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
         return self.loop.run_until_complete(self._process(request))
+
+    def stop_tracing(self) -> None:
+        """Ends the threads that debugpy leaves running after a frontend has detached. From the main thread."""
+        if self._debugger is None or not self._debugger.debugpy_initialized:
+            return
+        sys.modules["pydevd"].stoptrace()
+        api = sys.modules["debugpy.server.api"]
+        api.listen.called = api._settrace.called = False
+        self._debugger.debugpy_initialized = False
+        self._debugger.debugpy_client.debugpy_port = -1
 
     def unload(self) -> None:
         """Before a fork, once the control thread has stopped."""
@@ -67,7 +79,13 @@ class Debugging:
         if self._debugger is None:
             self._debugger = self._load()
             self._forwarding = self.loop.create_task(self._forward_stops())
-        return await self._debugger.process_request(request)
+        if request.get("command") == "attach":
+            # Stepping past a cell's last line would otherwise stop in the kernel's own code.
+            request.setdefault("arguments", {})["rules"] = [{"path": f"{_PACKAGE}/**", "include": False}]
+        reply = await self._debugger.process_request(request)
+        if frames := (reply.get("body") or {}).get("stackFrames"):
+            frames[:] = [frame for frame in frames if not frame["source"].get("path", "").startswith(_PACKAGE)]
+        return reply
 
     async def _forward_stops(self) -> None:
         while True:
@@ -84,9 +102,8 @@ class Debugging:
         shell_socket = self._context.socket(zmq.DEALER)
         shell_socket.connect(wire.address(wire.shell))
         stream = ZMQStream(self._context.socket(zmq.STREAM))
-        options: dict[str, Any] = {"just_my_code": True}
-        if "kernel_modules" in inspect.signature(module.Debugger).parameters:
-            options["kernel_modules"] = []
+        offered = {"just_my_code": True, "kernel_modules": [], "filter_internal_frames": False}
+        options = {name: offered[name] for name in offered.keys() & inspect.signature(module.Debugger).parameters}
         session = Session(key=wire.signer.key)
         debugger = module.Debugger(kernel.log, stream, self._publish, shell_socket, session, **options)
         stream.on_recv(lambda frames: debugger.tcp_client.receive_dap_frame(frames[1].decode()))

@@ -36,6 +36,7 @@ class Fork:
         shell = self._kernel.shell
         if self._kernel.debugging.is_attached():
             raise Refused("a debugger is attached; turn it off first")
+        self._kernel.debugging.stop_tracing()
         self._pools = threads.idle_pools(control_thread)
         descriptors.refuse_locks()
         maps = native_libraries.mappings()
