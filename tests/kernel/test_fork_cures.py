@@ -99,7 +99,7 @@ WARNED = {
 
 
 def succeed(box, code, **options):
-    reply = box.run(code, timeout_s=90, **options)
+    reply = box.run(code, **options)
     assert reply.error is None, reply.error
     return reply
 
@@ -123,8 +123,8 @@ def test_works_on_both_sides(libraries_box, name):
 def test_is_refused_with_the_cause_and_no_harm(libraries_box, name):
     box, (setup, cause, remedy) = libraries_box, REFUSED[name]
     succeed(box, setup + "\nkept = 1")
-    status, body = box.server.request("POST", f"{box.path}/contexts/python/fork", {})[:2]
-    assert status == 409 and cause in body.decode()
+    refusal = box.server.refusal("POST", f"{box.path}/contexts/python/fork", {})
+    assert refusal.status == 409 and cause in refusal.message
     assert succeed(box, "kept").text == "1"
     if remedy:
         succeed(box, remedy)
@@ -147,7 +147,11 @@ def test_half_written_file_is_flushed_once_and_named(box):
 
 
 @pytest.mark.parametrize(
-    "make", ["import multiprocessing as m; pool = m.Pool(1)", "import concurrent.futures as c; pool = c.ProcessPoolExecutor(1)"]
+    "make",
+    [
+        "import multiprocessing as m; pool = m.Pool(1)",
+        "import concurrent.futures as c; pool = c.ProcessPoolExecutor(1)",
+    ],
 )
 def test_process_pool_fails_in_the_copy_instead_of_hanging(box, make):
     use = "list(pool.map(abs, [-1]))"

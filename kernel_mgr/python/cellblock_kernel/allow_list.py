@@ -67,7 +67,9 @@ def _refusal(module: str, members: Sequence[str] = ()) -> ImportError | None:
     if _is_users(module):
         return None
     allowed = ", ".join(_allowed or ["nothing"])
-    return ImportError(f"this sandbox's profile does not allow importing '{module}'. It allows: {allowed}.", name=module)
+    return ImportError(
+        f"this sandbox's profile does not allow importing '{module}'. It allows: {allowed}.", name=module
+    )
 
 
 def _check(caller: FrameType, module: str, members: Sequence[str] = ()) -> None:

@@ -41,6 +41,7 @@ class StandardInput:
     """Descriptor 0 itself, so that C code and child processes read the same input."""
 
     def __init__(self) -> None:
+        self._had_text = False
         self._renew_stream()
 
     def supply(self, text: str | None) -> None:
@@ -64,7 +65,6 @@ class StandardInput:
 
     def _renew_stream(self) -> None:
         self._stream = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
-        self._had_text = False
         sys.stdin = sys.__stdin__ = self._stream  # type: ignore[misc]
 
 

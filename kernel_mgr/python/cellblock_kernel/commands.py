@@ -86,7 +86,9 @@ def _run_script(line: str, cell: str, namespace: dict[str, Any]) -> None:
     script = memory_file(cell)
     try:
         if len(argv) == 1 and os.path.basename(argv[0]) in _SHELLS:
-            process = _start([*argv, f"/proc/self/fd/{script}"], pass_fds=[script], start_new_session=options.bg, **pipes)
+            process = _start(
+                [*argv, f"/proc/self/fd/{script}"], pass_fds=[script], start_new_session=options.bg, **pipes
+            )
         else:
             process = _start(argv, stdin=script, start_new_session=options.bg, **pipes)
     finally:

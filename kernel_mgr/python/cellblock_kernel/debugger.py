@@ -10,6 +10,7 @@ import inspect
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_RESUMING = ("continue", "next", "stepIn", "stepOut")
 
 
 @contextlib.contextmanager
@@ -82,6 +84,9 @@ class Debugging:
         if request.get("command") == "attach":
             # Stepping past a cell's last line would otherwise stop in the kernel's own code.
             request.setdefault("arguments", {})["rules"] = [{"path": f"{_PACKAGE}/**", "include": False}]
+        if request.get("command") in _RESUMING:
+            # debugpy announces no resumption that was asked for, so ipykernel would go on listing the thread.
+            self._debugger.stopped_threads.clear()
         reply = await self._debugger.process_request(request)
         if frames := (reply.get("body") or {}).get("stackFrames"):
             frames[:] = [frame for frame in frames if not frame["source"].get("path", "").startswith(_PACKAGE)]
@@ -97,7 +102,10 @@ class Debugging:
         from zmq.eventloop.zmqstream import ZMQStream
 
         kernel, wire = self._kernel, self._kernel.wire
+        warnings.filterwarnings("ignore", "incompatible copy of pydevd")  # Debian's packaging sets it off.
         module = importlib.reload(importlib.import_module("ipykernel.debugger"))
+        # Otherwise every Python child would try to join the debugger, even after the frontend has left.
+        sys.modules["debugpy"].configure(subProcess=False)
         self._context = zmq.Context()
         shell_socket = self._context.socket(zmq.DEALER)
         shell_socket.connect(wire.address(wire.shell))

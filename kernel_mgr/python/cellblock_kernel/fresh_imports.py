@@ -98,7 +98,7 @@ class FreshImports:
     def _importing(self, packages: set[str]) -> Iterator[None]:
         hidden = {name: _take_package(name) for name in packages if self._hides_library(name)}
         for name in hidden:
-            sys.modules.update(self._namesakes.get(name, {}))
+            sys.modules.update(self._namesakes.get(name) or ())
         self._mark_outdated()
         outdated = [name for name, source in self._sources.items() if source.outdated and name in sys.modules]
         set_aside = {name: sys.modules.pop(name) for name in outdated}

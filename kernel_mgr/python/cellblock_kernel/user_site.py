@@ -42,7 +42,9 @@ def refresh() -> None:
     _seen_change_ns = change_ns
     site.addsitedir(folder())
     if hidden := shadowed():
-        notices.add(f"Another version of {', '.join(hidden)} is already loaded. Restart the context to use the new one.")
+        notices.add(
+            f"Another version of {', '.join(hidden)} is already loaded. Restart the context to use the new one."
+        )
 
 
 def shadowed() -> list[str]:

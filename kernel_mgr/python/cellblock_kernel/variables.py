@@ -16,7 +16,7 @@ MAX_PREVIEW_CHARACTERS = 120
 MAX_ITEMS = 6
 MAX_DEPTH = 2
 
-_BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", collections.deque: "[]"}
+_BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", collections.deque: "[]"}
 _SIZED = (str, bytes, bytearray, dict, *_BRACKETS)
 _ARRAY_PACKAGES = frozenset({"numpy", "pandas", "polars", "pyarrow", "scipy", "torch", "xarray"})
 _PLAIN_VALUE_PACKAGES = frozenset({"datetime", "decimal", "fractions", "pathlib", "uuid", "re"})
@@ -74,14 +74,15 @@ def _shape(value: Any) -> list[int] | None:
 
 
 def _preview(value: Any, depth: int) -> str:
+    base: Any
     for base in (str, bytes, bytearray):
         if _is(value, base):
-            return repr(base.__getitem__(value, slice(MAX_PREVIEW_CHARACTERS)))  # type: ignore[attr-defined]
+            return repr(base.__getitem__(value, slice(MAX_PREVIEW_CHARACTERS)))
     if _is(value, int) and int.bit_length(value) > 4 * MAX_PREVIEW_CHARACTERS:
         return f"<an integer of {int.bit_length(value)} bits>"
     for base in (type(None), bool, int, float, complex, range):
         if _is(value, base):
-            return base.__repr__(value)  # type: ignore[call-arg]
+            return base.__repr__(value)
     if _is(value, type):
         return f"class {_type_name(value)}"
     if _is(value, types.FunctionType):
@@ -104,9 +105,9 @@ def _container_preview(value: Any, depth: int) -> str:
 
     if _is(value, dict):
         return "{" + _joined(dict.items(value), lambda pair: f"{show(pair[0])}: {show(pair[1])}") + "}"
-    for base, (opening, closing) in _BRACKETS.items():  # type: ignore[str-unpack, misc]
+    for base, brackets in _BRACKETS.items():
         if _is(value, base):
-            return opening + _joined(base.__iter__(value), show) + closing  # type: ignore[attr-defined, has-type]
+            return brackets[0] + _joined(base.__iter__(value), show) + brackets[1]
     public = (pair for pair in _attributes(value).items() if type(pair[0]) is str and not pair[0].startswith("_"))
     fields = _joined(public, lambda pair: f"{pair[0]}={show(pair[1])}")
     return f"{_type_name(type(value))}({fields})" if fields else f"<{_type_name(type(value))}>"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import posix
 import random
 import sys
 import time
@@ -71,10 +70,10 @@ class Fork:
 
 
 def _fork_twice() -> bool:
-    """`posix.fork`, because a debugger replaces `os.fork` in order to follow children."""
+    """The process in the middle reports that the copy exists, and exits."""
     verdict, verdict_sender = os.pipe()
     try:
-        middle = posix.fork()
+        middle = os.fork()
         if middle == 0:
             return _leave_parent(verdict_sender)
         with contextlib.suppress(ChildProcessError):  # The code may have set SIGCHLD to be ignored.
@@ -93,7 +92,7 @@ def _leave_parent(verdict_sender: int) -> bool:
     try:
         middle = os.getpid()
         os.setsid()
-        if posix.fork() != 0:
+        if os.fork() != 0:
             os.write(verdict_sender, b"\1")
             os._exit(0)
         os.setsid()

@@ -1,0 +1,153 @@
+"""Output arrives whole, once and in order, whatever its bytes and its size."""
+
+import itertools
+
+import harness
+import pytest
+
+MIB = 2**20
+
+PRINTED = {
+    "many flushed lines": ("for n in range(8000): print(n, flush=True)", "".join(f"{n}\n" for n in range(8000))),
+    "C's stdio": ("import ctypes; _ = ctypes.CDLL(None).printf(b'no newline')", "no newline"),
+    "more than a pipe holds, under the GIL": (
+        "import ctypes; _ = ctypes.PyDLL(None).write(1, b'q' * 250_000, 250_000)",
+        "q" * 250_000,
+    ),
+    "characters across reads": ("import os; _ = os.write(1, ('界' * 40_000).encode())", "界" * 40_000),
+    "every kind of writer in turn": (
+        "import ctypes, os, subprocess, sys\nprint('a', end=''); os.system('printf b'); sys.stdout.buffer.write(b'c')\n"
+        "ctypes.CDLL(None).printf(b'd'); subprocess.run(['printf', 'e'], stdout=sys.stdout); print('f')",
+        "abcdef\n",
+    ),
+    "a thread's unfinished line": (
+        "import threading; t = threading.Thread(target=print, args=['part'], kwargs={'end': ''}); t.start(); t.join()",
+        "part",
+    ),
+    "a forked child that leaves the cell": (
+        "import os\npid = os.fork()\nprint('child' if pid == 0 else os.waitpid(pid, 0)[1])",
+        "child\n0\n",
+    ),
+    "a pipe made non-blocking": ("import os; os.set_blocking(1, False); print('n' * 400_000)", "n" * 400_000 + "\n"),
+    "NUL": (r"print('a\0b')", "a\0b\n"),
+    "lone surrogates": (r"print('a\ud83db\udcff')", "a\ufffdb\ufffd\n"),
+    "invalid UTF-8": (r"import sys; _ = sys.stdout.buffer.write(b'a\xffb')", "a\ufffdb"),
+    "text like a mark": (r"print('\x1b_not a mark\x1b\\')", "\x1b_not a mark\x1b\\\n"),
+    "cleared output": ("from IPython.display import clear_output; print(1); clear_output(); print(2)", "2\n"),
+}
+
+SABOTAGE = [
+    "import io, sys; sys.stdout = io.StringIO()",
+    "import sys; sys.stdout.close()",
+    "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')",
+    "import codecs, sys; sys.stdout = codecs.getwriter('utf-8')(sys.stdout.detach())",
+    "import sys; sys.stdout.reconfigure(encoding='ascii')",
+    "import os; os.close(1)",
+    "import os; os.dup2(os.open('/dev/null', os.O_WRONLY), 1)",
+]
+
+
+@pytest.mark.parametrize("name", PRINTED)
+def test_printed_text_arrives_exactly(box, name):
+    code, expected = PRINTED[name]
+    reply = box.run(code)
+    assert (reply.error, reply.stdout) == (None, expected)
+    assert box.run("pass").stdout == ""
+
+
+def test_a_call_cannot_take_the_output_of_the_next(box):
+    for code in SABOTAGE:
+        assert box.run(code).error is None, code
+        assert box.run("print('é')").stdout == "é\n", code
+
+
+@pytest.mark.parametrize("pool", ["ThreadPoolExecutor", "ProcessPoolExecutor"])
+def test_lines_of_parallel_writers_stay_whole(box, pool):
+    reply = box.run(
+        f"from concurrent.futures import {pool} as Pool\n"
+        "def say(who):\n    for n in range(300): print(who, n)\n"
+        "with Pool(4) as pool: list(pool.map(say, 'abcd'))"
+    )
+    assert sorted(reply.stdout.splitlines()) == sorted(f"{who} {n}" for who in "abcd" for n in range(300))
+
+
+@pytest.mark.parametrize("crash", ["os.abort()", "os._exit(0)", "ctypes.string_at(0)"])
+def test_last_words_survive_a_crash(box, crash):
+    reply = box.run(f"import ctypes, os; print('Python ', end=''); ctypes.CDLL(None).printf(b'and C'); {crash}")
+    assert (reply.error_name, reply.stdout) == ("KernelDied", "Python and C")
+
+
+def test_output_between_calls_becomes_a_notice(box):
+    box.run(
+        "import os, threading, time\n"
+        "def later():\n"
+        "    while not os.path.exists('go'): time.sleep(0.01)\n"
+        "    print('afterwards'); open('done', 'w').close()\n"
+        "threading.Thread(target=later).start()"
+    )
+    box.put("go", b"")
+    harness.wait_until(lambda: box.get("done")[0] == 200)
+    reply = box.run("print('now')")
+    assert reply.stdout == "now\n" and "afterwards" in " ".join(reply.notices)
+
+
+def test_text_and_results_are_streamed_in_order(box):
+    with box.stream(code="for n in range(50): print(n); display(n)") as events:
+        kinds = [event.type for event in events if event.type in ("stdout", "result")]
+    assert [kind for kind, _ in itertools.groupby(kinds)] == ["stdout", "result"] * 50
+
+
+def test_no_display_of_a_flood_is_dropped(box):
+    reply = box.run("shown = display(0, display_id=True)\nfor n in range(3000): shown.update(n)\ndisplay('end')")
+    assert [result["text"] for result in reply.results] == ["2999", "'end'"]
+
+
+def test_output_before_an_error_is_kept(box):
+    reply = box.run("print('first'); display('second'); [][0]")
+    assert (reply.stdout, reply.results[0]["text"], reply.error_name) == ("first\n", "'second'", "IndexError")
+
+
+def test_help_is_plain_text(box):
+    text = box.run("sorted?").stdout
+    assert "ascending order" in text and "\x1b" not in text
+
+
+def test_values_that_json_lacks(box):
+    reply = box.run(
+        "import datetime, numpy\n"
+        "value = {'nan': float('nan'), 'big': 2**70 + 1, (1, 2): numpy.arange(2), 'day': datetime.date(2020, 1, 2)}\n"
+        "value['self'] = value\ndisplay({'application/json': value}, raw=True)"
+    )
+    value = reply.results[0]["json"]
+    assert int(value.pop("big")) == 2**70 + 1 and reply.stderr == ""
+    assert value == {"nan": None, "(1, 2)": [0, 1], "day": "2020-01-02", "self": "..."}
+
+
+def test_surrogates_in_results_and_exceptions(box):
+    assert box.run(r"display({'text/plain': 'a\ud800'}, raw=True)").results[0]["text"] == "a\ufffd"
+    assert box.run(r"raise ValueError('a\ud800')").error["value"] == "a\ufffd"
+
+
+@pytest.mark.parametrize(
+    "code, part",
+    [
+        ("print(huge, end='')", lambda reply: reply.stdout),
+        ("import sys; _ = sys.stderr.write(huge)", lambda reply: reply.stderr),
+        ("huge", lambda reply: reply.text.strip("'")),
+        ("raise ValueError(huge)", lambda reply: reply.error["value"]),
+    ],
+    ids=["stdout", "stderr", "result", "exception"],
+)
+def test_past_the_limit_both_ends_are_kept(box, code, part):
+    reply = box.run(f"huge = 'HEAD' + '🙂' * 2_000_000 + 'TAIL'\n{code}")
+    text = part(reply)
+    assert reply.truncated and text.startswith("HEAD") and text.endswith("TAIL")
+    assert len(text.encode()) < 1.1 * MIB and "\ufffd" not in text
+    after = box.run("len(huge)")
+    assert (after.text, after.truncated) == ("2000008", False)
+
+
+def test_a_format_over_the_limit_is_left_out_with_a_notice(box):
+    reply = box.run("display({'text/html': 'x' * 40_000_000, 'text/plain': 'table'}, raw=True)")
+    assert reply.truncated and "text/html was left out" in " ".join(reply.notices)
+    assert [(result["text"], result.get("html")) for result in reply.results] == [("table", None)]

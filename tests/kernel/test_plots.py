@@ -1,0 +1,105 @@
+"""Each plot comes exactly once."""
+
+import json
+
+import harness
+import pytest
+
+PLT = "import matplotlib, matplotlib.pyplot as plt\n"
+
+PLOT_COUNTS = {
+    "plt.plot([1, 2])": 1,
+    "plt.plot([1, 2]); plt.show()": 1,
+    "fig, ax = plt.subplots()\nfig": 1,
+    "fig, ax = plt.subplots(); plt.show()\nfig": 1,
+    "fig, ax = plt.subplots(); display(fig); fig.savefig('a.png'); plt.show()": 1,
+    "fig, ax = plt.subplots(); fig.show()": 1,
+    "fig, ax = plt.subplots(); display(fig); ax.plot([1, 2]);": 2,
+    "for n in 1, 2: plt.plot([1]); plt.show()": 2,
+    "plt.plot([1]); plt.savefig('a.png'); plt.close()": 0,
+    "plt.figure();": 0,
+    "plt.plot([1]); 1 / 0": 1,
+    "fig = matplotlib.figure.Figure(); fig.subplots()\nfig": 1,
+    "import pandas; pandas.Series([1]).plot()": 1,
+}
+BACKENDS = [
+    *(f"matplotlib.use('{name}')" for name in ("Agg", "TkAgg", "pdf", "module://matplotlib_inline.backend_inline")),
+    "%matplotlib inline",
+    "%matplotlib notebook",
+]
+CJK = "plt.title('売上 销量 매출'); plt.show()"
+
+
+def test_each_way_to_show_a_figure(box):
+    for code, count in PLOT_COUNTS.items():
+        reply = box.run(PLT + code)
+        assert (len(reply.images), reply.stderr) == (count, ""), code
+        assert all(min(harness.png_size(image)) > 300 for image in reply.images)
+        assert box.run("pass").results == []
+
+
+def test_each_backend(box):
+    for choice in BACKENDS:
+        reply = box.run(f"{PLT}{choice}\nplt.plot([3, 1]); plt.show()")
+        assert (len(reply.images), reply.stderr, reply.error) == (1, "", None), choice
+
+
+def test_a_legend_outside_the_figure_is_not_cut_off(box):
+    [image] = box.run(PLT + "plt.plot([1], label='far'); plt.legend(loc=(1.5, 0.5));").images
+    assert harness.png_size(image)[0] > 800
+
+
+def test_notebook_setting_for_the_format(box):
+    reply = box.run(PLT + "%config InlineBackend.figure_formats = ['svg']\nplt.plot([1]);")
+    assert reply.images == [] and "<svg" in reply.results[0]["svg"]
+
+
+def test_cjk_labels_under_any_style(box):
+    for style in ("pass", "plt.style.use('classic')", "plt.rcdefaults(); plt.rc('font', family='serif')"):
+        reply = box.run(f"{PLT}{style}\n{CJK}")
+        assert (len(reply.images), reply.stderr) == (1, ""), style
+
+
+def test_cjk_labels_when_the_chosen_font_is_missing(box):
+    reply = box.run(f"{PLT}plt.rc('font', family='NoSuchFont')\n{CJK}")
+    assert reply.stderr.count("NoSuchFont") == 1 and "Glyph" not in reply.stderr
+
+
+def test_a_cold_kernel_plots_too(server):
+    with server.sandbox(env={"MPLBACKEND": "QtAgg"}) as box:
+        reply = box.run(PLT + CJK)
+        assert (len(reply.images), reply.stderr) == (1, "")
+
+
+@pytest.mark.conda("libraries")
+def test_seaborn_theme(libraries_box):
+    reply = libraries_box.run(f"{PLT}import seaborn; seaborn.set_theme(); seaborn.relplot(x=[1], y=[1])\n{CJK}")
+    assert (len(reply.images), reply.stderr) == (1, "")
+
+
+def test_pillow_images(box):
+    for code in ("Image.new('RGB', (30, 20))", "Image.new('CMYK', (30, 20))", "Image.new('L', (30, 20)).show()"):
+        reply = box.run(f"from PIL import Image\n{code}")
+        assert list(map(harness.png_size, reply.images)) == [(30, 20)] and "jpeg" not in reply.results[0]
+
+
+@pytest.mark.conda("kernel7")
+@pytest.mark.parametrize("server", ["kernel7"], indirect=True)
+def test_plotly_and_altair_give_a_spec_and_a_line(box):
+    box.run(
+        "import altair, plotly.graph_objects as go, plotly.offline, pandas\n"
+        "figure = go.Figure(go.Bar(y=[1]), {'title': 'Sales'})\n"
+        "chart = altair.Chart(pandas.DataFrame({'a': [1]})).mark_bar().encode(x='a')"
+    )
+    plotly = ("<Plotly chart 'Sales': 1 bar trace>", "application/vnd.plotly")
+    altair = ("<Altair chart: bar, x=a>", "application/vnd.vegalite")
+    for code, (text, mime) in {
+        "figure": plotly,
+        "figure.show(renderer='browser')": plotly,
+        "plotly.offline.init_notebook_mode(); plotly.offline.iplot(figure)": plotly,
+        "chart": altair,
+        "chart.show()": altair,
+    }.items():
+        [result] = box.run(code).results
+        assert result["text"] == text and mime in str(list(result["extra"])), code
+        assert len(json.dumps(result)) < 20_000

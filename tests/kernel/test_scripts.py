@@ -1,0 +1,124 @@
+"""An ordinary script behaves as it does under `python script.py`."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+SCRIPTS = {
+    "argparse": (
+        "import argparse; p = argparse.ArgumentParser(); p.add_argument('--n', default=3); print(p.parse_args().n)",
+        "3\n",
+    ),
+    "name and file": ("import os; print(__name__, os.path.dirname(__file__))", "__main__ /workspace\n"),
+    "unittest.main": (
+        "import unittest\nclass T(unittest.TestCase):\n    def test(self): print('ran')\nunittest.main()",
+        "ran\n",
+    ),
+    "text stream": (
+        "import sys; sys.stdout.reconfigure(line_buffering=True); out = sys.stdout\n"
+        "print(out.fileno(), out.isatty(), out.encoding, out is sys.__stdout__)",
+        "1 False utf-8 True\n",
+    ),
+    "no other threads": ("import threading; print(threading.active_count())", "1\n"),
+    "asyncio.run twice": (
+        "import asyncio\nfor n in 1, 2: print(asyncio.run(asyncio.sleep(0, n)))\nprint(await asyncio.sleep(0, 3))",
+        "1\n2\n3\n",
+    ),
+    "tasks beside await": (
+        "import asyncio\ntask = asyncio.create_task(asyncio.sleep(0, 'done'))\nprint(await task)",
+        "done\n",
+    ),
+    "get_event_loop": (
+        "import asyncio\nasyncio.run(asyncio.sleep(0))\n"
+        "print(asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 4)))",
+        "4\n",
+    ),
+    "alarm": (
+        "import signal\nsignal.signal(signal.SIGALRM, lambda *_: print('rang'))\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.01, 10); import time; time.sleep(0.3); signal.alarm(0);",
+        "rang\n",
+    ),
+    "pickled class": (
+        "import dataclasses, pickle\n@dataclasses.dataclass\nclass P: x: int\nprint(pickle.loads(pickle.dumps(P(1))))",
+        "P(x=1)\n",
+    ),
+    "BOM and CRLF": ("\ufeffprint('''a\r\nb''')\r\n", "a\nb\n"),
+    "python in a shell escape": ("!python -c 'print(6 * 7)'", "42\n"),
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_script_prints_what_python_would(box, name):
+    code, expected = SCRIPTS[name]
+    reply = box.run(code)
+    assert (reply.error, reply.stdout) == (None, expected)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "print(input()); print(input())",
+        "import sys; print(sys.stdin.read(), end='')",
+        "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read());",
+        "print(open(0).read(), end='')",
+        "import fileinput; print(*fileinput.input(), sep='', end='')",
+        "!cat",
+        "%%bash\ncat\n: more of the script",
+    ],
+)
+def test_standard_input_reaches_every_reader(box, reader):
+    assert box.run(reader, stdin="é\n2\n").stdout == "é\n2\n"
+    assert box.run("!cat").stdout == ""
+
+
+def test_unread_input_does_not_reach_the_next_call(box):
+    assert box.run("input()", stdin="line\n" * 20_000).text == "'line'"
+    assert box.run("input()").error_name == "EOFError"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_multiprocessing_finds_what_cells_defined(box, method):
+    box.run(
+        "import collections, math, multiprocessing, os.path\nPair = collections.namedtuple('Pair', 'a b')\n"
+        "POWER = 2\nscale = lambda n: n * 10\nprint('only once')"
+    )
+    reply = box.run(
+        "POWER += 1\ndef work(n): return Pair(n, scale(int(math.pow(n, POWER))))\n"
+        f"if __name__ == '__main__':\n    with multiprocessing.get_context('{method}').Pool(1) as pool:\n"
+        "        print(pool.map(work, [2, 3]))"
+    )
+    assert (reply.stdout, reply.stderr) == ("[Pair(a=2, b=80), Pair(a=3, b=270)]\n", "")
+
+
+def test_a_task_goes_on_between_calls(box):
+    box.run(
+        "import asyncio\nasync def later():\n    await asyncio.sleep(0.05); open('done', 'w').close()\n"
+        "task = asyncio.create_task(later())"
+    )
+    assert box.exec("until [ -e done ]; do sleep 0.01; done", timeout_s=30).exit_code == 0
+
+
+def test_a_file_left_open_is_flushed(box):
+    box.run("report = open('report.txt', 'w'); report.write('whole')")
+    assert box.get("report.txt") == (200, b"whole")
+
+
+def test_env_lasts_for_one_call(server):
+    value = 'it\'s "two"\nlines $HOME'
+    with server.sandbox(env={"MODE": "base"}) as box:
+        assert box.run('%%bash\nprintf %s "$MODE"', env={"MODE": value}).stdout == value
+        assert box.run("import os, time; time.strftime('%z')", env={"TZ": "XXX-9"}).text == "'+0900'"
+        box.run("while True: pass", env={"MODE": "stuck", "EXTRA": "1"}, timeout_s=0.3)
+        assert box.run("os.environ['MODE'], os.getenv('EXTRA'), time.strftime('%z')").text == "('base', None, '+0000')"
+
+
+def test_file_names_in_any_script(box):
+    box.put("夏 ü.csv", b"\xff\r\n")
+    reply = box.run("import shutil; shutil.copy('夏 ü.csv', '結果.bin')")
+    assert reply.files == ["結果.bin"] and box.get("結果.bin") == (200, b"\xff\r\n")
+
+
+def test_first_calls_in_parallel_share_one_kernel(box):
+    with ThreadPoolExecutor(6) as pool:
+        pids = set(pool.map(lambda _: box.run("import os; os.getpid()", context_id="new").text, range(6)))
+    assert len(pids) == 1 and None not in pids
