@@ -1,7 +1,8 @@
 """In this folder, `server` and `box` come once for the distribution's ipykernel and once for ipykernel 7."""
 
-import harness
 import pytest
+
+import harness
 
 
 def serve_conda(name):

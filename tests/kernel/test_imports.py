@@ -4,8 +4,9 @@ import io
 import subprocess
 import zipfile
 
-import harness
 import pytest
+
+import harness
 
 
 def wheel(name, source):

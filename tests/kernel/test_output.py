@@ -2,8 +2,9 @@
 
 import itertools
 
-import harness
 import pytest
+
+import harness
 
 MIB = 2**20
 

@@ -2,8 +2,9 @@
 
 import json
 
-import harness
 import pytest
+
+import harness
 
 PLT = "import matplotlib, matplotlib.pyplot as plt\n"
 

@@ -2,8 +2,9 @@
 
 import subprocess
 
-import harness
 import pytest
+
+import harness
 
 IS_PRELOADED = "import sys; 'pandas' in sys.modules"
 
