@@ -8,6 +8,7 @@ struct timer {
     uv_timer_t handle;
     /* libuv reruns a timer that restarts itself with no delay before it polls again, which would starve all I/O. */
     uv_idle_t next_turn;
+    int closed_handles;
     event_fn *fire;
     void *arg;
 };
@@ -72,17 +73,21 @@ void timer_stop(struct timer *self)
     uv_idle_stop(&self->next_turn);
 }
 
-static void close_timer_handle(uv_handle_t *next_turn)
+static void on_timer_handle_closed(uv_handle_t *handle)
 {
-    uv_close((uv_handle_t *)&container_of(next_turn, struct timer, next_turn)->handle, free_handle);
+    struct timer *self = handle->data;
+    if (++self->closed_handles == 2)
+        free(self);
 }
 
-void timer_destroy(struct timer **self)
+void timer_destroy(struct timer **pointer)
 {
-    if (!*self)
+    struct timer *self = take_ptr(pointer);
+    if (!self)
         return;
-    timer_stop(*self);
-    uv_close((uv_handle_t *)&take_ptr(self)->next_turn, close_timer_handle);
+    self->handle.data = self->next_turn.data = self;
+    uv_close((uv_handle_t *)&self->handle, on_timer_handle_closed);
+    uv_close((uv_handle_t *)&self->next_turn, on_timer_handle_closed);
 }
 
 struct watch *watch_new(uv_loop_t *loop, int fd, watch_fn *ready, void *arg)

@@ -235,7 +235,6 @@ void broker_drain(struct broker *self, event_fn *drained, void *arg)
     struct assembly *assembly = container_of(self, struct assembly, broker);
     if (self->draining)
         return;
-    log_info("draining", "waits_for", json_get_text(self->config, "drain_waits_for"));
     self->draining = true;
     registry_empty_pool(self->registry);
     if (!waits_for_sandboxes(self)) {
