@@ -24,6 +24,8 @@ class Reply(dict):
 
     @property
     def text(self):
+        if "results" not in self:
+            return self["text"]
         return next((result.get("text") for result in self["results"] if result.get("is_main_result")), None)
 
     @property
