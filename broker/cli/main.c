@@ -7,15 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#pragma weak cli_approvals
-#pragma weak cli_attach
-#pragma weak cli_audit
-#pragma weak cli_doctor
-#pragma weak cli_job
-#pragma weak cli_keys
-#pragma weak cli_verify
-#pragma weak cli_workspaces
-
 static const struct command {
     const char *name;
     int (*run)(int argc, char **argv);
