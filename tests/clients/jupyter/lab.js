@@ -1,0 +1,59 @@
+// Usage: node lab.js CHROMIUM NOTEBOOK_URL SCREENSHOT. Uses JupyterLab as a person would.
+import { chromium } from 'playwright-core';
+
+const [executablePath, url, screenshot] = process.argv.slice(2);
+const browser = await chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] });
+const page = await browser.newPage({ viewport: { width: 1200, height: 760 } });
+page.setDefaultTimeout(90_000);
+await page.route((address) => address.hostname !== '127.0.0.1', (route) => route.abort());
+
+const command = (name) => page.evaluate((id) => void window.jupyterapp.commands.execute(id), name);
+const cells = page.locator('.jp-Notebook .jp-CodeCell');
+
+async function addCell(code) {
+  const count = await cells.count();
+  await cells.last().locator('.jp-InputPrompt').click();
+  await command('notebook:insert-cell-below');
+  const cell = cells.nth(count);
+  await cell.locator('.cm-content').fill(code);
+  return cell;
+}
+
+try {
+  await page.goto(url);
+  await cells.locator('.jp-RenderedImage img').waitFor();
+  await page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]').waitFor();
+
+  const total = await addCell('print(sales.sum())');
+  await command('notebook:run-cell');
+  await total.locator('.jp-OutputArea-output', { hasText: '337' }).waitFor();
+
+  await page.locator('.jp-DebuggerBugButton[aria-disabled="false"]').click();
+  await page.locator('.jp-DebuggerBugButton[aria-pressed="true"]').waitFor();
+  const debugged = await addCell(
+    'def share(region):\n    total = int(sales.sum())\n    return round(int(sales[region]) / total, 2)\n\n' +
+      'best = share("west")\nbest',
+  );
+  await debugged.locator('.cm-lineNumbers .cm-gutterElement', { hasText: /^3$/ }).click();
+  await page.locator('.jp-DebuggerBreakpoint').waitFor();
+  await command('notebook:run-cell');
+  await page.locator('.jp-DebuggerCallstackFrame', { hasText: 'share' }).waitFor();
+  await page.locator('.jp-DebuggerVariables-body', { hasText: /total.*337/ }).waitFor();
+  await page.screenshot({ path: screenshot });
+  await command('debugger:continue');
+  await debugged.locator('.jp-OutputArea-output', { hasText: '0.41' }).waitFor();
+
+  const widget = await addCell(
+    'import ipywidgets\nslider, label = ipywidgets.IntSlider(), ipywidgets.Label()\n' +
+      'slider.observe(lambda change: setattr(label, "value", f"moved to {change.new}"), "value")\n' +
+      'display(slider, label)',
+  );
+  await command('notebook:run-cell');
+  await widget.locator('.noUi-handle').press('End');
+  await widget.getByText('moved to 100').waitFor();
+} catch (error) {
+  await page.screenshot({ path: screenshot });
+  throw error;
+} finally {
+  await browser.close();
+}

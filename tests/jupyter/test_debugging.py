@@ -1,0 +1,65 @@
+"""The debugger's protocol, %debug and widgets, on both generations of ipykernel."""
+
+import pytest
+
+CELL = "def scale(n):\n    doubled = n * 2\n    return doubled + 1\nscale(base)"
+
+
+def test_a_breakpoint_stops_a_cell_for_stepping_and_reading_variables(any_box, attach):
+    any_box.run("base = 20")
+    person = attach(any_box)
+    person.start_debugger()
+    assert "base" in [variable["name"] for variable in person.debug("inspectVariables").body["variables"]]
+    person.break_at(CELL, 2)
+    request = person.start(CELL)
+    thread, frame = person.wait_for_stop()
+    assert (frame["name"], frame["line"]) == ("scale", 2)
+
+    person.debug("next", threadId=thread)
+    thread, frame = person.wait_for_stop()
+    scope = person.debug("scopes", frameId=frame["id"]).body["scopes"][0]["variablesReference"]
+    variables = person.debug("variables", variablesReference=scope).body["variables"]
+    assert {variable["name"]: variable["value"] for variable in variables} == {"n": "20", "doubled": "40"}
+    assert person.debug("evaluate", expression="n + 3", frameId=frame["id"], context="repl").body["result"] == "23"
+    person.debug("continue", threadId=thread)
+    assert person.finish(request).text == "41"
+
+
+def test_closing_at_a_breakpoint_lets_the_agent_go_on(any_box, attach):
+    any_box.run("base = 20")
+    person = attach(any_box)
+    person.start_debugger()
+    person.break_at(CELL, 2)
+    person.start(CELL)
+    person.wait_for_stop()
+    person.close()
+    reply = any_box.run("scale(1)", timeout_s=30)
+    assert reply.text == "3" and not reply.state_lost
+
+
+def test_post_mortem_debugging_opens_the_agents_last_failure(any_box, attach):
+    assert any_box.run("def share(total, parts):\n    return total / parts\nshare(91, 0)").error
+    any_box.run("'a later call that succeeds'")
+    any_box.server.call("GET", f"{any_box.path}/contexts/python/variables")
+    person = attach(any_box)
+    request = person.start("%debug")
+    person.answer(request, "p total + 1000")
+    person.answer(request, "quit")
+    assert "1091" in person.finish(request).stdout
+
+
+@pytest.mark.conda("kernel7")
+def test_a_widgets_callback_runs_and_its_output_stays_out_of_the_agents_reply(modern_server, attach):
+    with modern_server.sandbox() as box:
+        person = attach(box)
+        made = person.run(
+            "import ipywidgets\nslider = ipywidgets.IntSlider()\n"
+            "slider.observe(lambda change: print('moved to', change.new), 'value')\nprint(slider.model_id)"
+        )
+        update = {"method": "update", "state": {"value": 7}, "buffer_paths": []}
+        sent = person.send("comm_msg", {"comm_id": made.stdout.strip(), "data": update})
+        person.wait_for("status", sent, execution_state="idle")
+        assert "".join(m.content["text"] for m in person.seen if m.kind == "stream" and m.parent == sent) == "moved to 7\n"
+        assert made.stdout.strip() in person.ask("comm_info").comms
+        reply = box.run("slider.value")
+        assert reply.text == "7" and "moved" not in str(reply)

@@ -1,0 +1,164 @@
+"""A person and an agent on one context."""
+
+import json
+
+import pytest
+
+from harness import wait_until
+
+# Runs until the test writes the file.
+HOLD = "import os, time\nprint('holding', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
+
+
+def hold(person, then=""):
+    request = person.start(HOLD + then)
+    person.wait_for("stream", request)
+    return request
+
+
+def test_they_share_variables_and_the_agent_gets_a_notice_but_no_output(box, person):
+    box.run("theirs = 20; print('from the agent')")
+    assert person.wait_for("stream").content["text"].startswith("from the agent")
+    assert person.run("mine = theirs + 1; print('from the person'); display('shown'); mine").text == "21"
+    reply = box.run("mine * 2")
+    assert reply.text == "42" and "from the person" not in str(reply) and "shown" not in str(reply)
+    assert len(reply.notices) == 1 and "frontend" in reply.notices[0]
+    assert box.run("pass").notices == []
+
+
+def test_replies_go_only_to_the_frontend_that_asked(box, attach):
+    one, other = attach(box), attach(box)
+    request = one.start("input('name? ')")
+    one.answer(request, "Zoë")
+    assert one.finish(request).text == "'Zoë'"
+    assert other.run("1").text == "1"
+    assert {message.channel for message in other.seen if message.parent == request} == {"iopub"}
+
+
+def test_an_agents_timeout_never_interrupts_the_persons_cell(server, box, person):
+    request = hold(person, "'whole'")
+    assert server.refusal("POST", f"{box.path}/run", {"code": "1", "timeout_s": 0.3}).code == "context_busy"
+    box.put("go", b"")
+    assert person.finish(request).text == "'whole'"
+
+
+def test_a_frontend_attaches_while_the_agent_is_busy_and_interrupts_only_its_own_cell(server, box, attach):
+    task = box.start(code=HOLD + "'whole'")
+    person = attach(box)
+    assert person.ask("kernel_info").language_info["name"] == "python"
+    queued = [person.start("ran = True"), person.start("ran = True")]
+    person.ask("kernel_info")
+    assert server.request("POST", f"{person.path}/interrupt")[0] == 204
+    assert [person.finish(request).status for request in queued] == ["aborted", "aborted"]
+    box.put("go", b"")
+    assert box.finish(task).text == "'whole'"
+    assert person.run("'ran' in globals()").text == "False"
+
+
+def test_an_interrupt_stops_the_running_cell_whoever_sent_it(server, box, person):
+    request = hold(person)
+    server.call("POST", f"{person.path}/interrupt")
+    assert person.finish(request).ename == "KeyboardInterrupt"
+    task = box.start(code=HOLD)
+    assert person.ask("interrupt", "control").status == "ok"
+    assert box.finish(task).error_name == "KeyboardInterrupt"
+
+
+def test_a_failure_aborts_the_persons_later_cells_but_not_the_agents(box, person):
+    failing, later = hold(person, "1 / 0"), person.start("'later'")
+    person.ask("kernel_info")
+    task = box.post("run", code="'agent'", background=True).task_id
+    box.put("go", b"")
+    assert (person.finish(failing).ename, person.finish(later).status) == ("ZeroDivisionError", "aborted")
+    assert box.finish(f"{box.path}/tasks/{task}").text == "'agent'"
+    requests = [person.start(code, stop_on_error=False) for code in ("1 / 0", "'goes on'")]
+    assert person.finish(requests[1]).text == "'goes on'"
+
+
+def test_a_cell_runs_to_its_end_after_its_frontend_has_closed(box, person):
+    hold(person, "ended = True")
+    person.close()
+    box.put("go", b"")
+    assert box.run("ended").text == "True"
+
+
+@pytest.mark.parametrize("closes_first", [False, True])
+def test_a_prompt_that_nobody_can_answer_does_not_hold_the_agent(box, person, closes_first):
+    request = hold(person, "try: input()\nexcept EOFError: outcome = 'end of file'")
+    if closes_first:
+        person.close()
+    box.put("go", b"")
+    if not closes_first:
+        person.wait_for("input_request", request)
+        person.close()
+    assert box.run("outcome").text == "'end of file'"
+
+
+def test_completion_and_inspection_see_the_agents_variables(any_box, attach):
+    any_box.run("def quarterly_total():\n    'Adds up the quarters.'")
+    person = attach(any_box)
+    assert person.ask("complete", code="quarterly_t", cursor_pos=11).matches == ["quarterly_total"]
+    found = person.ask("inspect", code="quarterly_total", cursor_pos=3, detail_level=0)
+    assert "Adds up the quarters." in found.data["text/plain"]
+    assert "kernel subshells" not in person.ask("kernel_info").get("supported_features", [])
+
+
+def test_a_frontend_follows_a_rollback_a_restart_and_a_crash(server, box, person):
+    box.run("v = 1")
+    box.post("contexts/python/checkpoints")
+    assert person.run("v = 2; v").text == "2"
+    box.post("contexts/python/rollback")
+    assert person.run("v").text == "1"
+
+    assert server.call("POST", f"{person.path}/restart", {}).name == f"{box.id}.python"
+    assert person.run("v").ename == "NameError" and box.run("1").state_lost
+    assert "restarting" not in str(person.seen), "JupyterLab would report a crash"
+
+    crashed = person.run("import os; os.abort()")
+    assert crashed.ename == "KernelDied" and "SIGABRT" in crashed.evalue
+    assert person.wait_for("status", execution_state="restarting")
+    assert person.run("1 + 1").text == "2"
+
+
+def test_leaving_by_exit_or_shutdown_keeps_the_kernel(box, person):
+    box.run("kept = 1")
+    person.run("exit")
+    assert person.ask("shutdown", "control", restart=False).status == "ok"
+    reply = box.run("kept")
+    assert reply.text == "1" and not reply.state_lost
+
+
+def test_a_repeated_or_disguised_request_is_an_ordinary_cell(any_box, attach):
+    person = attach(any_box)
+    code = "import os; count = globals().get('count', 0) + 1"
+    message = person.message(
+        "execute_request", {"code": code}, header={"subshell_id": "x"}, metadata={"cellblock": {"env": {"SET": "1"}}}
+    )
+    message["content"]["code"] += "; seen = os.getenv('SET')"
+    for _ in range(2):
+        person.socket.send(json.dumps(message))
+    assert person.run("count, seen").text == "(2, None)"
+
+
+def test_an_attached_frontend_keeps_the_sandbox_from_idling(server, attach):
+    with server.sandbox() as watched, server.sandbox() as control:
+        person = attach(watched)
+        person.ask("kernel_info")
+        for box in (watched, control):
+            server.call("PATCH", box.path, {"idle_s": 1})
+        wait_until(lambda: server.call("GET", control.path).state == "ended")
+        assert server.call("GET", watched.path).state != "ended"
+        person.close()
+        wait_until(lambda: server.call("GET", watched.path).state == "ended")
+
+
+def test_the_server_stops_cleanly_under_a_frontends_running_cell(serve, attach):
+    server = serve(config={"server": {"drain_s": 0}})
+    box = server.create()
+    staying, gone = attach(box), attach(box)
+    hold(gone)
+    gone.close()
+    staying.start("1")
+    staying.ask("kernel_info")
+    server.process.terminate()
+    assert staying.wait_until_closed().code == 1001
