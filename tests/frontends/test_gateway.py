@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 import websocket
-from jupyter.frontend import Frontend, start_kernel
+from frontends.frontend import Frontend, start_kernel
 
 from harness import wait_until
 

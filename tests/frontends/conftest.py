@@ -2,7 +2,7 @@ import contextlib
 import os
 
 import pytest
-from jupyter.frontend import Frontend, start_kernel
+from frontends.frontend import Frontend, start_kernel
 
 import harness
 

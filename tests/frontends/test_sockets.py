@@ -4,7 +4,7 @@ import json
 import struct
 
 import pytest
-from jupyter.frontend import V1
+from frontends.frontend import V1
 from websocket import ABNF
 
 ECHO = """
