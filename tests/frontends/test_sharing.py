@@ -153,7 +153,7 @@ def test_an_attached_frontend_keeps_the_sandbox_from_idling(server, attach):
 
 
 def test_the_server_stops_cleanly_under_a_frontends_running_cell(serve, attach):
-    server = serve(config={"server": {"drain_s": 0}})
+    server = serve(config={"drain_s": 0})
     box = server.create()
     staying, gone = attach(box), attach(box)
     hold(gone)
