@@ -243,6 +243,6 @@ json_t *jmsg_parse_object(struct buffer *text, const char *data, size_t size, si
     if (value)
         error_set(err, ERR_INVALID, "not a JSON object");
     else
-        error_set(err, ERR_INVALID, "not JSON: %s", fault.text);
+        error_set(err, ERR_INVALID, "not JSON: line %d: %s", fault.line, fault.text);
     return NULL;
 }

@@ -104,6 +104,7 @@ const struct operation frontend_operations[] = {
     },
     {
         .name = "attach_frontend",
+        .governed_by = "run_code",
         .audience = AUDIENCE_ANY_KEY,
         .target = TARGET_CONTEXT,
         .flags = OP_RUNS_CODE,
@@ -113,6 +114,7 @@ const struct operation frontend_operations[] = {
     },
     {
         .name = "send_frontend_message",
+        .governed_by = "run_code",
         .audience = AUDIENCE_ANY_KEY,
         .target = TARGET_CONTEXT,
         .flags = OP_RUNS_CODE,

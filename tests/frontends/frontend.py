@@ -17,6 +17,10 @@ class Closed(Exception):
         self.code, self.reason = int.from_bytes(payload[:2], "big"), payload[2:].decode()
 
 
+class Outcome(Reply):
+    text = property(lambda self: self["text"])
+
+
 def start_kernel(box, context_id="python"):
     """Returns the path of a new attachment."""
     model = box.server.call("POST", "/jupyter/api/kernels", {"name": f"{box.id}.{context_id}"})
@@ -96,7 +100,7 @@ class Frontend:
                 outputs[message.content["name"]] += message.content["text"]
             elif message.parent == request and message.kind == "execute_result":
                 outputs["text"] = message.content["data"]["text/plain"]
-        return Reply(reply.content, **outputs)
+        return Outcome(reply.content, **outputs)
 
     def run(self, code, **content):
         return self.finish(self.start(code, **content))

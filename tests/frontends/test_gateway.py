@@ -119,7 +119,7 @@ def test_cells_meet_the_keys_rate_limit_and_are_audited(server, attach):
         assert [person.run(code).status for code in ("a = 1", "a = 2")] == ["ok", "ok"]
         refused = person.run("a = 3")
         assert refused.ename == "Refused" and "run_code" in refused.evalue
-        records = [json.loads(entry["record"]) for entry in box.server.call("GET", "/v1/audit").receipts]
+        records = [json.loads(entry["record"]) for entry in box.server.call("GET", "/v1/audit").records]
     hashes = {record.get("code_sha256") for record in records if record["door"] == "jupyter"}
     assert {hashlib.sha256(code).hexdigest() for code in (b"a = 1", b"a = 2")} <= hashes
 

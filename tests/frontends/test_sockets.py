@@ -107,7 +107,7 @@ def test_a_stalled_frontend_holds_no_agent_up_and_is_told_what_it_missed(box, pe
 def test_a_frontend_that_floods_a_busy_kernel_is_disconnected(box, person):
     person.start("input()")
     for _ in range(40):
-        person.start("#" * 2**19)
+        person.start("0," * 2**13)
     closed = person.wait_until_closed()
     assert closed.code == 1008 and "waiting" in closed.reason
     assert box.run("1").text == "1"
