@@ -14,8 +14,8 @@ def help_of(*command):
 
 
 def completions(*words):
-    script = 'source "$0"; COMP_WORDS=(cellblock "$@"); COMP_CWORD=$#; _cellblock; printf "%s\\n" "${COMPREPLY[@]}"'
-    command = ["bash", "-c", script, harness.ROOT / "deploy/completion/cellblock.bash", *words]
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _cellblock; printf "%s\\n" "${COMPREPLY[@]}"'
+    command = ["bash", "-c", script, harness.ROOT / "deploy/completion/cellblock.bash", harness.BINARY, *words]
     return set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
 
 
