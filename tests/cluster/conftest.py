@@ -30,7 +30,7 @@ class Cluster(harness.Server):
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
     path = tmp_path_factory.mktemp("tls") / "tls.crt"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test".split()
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test".split()
     command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", f"{path}.key", "-out", path]
     subprocess.run(command, check=True, capture_output=True)
     return path

@@ -70,7 +70,9 @@ def test_output_streams_and_a_hang_up_interrupts(boxes):
 def test_mcp_calls_follow_the_sandbox_in_their_arguments(cluster, boxes):
     headers = {"Accept": "application/json, text/event-stream"}
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-    with cluster.open("POST", "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}, headers) as r:
+    with cluster.open(
+        "POST", "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}, headers
+    ) as r:
         headers |= {"Mcp-Session-Id": r.getheader("Mcp-Session-Id"), "MCP-Protocol-Version": "2025-11-25"}
     for name, box in boxes.items():
         params = {"name": "run_code", "arguments": {"code": "print('on', node)", "sandbox_id": box.id}}
@@ -85,7 +87,9 @@ def test_a_frontend_reaches_a_context_on_any_node(cluster, boxes):
         kernel = cluster.call("POST", "/jupyter/api/kernels", {"name": f"{box.id}.python"}, token)
         assert cluster.node_of("GET", f"/jupyter/{box.id}/api/kernelspecs", headers=token) == name
         address = f"{cluster.url.replace('https', 'wss')}/jupyter/api/kernels/{kernel.id}/channels?token={cluster.key}"
-        channel = websocket.create_connection(address, sslopt={"context": cluster.tls}, suppress_origin=True, timeout=90)
+        channel = websocket.create_connection(
+            address, sslopt={"context": cluster.tls}, suppress_origin=True, timeout=90
+        )
         header = {"msg_id": str(uuid.uuid4()), "msg_type": "execute_request", "session": "s", "version": "5.3"}
         request = {"header": header, "parent_header": {}, "metadata": {}, "content": {"code": "node", "silent": False}}
         channel.send(json.dumps(request | {"channel": "shell"}))

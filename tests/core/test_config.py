@@ -13,7 +13,7 @@ SETTINGS = '{\r\n  "limits": {"memory_mb": 777},\r\n  "node": "east-1",\r\n  "sa
         ('{\n"sandboxes": {\n"max": 3,\n"pol": 1}}', ["line 4", "sandboxes.pol", "pool"]),
         (
             '{"profiles": {"a": {"env": {"mounts": "}"}},\n"b": {"mounts": [\n'
-'{"host": "/usr/lib", "inside": "/data"},\n{"host": "/no/such"}]}}}',
+            '{"host": "/usr/lib", "inside": "/data"},\n{"host": "/no/such"}]}}}',
             ["line 4", "profiles.b.mounts[1].host", "/no/such"],
         ),
         ('{"node": "a",\n\n"limits": {"cpus": "two"}}', ["line 3", "limits.cpus", "a number"]),

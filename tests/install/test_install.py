@@ -48,7 +48,9 @@ def test_an_installation_still_works_after_it_is_moved(folder):
     run(ROOT / "scripts/allow-namespaces", prefix / "libexec/cellblock")
     (folder / "link").symlink_to(prefix / "bin/cellblock")
     work = job_folder(folder / "work")
-    assert_job_done(run(folder / "link", "run", "--input", "sales.csv", "job.py", cwd=work, env=clean_environment()), work)
+    assert_job_done(
+        run(folder / "link", "run", "--input", "sales.csv", "job.py", cwd=work, env=clean_environment()), work
+    )
     for shipped in "share/man/man1/cellblock.1", "share/bash-completion/completions/cellblock":
         assert (prefix / shipped).is_file()
     assert "Delegate=yes" in (prefix / "lib/systemd/system/cellblock.service").read_text()
