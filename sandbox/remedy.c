@@ -40,8 +40,10 @@ static const char *remedy_for(const struct error *err)
                "user.max_user_namespaces";
     if (err->system_errno == ENOSYS)
         return "cellblock needs Linux 5.14 or later, and no seccomp filter that hides its mount calls";
+    if (strstr(err->message, "seccomp filter"))
+        return "cellblock needs a Linux kernel built with CONFIG_SECCOMP_FILTER";
     if ((err->system_errno == EPERM || err->system_errno == EACCES) &&
-        (about_namespaces || strstr(err->message, "mount ")))
+        (about_namespaces || strstr(err->message, "mount ") || strstr(err->message, "pivot ")))
         return remedy_for_refusal(err);
     return NULL;
 }

@@ -1,0 +1,27 @@
+import functools
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("sandbox_support")
+
+from sandbox_support import Operator, open_folder, python  # noqa: E402
+
+
+@pytest.fixture(scope="session", params=["tester", "nobody"] if os.geteuid() == 0 else ["tester"])
+def operator(request):
+    """Root's tests run a second time as an ordinary user, who usually has no cgroup either."""
+    with open_folder() as folder:
+        yield Operator(folder, as_nobody=request.param == "nobody")
+
+
+@pytest.fixture(scope="session")
+def server(operator):
+    with operator.serve(env={"BROKER_CANARY": "canary-in-the-broker"}) as running:
+        yield running
+
+
+@pytest.fixture(params=["command", "kernel"])
+def inside(request, box):
+    """Runs Python by each way into a sandbox: as a child of its pid 1, and as a fork of the template."""
+    return box.run if request.param == "kernel" else functools.partial(python, box)

@@ -1,0 +1,172 @@
+"""What a sandbox can see: files, the network and its neighbours."""
+
+import ctypes
+import os
+import socket
+import subprocess
+
+import pytest
+from sandbox_support import evaluate, output, python
+
+WRITABLE = {"/workspace", "/home/user", "/tmp", "/var/tmp", "/dev/shm", "/run/cellblock"}
+DEVICES = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"
+
+TRY_CONNECT = """
+import socket
+def reaches(family, address):
+    with socket.socket(family) as client:
+        return client.connect_ex(address) == 0
+"""
+
+
+def with_mounts(operator, *mounts):
+    entries = [{"host": str(host), "inside": str(inside)} for host, inside in mounts]
+    return operator.serve({"profiles": {"standard": {"mounts": entries}}})
+
+
+def test_only_the_scratch_folders_are_writable(inside):
+    mounts = evaluate(inside, "print(json.dumps([line.split() for line in open('/proc/self/mounts')]))")
+    options = {point: set(flags.split(",")) for _, point, _, flags, *_ in mounts}
+    assert {point for point in options if "rw" in options[point]} == WRITABLE | {"/proc", "/dev/pts"}
+    assert all("nosuid" in flags for flags in options.values())
+    assert all("nodev" in options[point] for point in options if not point.startswith(("/dev", "/proc/")))
+    assert "ro" in options["/proc/sys"]
+
+
+def test_writes_outside_them_fail(box):
+    for folder in WRITABLE:
+        output(box.exec(f"echo x >{folder}/probe"))
+    for path in ("/probe", "/usr/probe", "/etc/passwd", "/dev/probe", "/opt/cellblock/libexec/probe"):
+        assert "Read-only file system" in box.exec(f"touch {path}").stderr
+
+
+def test_the_hosts_files_are_absent(operator, server, box):
+    canary = operator.new_folder(0o755) / "canary"
+    canary.write_text("canary")
+    hidden = [canary, server.state_dir, "/sys", "/etc/shadow", "/var/log", "/proc/1/root/etc/shadow"]
+    assert all(map(os.path.exists, hidden[:-1]))
+    source = f"import os; print([path for path in {[*map(str, hidden), '/usr/bin/env']} if os.path.exists(path)])"
+    assert output(python(box, source)) == "['/usr/bin/env']\n"
+    assert output(box.exec("find /home /root /run -mindepth 1 -maxdepth 1")) == "/home/user\n/run/cellblock\n"
+    assert output(box.exec("cut -d: -f1 /etc/passwd")) == "root\nuser\nnobody\n"
+    assert output(box.exec("ls /dev")).split() == DEVICES.split()
+    assert output(box.exec("ls /dev/pts; cat /proc/keys")) == "ptmx\n"
+
+
+def test_a_mount_is_read_only_and_shows_nothing_around_it(operator):
+    closed = operator.new_folder(0o700)
+    shown = closed / "shown"
+    shown.mkdir()
+    shown.chmod(0o777)
+    (shown / "data").write_text("data\n")
+    (closed / "sibling").write_text("canary")
+    (shown / "link").symlink_to("../sibling")
+    places = [shown, "/workspace/input", "/home/user/venv", "/etc/toolchain", "/var/lib/toolchain"]
+    mounts = [(shown, place) for place in places] + [(shown / "data", "/opt/file")]
+    with with_mounts(operator, *mounts) as server, server.sandbox() as box:
+        for place in places:
+            reply = box.exec(f"cat {place}/data {place}/link; touch {place}/new")
+            assert reply.stdout == "data\n" and "Read-only file system" in reply.stderr
+        assert output(box.exec(f"ls {closed}; cat /opt/file ~/input/data; id -un")) == "shown\ndata\ndata\nuser\n"
+        assert output(box.run(f"print(open('{shown}/data').read(), end='')")) == "data\n"
+    assert (shown / "link").read_text() == "canary"
+
+
+def test_a_private_folder_of_the_operators_can_be_mounted(operator):
+    private = operator.new_folder(0o700)
+    (private / "data").write_text("data")
+    os.chown(private / "data", operator.uid, -1)
+    (private / "data").chmod(0o600)
+    with with_mounts(operator, (private, "/data")) as server, server.sandbox() as box:
+        assert output(box.exec("cat /data/data")) == "data"
+
+
+@pytest.mark.root
+def test_a_mounts_submounts_are_read_only_too(operator):
+    outer = operator.new_folder(0o755)
+    (outer / "inner").mkdir()
+
+    def mount_in_a_namespace_of_its_own():
+        libc = ctypes.CDLL(None)
+        new_mount_namespace, recursively_private = 0x20000, 0x4000 | 0x40000
+        assert libc.unshare(new_mount_namespace) == 0 and libc.mount(None, b"/", None, recursively_private, None) == 0
+        assert libc.mount(b"tmpfs", bytes(outer / "inner"), b"tmpfs", 0, b"mode=777") == 0
+        (outer / "inner/data").write_text("data")
+        os.setgroups([])
+        os.setgid(operator.uid)
+        os.setuid(operator.uid)
+
+    config = {"profiles": {"standard": {"mounts": [{"host": str(outer), "inside": "/data"}]}}}
+    dropped_later = {"user": None, "group": None, "extra_groups": None, "preexec_fn": mount_in_a_namespace_of_its_own}
+    with operator.serve(config, **dropped_later) as server, server.sandbox() as box:
+        reply = box.exec("cat /data/inner/data; touch /data/inner/new")
+    assert reply.stdout == "data" and "Read-only file system" in reply.stderr
+
+
+def test_a_link_in_a_workspace_cannot_redirect_a_mount(operator):
+    config = {"profiles": {"data": {"mounts": [{"host": str(operator.new_folder(0o755)), "inside": "/workspace/in"}]}}}
+    with operator.serve(config) as server:
+        with server.sandbox(workspace="plain", profile="data") as box:
+            assert "/workspace/in " in output(box.exec("cat /proc/self/mounts"))
+        with server.sandbox(workspace="linked") as box:
+            output(box.exec("ln -s /opt/cellblock/libexec in"))
+        refusal = server.refusal("POST", "/v1/sandboxes", {"workspace": "linked", "profile": "data"})
+    assert "cannot mount at /workspace/in" in refusal.message
+
+
+def test_a_workspace_stays_usable_by_later_sandboxes_and_brokers(operator):
+    state_dir = operator.new_folder() / "state"
+    canary = operator.new_folder(0o755) / "canary"
+    canary.touch()
+    owner = canary.stat().st_uid
+    with operator.serve(state_dir=state_dir) as server, server.sandbox(workspace="kept") as box:
+        output(box.exec(f"umask 077; mkdir -p a/b; echo one >a/b/file; ln -s {canary} link; chmod 000 ."))
+    with operator.serve(state_dir=state_dir) as server, server.sandbox(), server.sandbox(workspace="kept") as box:
+        assert output(box.exec("echo two >>a/b/file; cat a/b/file; stat -c %U a/b/file")) == "one\ntwo\nuser\n"
+    assert canary.stat().st_uid == owner
+
+
+def test_the_hosts_sockets_are_out_of_reach(inside):
+    abstract = f"\0cellblock-test-{os.getpid()}"
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
+        unix.bind(abstract)
+        unix.listen()
+        source = TRY_CONNECT + (
+            f"print([reaches(socket.AF_INET, {tcp.getsockname()}), reaches(socket.AF_UNIX, {abstract!r})])"
+        )
+        assert subprocess.check_output(["/usr/bin/python3", "-c", source], text=True) == "[True, True]\n"
+        assert output(inside(source)) == "[False, False]\n"
+    interfaces = "import socket; print(socket.if_nameindex()[0][1], len(open('/proc/net/route').readlines()[1:]))"
+    assert output(inside(interfaces)) == "lo 0\n"
+
+
+def test_two_sandboxes_share_nothing(server, box):
+    leave_traces = (
+        "import ctypes, socket, subprocess\n"
+        f"for folder in {sorted(WRITABLE)}: open(folder + '/canary', 'w').close()\n"
+        "listener = socket.create_server(('127.0.0.1', 4000))\n"
+        "ctypes.CDLL(None).shmget(4000, 4096, 0o1666)\n"
+        "child = subprocess.Popen(['sleep', '4000'])"
+    )
+    look = TRY_CONNECT + (
+        "import glob, os\n"
+        f"print([any(os.path.exists(folder + '/canary') for folder in {sorted(WRITABLE)}),\n"
+        "    reaches(socket.AF_INET, ('127.0.0.1', 4000)), '4000' in open('/proc/sysvipc/shm').read(),\n"
+        "    any(open(name).read() == 'sleep\\n' for name in glob.glob('/proc/[0-9]*/comm'))])"
+    )
+    output(box.run(leave_traces))
+    assert output(python(box, look)) == "[True, True, True, True]\n"
+    with server.sandbox() as other:
+        assert output(other.run(look)) == "[False, False, False, False]\n"
+
+
+def test_file_calls_do_not_follow_a_link_to_the_host(operator, box):
+    canary = operator.new_folder(0o777) / "canary"
+    canary.write_text("canary")
+    canary.chmod(0o666)
+    output(box.exec(f"echo own >real; ln -s real near; ln -s {canary} far; ln -s ../../../..{canary} up; mkfifo pipe"))
+    assert box.get("near") == (200, b"own\n")
+    for name in ("far", "up", "pipe"):
+        assert 400 <= box.get(name)[0] < 500
+        box.server.request("PUT", f"{box.path}/files/{name}", b"overwritten")
+    assert canary.read_text() == "canary"
