@@ -51,7 +51,8 @@ uint64_t sandbox_oom_kills(struct sandbox *self);
 /* How many times the processes were killed because a watched workspace grew past its limit. Up to date likewise. */
 uint64_t sandbox_disk_kills(const struct sandbox *self);
 
-/* Lowers the memory limit, after `ready`. Files in memory count against it, so it can fail or kill if they pass it. */
+/* Changes the memory limit, after `ready`. Files in memory count against it, so it can fail or kill if they pass it.
+ * Without a cgroup, no process gets more than 2 GiB above the limit that the sandbox began with. */
 MUST_USE int sandbox_set_memory_limit(struct sandbox *self, int64_t memory_mb, struct error *err);
 
 /* Stops or resumes every process. Requests made while it is frozen may wait for the thaw. */

@@ -48,6 +48,9 @@ static int set(struct cgroup self, enum cgroup_role role, const char *file, int6
 int cgroup_limit_memory(struct cgroup self, int64_t bytes, struct error *err)
 {
     bool v2 = self.tree->version == 2;
+    /* v1 keeps the limit on memory and swap together at or above this one, so that must rise first. */
+    if (!v2)
+        set(self, CGROUP_MEMORY, "memory.memsw.limit_in_bytes", -1, err);
     if (set(self, CGROUP_MEMORY, v2 ? "memory.max" : "memory.limit_in_bytes", bytes, err) < 0)
         return -1;
     /* The swap files are absent when the kernel does not account for swap. */

@@ -26,7 +26,6 @@ bool cgroup_tree_has(const struct cgroup_tree *tree, enum cgroup_role role);
 bool cgroup_tree_leads(const struct cgroup_tree *tree, enum cgroup_role role);
 
 MUST_USE int cgroup_create(struct cgroup self, const struct sandbox_limits *limits, struct error *err);
-/* On v1 it can only be lowered. */
 MUST_USE int cgroup_limit_memory(struct cgroup self, int64_t bytes, struct error *err);
 /* Waits a little for the last processes to leave. */
 void cgroup_remove(struct cgroup self);
