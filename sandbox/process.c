@@ -1,8 +1,10 @@
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "sandbox/limits/census.h"
 #include "sandbox/process_private.h"
 #include "sandbox/wire/parcel.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -278,9 +280,9 @@ int process_take_terminal(struct process *self)
     return take_fd(&self->terminal);
 }
 
-static void command(struct process *self, enum message_type type, int signal)
+static void command(struct process *self, enum message_type type, int64_t first, int64_t second)
 {
-    struct message message = { .type = type, .values = { signal } };
+    struct message message = { .type = type, .values = { first, second } };
     if (self->state < PROCESS_STARTING)
         buffer_append(&self->birth.commands, &message, sizeof message);
     else
@@ -289,17 +291,28 @@ static void command(struct process *self, enum message_type type, int signal)
 
 void process_signal(struct process *self, int signal)
 {
-    command(self, MESSAGE_SIGNAL, signal);
+    command(self, MESSAGE_SIGNAL, signal, 0);
 }
 
 void process_signal_group(struct process *self, int signal)
 {
-    command(self, MESSAGE_SIGNAL_GROUP, signal);
+    command(self, MESSAGE_SIGNAL_GROUP, signal, 0);
 }
 
 void process_kill_tree(struct process *self)
 {
-    command(self, MESSAGE_KILL_TREE, SIGKILL);
+    command(self, MESSAGE_KILL_TREE, SIGKILL, 0);
+}
+
+struct process_mark process_mark(const struct process *self)
+{
+    auto_fd int proc = self->errand.sandbox ? openat(self->errand.sandbox->root, "proc", O_PATH | O_CLOEXEC) : -1;
+    return (struct process_mark){ .tick = census_tick(), .highest_pid = census_highest_pid(proc) };
+}
+
+void process_kill_descendants(struct process *self, struct process_mark since)
+{
+    command(self, MESSAGE_KILL_DESCENDANTS, since.tick, since.highest_pid);
 }
 
 void process_destroy(struct process **self)

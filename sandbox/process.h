@@ -43,6 +43,11 @@ struct process_exit {
     uint64_t user_us, system_us, peak_memory_bytes;
 };
 
+struct process_mark {
+    int64_t tick; /* Linux dates a process to a hundredth of a second; within one, pids give the order. */
+    int highest_pid;
+};
+
 /* Either `failed` runs, or `started` and later `exited`. The handle needs process_destroy in both cases. */
 struct process_events {
     /* May be NULL. `pid` is as seen inside. */
@@ -74,6 +79,12 @@ void process_signal_group(struct process *self, int signal);
 /* SIGKILL for it and its descendants, even those that called setsid or were orphaned, but not those adopted since.
  * Code that sets out to escape this can, and ends with the sandbox. */
 void process_kill_tree(struct process *self);
+
+/* Now, exactly: whatever starts in its sandbox after this call is later than the mark. Takes a few microseconds. */
+struct process_mark process_mark(const struct process *self);
+/* SIGKILL for the descendants that began after `since`, except those whose parent is an older descendant, such as a
+ * server's workers. The process itself lives. */
+void process_kill_descendants(struct process *self, struct process_mark since);
 
 /* Forgets the process and does not kill it; signals already asked for are still sent. */
 void process_destroy(struct process **self);

@@ -140,7 +140,6 @@ void children_adopt(struct children *self, uint32_t id, pid_t pid)
 
 static void obey(struct children *self, struct child *child, const struct message *message)
 {
-    int signal = message->type == MESSAGE_KILL_TREE ? SIGKILL : (int)message->values[0];
     if (message->type == MESSAGE_FORGET) {
         stop_watching(self, child);
         fd_close(&child->terminal);
@@ -148,6 +147,11 @@ static void obey(struct children *self, struct child *child, const struct messag
         free(child);
         return;
     }
+    if (message->type == MESSAGE_KILL_DESCENDANTS) {
+        tree_kill_newcomers(child->tag, child->pid, message->values[0], (pid_t)message->values[1]);
+        return;
+    }
+    int signal = (int)message->values[0];
     /* A fresh fork may not lead its group yet. */
     bool reached = message->type != MESSAGE_SIGNAL && kill(-child->pid, signal) == 0;
     if (child->state != CHILD_GONE && (!reached || signal == SIGKILL))

@@ -26,7 +26,7 @@ struct children {
 void children_init(struct children *self, int events);
 void children_spawn(struct children *self, uint32_t id, struct message_fds *fds);
 void children_adopt(struct children *self, uint32_t id, pid_t pid);
-/* A signal, a tree kill or MESSAGE_FORGET. */
+/* A signal, a kill or MESSAGE_FORGET. */
 void children_command(struct children *self, const struct message *message);
 void children_on_event(struct children *self, void *pointer);
 void children_reap(struct children *self);

@@ -5,13 +5,18 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 #define HIGHEST_TAG ((rlim_t)1 << 62)
 #define MOST_PASSES 100
+#define MOST_ANCESTORS 64
 
 struct hunt {
     rlim_t tag;
+    pid_t root; /* If not 0, only newcomers are killed. */
+    int64_t mark_tick;
+    pid_t mark_pid;
     struct buffer killed; /* Of pid_t. The dead stay listed until they are reaped. */
 };
 
@@ -34,28 +39,55 @@ static bool already_killed(const struct hunt *hunt, pid_t pid)
     return false;
 }
 
-static bool kill_if_tagged(void *arg, int pid, int folder)
+static bool is_newcomer(const struct hunt *hunt, pid_t pid)
+{
+    if (pid == hunt->root)
+        return false;
+    for (int depth = 0; pid > 1 && pid != hunt->root && depth < MOST_ANCESTORS; depth++) {
+        char path[32];
+        snprintf(path, sizeof path, "/proc/%d/stat", pid);
+        struct process_facts facts;
+        if (!census_read(AT_FDCWD, path, &facts))
+            break;
+        if (facts.start_tick < hunt->mark_tick || (facts.start_tick == hunt->mark_tick && pid <= hunt->mark_pid))
+            return false;
+        pid = facts.parent;
+    }
+    return true;
+}
+
+static bool kill_if_wanted(void *arg, int pid, int folder)
 {
     (void)folder;
     struct hunt *hunt = arg;
     struct rlimit limit;
-    if (prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0 && limit.rlim_max == hunt->tag && !already_killed(hunt, pid)) {
+    if (prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0 && limit.rlim_max == hunt->tag && !already_killed(hunt, pid) &&
+        (hunt->root == 0 || is_newcomer(hunt, pid))) {
         kill(pid, SIGKILL);
         buffer_append(&hunt->killed, &pid, sizeof pid);
     }
     return true;
 }
 
-void tree_kill(rlim_t tag)
+static void run_hunt(struct hunt hunt)
 {
     auto_fd int proc = open("/proc", O_PATH | O_CLOEXEC);
-    struct hunt hunt = { .tag = tag };
     /* A process may fork between being listed and being killed, so go on until a pass finds no new one. */
     for (int pass = 0; pass < MOST_PASSES; pass++) {
         size_t before = hunt.killed.size;
-        census_each(proc, kill_if_tagged, &hunt);
+        census_each(proc, kill_if_wanted, &hunt);
         if (hunt.killed.size == before)
             break;
     }
     buffer_free(&hunt.killed);
+}
+
+void tree_kill(rlim_t tag)
+{
+    run_hunt((struct hunt){ .tag = tag });
+}
+
+void tree_kill_newcomers(rlim_t tag, pid_t root, int64_t mark_tick, pid_t mark_pid)
+{
+    run_hunt((struct hunt){ .tag = tag, .root = root, .mark_tick = mark_tick, .mark_pid = mark_pid });
 }

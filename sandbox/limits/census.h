@@ -10,6 +10,18 @@ struct census {
     int largest_pid; /* Never pid 1; 0 if there is no other. */
 };
 
+struct process_facts {
+    int parent;
+    int64_t start_tick;
+    uint64_t cpu_us, resident_bytes;
+};
+
+/* The time, in the unit of `start_tick`. */
+int64_t census_tick(void);
+/* `stat_path` is relative to `folder`. Returns false if the process has gone. */
+bool census_read(int folder, const char *stat_path, struct process_facts *out);
+int census_highest_pid(int proc);
+
 /* `proc` is a descriptor of the sandbox's /proc. `visit` gets each pid and its folder, and returns whether to go on. */
 void census_each(int proc, bool (*visit)(void *arg, int pid, int folder), void *arg);
 

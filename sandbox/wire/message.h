@@ -14,11 +14,12 @@ enum message_type {
 
     MESSAGE_BUILD, /* To the spawner: enum build_fd. */
 
-    MESSAGE_SPAWN,        /* To pid 1: [struct spawn_plan, the process's descriptors...] */
-    MESSAGE_ADOPT,        /* pid */
-    MESSAGE_SIGNAL,       /* signal */
-    MESSAGE_SIGNAL_GROUP, /* signal */
-    MESSAGE_KILL_TREE,
+    MESSAGE_SPAWN,            /* To pid 1: [struct spawn_plan, the process's descriptors...] */
+    MESSAGE_ADOPT,            /* pid */
+    MESSAGE_SIGNAL,           /* signal */
+    MESSAGE_SIGNAL_GROUP,     /* signal */
+    MESSAGE_KILL_TREE,        /* SIGKILL */
+    MESSAGE_KILL_DESCENDANTS, /* struct process_mark */
     MESSAGE_FORGET,
     MESSAGE_DIAL_UNIX, /* text */
     MESSAGE_DIAL_TCP,  /* port */

@@ -2,10 +2,7 @@ import functools
 import os
 
 import pytest
-
-pytest.register_assert_rewrite("sandbox_support")
-
-from sandbox_support import Operator, open_folder, python  # noqa: E402
+from sandbox.hosts import Operator, open_folder, python
 
 
 @pytest.fixture(scope="session", params=["tester", "nobody"] if os.geteuid() == 0 else ["tester"])

@@ -272,6 +272,22 @@ static void an_adopted_process_reports_its_exit_and_outlives_its_parents_tree(vo
     finish(world, &parent);
 }
 
+static void killing_descendants_spares_those_from_before_the_mark(void **state)
+{
+    struct record run;
+    spawn_shell(*state,
+                "exec 2>/dev/null; trap 'sleep 600 & new=$!; (setsid sleep 600 &); echo started' USR1\n"
+                "sleep 600 & old=$!; echo up; until [ $new ]; do :; done\n"
+                "wait $new; echo $?; kill $old; wait $old; echo $?",
+                &run);
+    next_output(*state, &run);
+    struct process_mark mark = process_mark(run.process);
+    process_signal(run.process, SIGUSR1);
+    assert_string_equal(next_output(*state, &run), "started\n");
+    process_kill_descendants(run.process, mark);
+    assert_string_equal(finish(*state, &run), "137\n143\n");
+}
+
 static void adopting_pid_1_or_nobody_fails(void **state)
 {
     struct world *world = *state;
@@ -497,6 +513,7 @@ int main(void)
         IN_A_SANDBOX(a_failed_start_names_its_cause),
         IN_A_SANDBOX(killing_a_tree_reaches_daemons_and_spares_neighbours),
         IN_A_SANDBOX(an_adopted_process_reports_its_exit_and_outlives_its_parents_tree),
+        IN_A_SANDBOX(killing_descendants_spares_those_from_before_the_mark),
         IN_A_SANDBOX(adopting_pid_1_or_nobody_fails),
         IN_A_SANDBOX(a_terminal_has_its_size_and_controls_the_process),
         IN_A_SANDBOX(sockets_are_dialled_and_offered_inside),

@@ -4,10 +4,11 @@ import errno
 import json
 import subprocess
 
-import harness
 import pytest
 import seccomp
-from sandbox_support import LEAN
+from sandbox.hosts import LEAN
+
+import harness
 
 
 def doctor(operator, *flags, **options):

@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 import pytest
-from sandbox_support import evaluate, output, python
+from sandbox.hosts import evaluate, output, python
 
 WRITABLE = {"/workspace", "/home/user", "/tmp", "/var/tmp", "/dev/shm", "/run/cellblock"}
 DEVICES = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"

@@ -4,8 +4,9 @@ import os
 import signal
 from pathlib import Path
 
+from sandbox.hosts import cgroup_folders, descendants, is_alive, named, output, python, read_proc
+
 import harness
-from sandbox_support import cgroup_folders, descendants, is_alive, named, output, python, read_proc
 
 ON_DISK = {"memory_mb": 64, "disk_mb": 128}
 DAEMON = "(setsid sleep 600 >/dev/null 2>&1 &); touch file"
@@ -46,7 +47,11 @@ def test_the_next_start_sweeps_up_after_the_dead_and_spares_the_living(operator)
         with with_temp_folder(operator, folder)[1] as doomed:
             processes, groups = populate(doomed)
             keeper, spawner = named(doomed, "cellblock-spawner")[:2]
-            for pid, number in [(spawner, signal.SIGSTOP), (doomed.process.pid, signal.SIGKILL), (keeper, signal.SIGKILL)]:
+            for pid, number in [
+                (spawner, signal.SIGSTOP),
+                (doomed.process.pid, signal.SIGKILL),
+                (keeper, signal.SIGKILL),
+            ]:
                 os.kill(pid, number)
             harness.wait_until(lambda: not any(is_alive(pid) for pid in processes if "ward" in read_proc(pid, "comm")))
         assert list(folder.glob("*/*/file"))
@@ -107,6 +112,8 @@ def test_brokers_side_by_side_use_different_uids(operator, server, box):
     with operator.serve() as second, second.sandbox() as other:
         for each in (box, other):
             output(each.exec("true"))
-        uids = [int(read_proc(named(broker, "cellblock-init")[-1], "status").split("Uid:")[1].split()[0])
-                for broker in (server, second)]
+        uids = [
+            int(read_proc(named(broker, "cellblock-init")[-1], "status").split("Uid:")[1].split()[0])
+            for broker in (server, second)
+        ]
     assert uids[0] // 16384 != uids[1] // 16384 if operator.uid == 0 else uids == [operator.uid] * 2

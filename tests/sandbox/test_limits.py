@@ -3,8 +3,9 @@
 import os
 import time
 
+from sandbox.hosts import cgroup_folders, is_alive, named, output, python, read_proc
+
 import harness
-from sandbox_support import cgroup_folders, is_alive, named, output, python, read_proc
 
 HOLD_MEMORY = "import time; block = b'x' * (%d << 20); time.sleep(%d); print('held')"
 COUNT_FORKS = """
@@ -86,8 +87,12 @@ def test_cpu_time_is_limited_where_it_is_said_to_be(server):
         share = float(output(python(box, SPIN)))
         folders = cgroup_folders(named(server, "cellblock-init")[-1])
         # Load can only lower the share, so the quota is also read back.
-        quotas = [file.read_text().split()[0] for folder in folders for file in folder.iterdir()
-                  if file.name in ("cpu.max", "cpu.cfs_quota_us")]
+        quotas = [
+            file.read_text().split()[0]
+            for folder in folders
+            for file in folder.iterdir()
+            if file.name in ("cpu.max", "cpu.cfs_quota_us")
+        ]
     hard = box.description.enforced["cpus"] == "hard"
     assert quotas == ["20000"] * hard
     assert share < 0.3 or not hard

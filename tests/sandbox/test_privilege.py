@@ -10,7 +10,7 @@ import subprocess
 import termios
 
 import pytest
-from sandbox_support import PYTHON, evaluate, named, output, python, read_proc
+from sandbox.hosts import PYTHON, evaluate, named, output, python, read_proc
 
 CLONE_FS, CLONE_NEWUSER = 0x200, 0x10000000
 BAD = -1
@@ -136,8 +136,10 @@ def test_sandboxes_run_under_unprivileged_host_ids(operator, server):
     with server.sandbox() as first, server.sandbox() as second:
         for box in (first, second):
             box.start("exec", command="echo up; exec sleep 600")
-        statuses = [dict(line.split(":", 1) for line in read_proc(pid, "status").splitlines()) for pid in
-                    named(server, "cellblock-init")[-2:]]
+        statuses = [
+            dict(line.split(":", 1) for line in read_proc(pid, "status").splitlines())
+            for pid in named(server, "cellblock-init")[-2:]
+        ]
     uids = {int(uid) for status in statuses for uid in status["Uid"].split()}
     if operator.uid == 0:
         assert len(uids) == 2 and min(uids) > 65535
