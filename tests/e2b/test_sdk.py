@@ -1,0 +1,26 @@
+"""Runs sdk/*.test.mjs with the real @e2b/code-interpreter, at its oldest supported version and at its newest."""
+
+import subprocess
+from pathlib import Path
+
+import harness
+import pytest
+
+SUITES = sorted(Path(__file__).parent.glob("sdk/*.test.mjs"))
+
+
+@pytest.mark.node
+@pytest.mark.parametrize("suite", SUITES, ids=lambda path: path.name.split(".")[0])
+@pytest.mark.parametrize("client", ["e2b-2.7", "e2b-newest"])
+def test_the_unmodified_sdk_works(server, client, suite):
+    environment = harness.clean_environment(
+        E2B_API_URL=f"{server.url}/e2b",
+        E2B_SANDBOX_URL=f"{server.url}/e2b",
+        E2B_API_KEY=server.key,
+        E2B_DOMAIN="localhost",
+        CLIENT_FOLDER=str(harness.client_folder(client)),
+    )
+    command = ["node", "--test-reporter=spec", suite]
+    done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", timeout=300)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+    assert "skipped 0" in done.stdout and "pass 0" not in done.stdout

@@ -1,0 +1,109 @@
+"""A reply's `files`, and watches."""
+
+import json
+import signal
+from pathlib import Path
+
+from harness import wait_until
+
+NDJSON = {"Accept": "application/x-ndjson"}
+
+
+def test_only_what_the_call_made_or_changed_is_listed(box):
+    box.put("in/old.txt", b"old")
+    box.put("in/changed.txt", b"old")
+    reply = box.exec(
+        "cat in/old.txt; echo >> in/changed.txt; mkdir -p out/a/b; echo > out/a/b/new; echo > gone; rm gone;"
+        "echo > draft; mv draft final; mkdir -p .cache node_modules/x; touch .cache/c node_modules/x/y .env"
+    )
+    assert reply.files == [".env", "final", "in/changed.txt", "out/a/b/new"]
+    assert box.exec("true").files == []
+    assert box.exec("echo >> /home/user/out/a/b/new").files == ["out/a/b/new"]
+
+
+def test_a_moved_folder_is_followed_under_its_new_name(box):
+    box.exec("mkdir -p a/b; echo > a/b/f")
+    assert box.exec("mv a c").files == ["c/b/f"]
+    assert box.exec("echo > c/b/g").files == ["c/b/g"]
+    assert box.exec("mv c .hidden; echo > .hidden/b/h").files == []
+
+
+def test_a_file_that_stays_open_is_listed(box):
+    assert box.run("log = open('log', 'w')").files == ["log"]
+    assert box.run("log.write('x'); log.flush()").files == ["log"]
+
+
+def test_the_first_hundred_in_order_are_listed_even_after_deletions(box):
+    assert box.exec("touch $(seq -w 999 -1 0)").files == [f"{n:03}" for n in range(100)]
+    assert box.exec("touch $(seq -f n%03g 0 999); rm n[0-7]*").files == [f"n{n}" for n in range(800, 900)]
+
+
+def test_overlapping_calls_each_see_their_own_time(box):
+    box.exec("mkfifo gate")
+    task = box.start("exec", command="echo > early; echo waiting; read < gate")
+    assert box.exec("echo > late").files == ["late"]
+    box.exec("echo > gate")
+    assert {"early", "late"} <= set(box.finish(task).files)
+
+
+def test_a_workspace_with_too_many_folders_to_watch_is_scanned(box):
+    box.exec("mkdir -p many/{1..2500}; touch many/1/old; sleep 0.02")
+    assert box.exec("echo > many/2400/new; sleep 0.02").files == ["many/2400/new"]
+    assert box.exec("rm -r many; echo > after; sleep 0.02").files == ["after"]
+    assert box.exec("echo > again").files == ["again"]
+
+
+def test_nothing_is_missed_when_the_kernel_drops_events(serve):
+    """The broker is stopped while the sandbox overfills the queue. They meet through a named workspace."""
+    server = serve()
+    box = server.create(workspace="flood")
+    box.put("marker", b"")
+    (marker,) = server.state_dir.rglob("marker")
+    queue_size = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    flood = f"""if True:
+        import os, time
+        a, b = os.open("a", os.O_CREAT | os.O_WRONLY), os.open("b", os.O_CREAT | os.O_WRONLY)
+        print("ready", flush=True)
+        while os.path.exists("marker"):
+            time.sleep(0.01)
+        for _ in range({queue_size}):
+            os.pwrite(a, b"x", 0), os.pwrite(b, b"x", 0)
+        os.mkdir("unseen"), open("unseen/c", "w").close()
+        """
+    task = box.start(code=flood)
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        marker.unlink()
+        wait_until((marker.parent / "unseen/c").exists)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert box.finish(task).files == ["a", "b", "unseen/c"]
+    assert "unseen/d" in box.exec("echo > unseen/d").files
+
+
+def test_a_watch_streams_changes_until_its_sandbox_ends(box):
+    box.put("w/old", b"")
+    with box.server.open("GET", f"{box.path}/watch/w?recursive=true", headers=NDJSON) as response:
+        events = (json.loads(line) for line in response)
+
+        def changes_until(last):
+            seen = []
+            for event in events:
+                if event["type"] == "change":
+                    seen.append((event["kind"], event["path"]))
+                    if seen[-1] == last:
+                        return seen
+
+        next(event for event in events if event["type"] == "watching")
+        box.put("w/new", b"x")
+        assert changes_until(("write", "new")) == [("create", "new"), ("write", "new")]
+        box.exec("cd w; chmod 600 old; mv old older; rm new")
+        assert changes_until(("remove", "new"))[:3] == [("chmod", "old"), ("rename", "old"), ("create", "older")]
+        box.exec("mkdir -p w/a/b; echo > w/a/b/c")
+        assert ("create", "a/b") in changes_until(("write", "a/b/c"))
+        box.server.call("DELETE", box.path)
+        assert "deleted" in json.dumps(list(events)[-1])
+
+
+def test_a_watch_needs_a_stream(box):
+    assert "ndjson" in box.server.refusal("GET", f"{box.path}/watch/").message

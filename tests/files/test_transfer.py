@@ -1,0 +1,189 @@
+"""Files over REST: bytes both ways, listings, and the paths that are refused."""
+
+import hashlib
+import http.client
+import json
+import random
+from urllib.parse import quote
+
+import pytest
+from harness import wait_until
+
+MIB = 1 << 20
+
+
+def listing(box, path="", **query):
+    return box.server.call("GET", f"{box.path}/folders/{quote(path)}?" + "&".join(f"{k}={v}" for k, v in query.items()))
+
+
+def paths(reply):
+    return [entry["path"] for entry in reply.entries]
+
+
+def begin_upload(box, name, size, first_bytes):
+    connection = http.client.HTTPConnection(*box.server.address, timeout=60)
+    connection.putrequest("PUT", f"{box.path}/files/{name}")
+    connection.putheader("Authorization", f"Bearer {box.server.key}")
+    connection.putheader("Content-Length", size)
+    connection.endheaders(first_bytes)
+    return connection
+
+
+@pytest.mark.parametrize("name", ["a.bin", "new/deep/b.bin", 'données/日本 語 "%20?#&+.csv', "/tmp/c", "/home/user/d"])
+def test_any_bytes_under_any_name_reach_the_sandbox_and_come_back(box, name):
+    data = bytes(range(256)) * 3
+    assert box.put(name, data) == {"path": name, "size": len(data)}
+    assert box.get(name) == (200, data)
+    seen = box.exec('stat -c "%U %a %s" "$NAME"', env={"NAME": name})
+    assert seen.stdout == "user 644 768\n"
+
+
+def test_an_empty_file_is_a_file(box):
+    assert box.put("empty", b"").size == 0
+    assert box.get("empty") == (200, b"")
+
+
+def test_a_large_file_streams_both_ways(box):
+    block = random.Random(1).randbytes(MIB + 17)
+    expected = hashlib.sha256(block * 40).hexdigest()
+    assert box.put("big", iter([block] * 40)).size == len(block) * 40
+    assert box.exec("sha256sum big").stdout.split()[0] == expected
+    assert hashlib.sha256(box.get("big")[1]).hexdigest() == expected
+
+
+def test_part_of_a_file_can_be_read(box):
+    box.put("digits", b"0123456789" * 10)
+    assert box.server.request("GET", f"{box.path}/files/digits?offset=95") == (200, b"56789")
+    assert box.server.request("GET", f"{box.path}/files/digits?offset=1&max_bytes=16")[1] == b"1234567890123456"
+
+
+def test_an_upload_that_is_cut_short_leaves_the_old_file_and_no_litter(box):
+    box.put("report", b"old")
+    used = lambda: box.server.call("GET", f"{box.path}/metrics").disk_bytes  # noqa: E731
+    connection = begin_upload(box, "report", 10 * MIB, b"x" * 3 * MIB)
+    wait_until(lambda: used() > MIB)
+    assert box.get("report") == (200, b"old")
+    connection.close()
+    wait_until(lambda: used() < MIB)
+    assert box.get("report") == (200, b"old")
+    assert "cellblock" not in box.exec("ls -A").stdout
+
+
+@pytest.mark.parametrize("body", [b"x" * 9 * MIB, [b"x" * MIB] * 9], ids=["announced", "chunked"])
+def test_an_upload_past_the_disk_limit_is_refused_and_loses_nothing(server, body):
+    with server.sandbox(limits={"disk_mb": 8}) as box:
+        box.put("data", b"old")
+        refusal = server.refusal("PUT", f"{box.path}/files/data", body)
+        assert (refusal.status, refusal.code) == (413, "disk_full")
+        assert box.get("data") == (200, b"old")
+        assert box.put("data", b"x" * 6 * MIB).size == 6 * MIB
+
+
+def test_transfers_end_when_their_sandbox_does(box):
+    box.exec("truncate -s 900M sparse")
+    upload = begin_upload(box, "late", 10 * MIB, b"x" * MIB)
+    with box.server.open("GET", f"{box.path}/files/sparse") as download:
+        download.read(1)
+        box.server.call("DELETE", box.path)
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            download.read()
+    assert upload.getresponse().status == 410
+    upload.close()
+
+
+def test_replacing_a_file_keeps_its_mode_and_writes_through_a_link(box):
+    box.exec("echo old > tool; chmod 750 tool; ln -s /workspace/tool link")
+    box.put("link", b"#!/bin/sh\necho new\n")
+    assert box.exec("./tool; stat -c %a tool; readlink link").stdout == "new\n750\n/workspace/tool\n"
+
+
+def test_no_path_reaches_a_file_of_the_host(box, tmp_path):
+    canary = tmp_path / "canary"
+    canary.write_text("secret")
+    box.exec(f"ln -s {canary} link; ln -s {tmp_path} folder; ln -s /proc/self/root root; echo fine > control")
+    for path in ["link", "folder/canary", f"root{canary}", f"../../../..{canary}", str(canary)]:
+        status, data = box.get(path)
+        assert 400 <= status < 500 and b"secret" not in data, path
+        box.server.request("PUT", f"{box.path}/files/{quote(path, safe='')}", b"overwritten")
+        box.server.request("DELETE", f"{box.path}/files/{quote(path, safe='')}")
+    assert canary.read_text() == "secret"
+    assert box.get("control") == (200, b"fine\n")
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "cause"),
+    [
+        ("GET", "../etc/passwd", 400, "outside the workspace"),
+        ("PUT", "a/../../x", 400, "outside the workspace"),
+        ("GET", "/etc/passwd", 403, "writable folders"),
+        ("GET", "/proc/1/environ", 403, "writable folders"),
+        ("PUT", "/usr/new/x", 403, "writable folders"),
+        ("GET", "missing", 404, "does not exist"),
+        ("DELETE", "missing", 404, "does not exist"),
+        ("GET", "pipe", 400, "not a regular file"),
+        ("GET", "loop", 400, "link"),
+        ("PUT", "loop", 400, "link"),
+        ("PUT", "folder", 400, "is a folder"),
+        ("PUT", "new/", 400, "lacks a file name"),
+        ("PUT", "file/below", 400, "folder is needed"),
+        ("PUT", "n" * 300, 400, "too long"),
+        ("DELETE", "/workspace", 403, "writable folders"),
+    ],
+)
+def test_a_bad_path_is_refused_with_its_cause(odd_box, method, path, status, cause):
+    url = f"{odd_box.path}/files/{quote(path, safe='')}"
+    refusal = odd_box.server.refusal(method, url, b"x" if method == "PUT" else None)
+    assert refusal.status == status and cause in refusal.message, refusal
+
+
+@pytest.fixture(scope="module")
+def odd_box(server):
+    with server.sandbox() as box:
+        box.exec("mkfifo pipe; ln -s loop loop; mkdir folder; touch file")
+        yield box
+
+
+def test_a_folder_is_listed_depth_first_in_pages(box):
+    box.exec("mkdir -p t/a/z t/b; touch t/a.txt t/a/z/deep; printf 123 > t/a/x; ln -s a t/link")
+    everything = ["t/a", "t/a/x", "t/a/z", "t/a/z/deep", "t/a.txt", "t/b", "t/link"]
+    assert paths(listing(box, "t", depth=9)) == everything
+    assert [entry["name"] for entry in json.loads(box.get("t/")[1])["entries"]] == ["a", "a.txt", "b", "link"]
+
+    page = listing(box, "t", depth=9, limit=2)
+    paged = paths(page)
+    while page.next_cursor:
+        page = listing(box, "t", depth=9, limit=2, cursor=page.next_cursor)
+        paged += paths(page)
+    assert paged == everything
+
+    described = box.server.call("GET", f"{box.path}/stat/t/a/x")
+    assert (described.type, described.size, described.mode) == ("file", 3, 0o644)
+    link = box.server.call("GET", f"{box.path}/stat/t/link")
+    assert (link.type, link.link_target, link.leads_to_folder) == ("symlink", "a", True)
+
+
+def test_a_name_that_is_not_utf8_does_not_break_a_listing(box):
+    box.exec(r"mkdir odd; touch odd/$'caf\xe9'")
+    assert paths(listing(box, "odd")) == ["odd/caf\ufffd"]
+
+
+def test_folders_are_made_and_files_move_across_mounts(box):
+    assert box.server.call("PUT", f"{box.path}/folders/a/b").type == "folder"
+    assert box.server.refusal("PUT", f"{box.path}/folders/a/b").code == "already_exists"
+    box.put("a/b/f", b"content")
+    assert box.post("move", path="a", destination="/home/user/new/a").path == "/home/user/new/a"
+    box.post("move", path="new/a/b/f", destination="/tmp/moved/f")
+    assert box.get("/tmp/moved/f") == (200, b"content")
+    assert box.get("new/a/b/f")[0] == 404
+
+
+def test_delete_removes_a_tree_of_any_depth_or_mode_and_follows_no_link(box):
+    box.put("kept/file", b"safe")
+    made = box.exec(
+        "mkdir -p tree/locked/in; ln -s ../kept tree/link; chmod 0 tree/locked; cd tree;"
+        "for i in 1 2 3; do p=$(printf 'd/%.0s' $(seq 200)); mkdir -p $p; cd $p; done; touch bottom"
+    )
+    assert made.exit_code == 0
+    assert box.server.request("DELETE", f"{box.path}/files/tree")[0] == 204
+    assert box.get("tree")[0] == 404
+    assert box.get("kept/file") == (200, b"safe")
