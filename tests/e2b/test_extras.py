@@ -60,7 +60,11 @@ def test_json_takes_what_python_containers_really_hold(box):
 
 
 def test_a_form_that_is_too_large_is_left_out_and_the_result_stays(box):
-    for code in ("pd.DataFrame(np.zeros((200_000, 2)))", "list(range(200_000))", "cycle = []; cycle.append(cycle); cycle"):
+    for code in (
+        "pd.DataFrame(np.zeros((200_000, 2)))",
+        "list(range(200_000))",
+        "cycle = []; cycle.append(cycle); cycle",
+    ):
         result = result_of(box, code)
         assert result["text"] and not result.get("data") and not result.get("json")
     assert chart_of(box, "plt.plot(np.arange(100_000)); plt.title('Huge')") == {

@@ -38,7 +38,9 @@ class Client:
         return messages
 
     def execute(self, code):
-        status, data = self.send("POST", "/execute", {"code": code, "context_id": None, "language": None, "env_vars": None})
+        status, data = self.send(
+            "POST", "/execute", {"code": code, "context_id": None, "language": None, "env_vars": None}
+        )
         assert status == 200 and data.isascii(), data
         return [json.loads(line) for line in data.splitlines()]
 
@@ -59,7 +61,9 @@ def client(server):
 
 def test_replies_have_every_key_that_the_python_sdk_requires(server, client):
     (listed,) = json.loads(
-        server.request("GET", "/e2b/v2/sandboxes?" + urlencode({"metadata": urlencode({quote("k y"): quote("a&b c")})}))[1]
+        server.request(
+            "GET", "/e2b/v2/sandboxes?" + urlencode({"metadata": urlencode({quote("k y"): quote("a&b c")})})
+        )[1]
     )
     required = "sandboxID templateID clientID envdVersion startedAt endAt cpuCount memoryMB diskSizeMB state"
     assert set(required.split()) <= set(listed) and "envdAccessToken" not in listed

@@ -30,6 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     bool at_once = decodes((const char *)input + 1, size - 1, size, &whole);
     bool in_chunks = decodes((const char *)input + 1, size - 1, input[0] + 1U, &pieces);
     assert(at_once == in_chunks);
-    assert(!at_once || (whole.size == pieces.size && memcmp(buffer_text(&whole), buffer_text(&pieces), whole.size) == 0));
+    assert(!at_once ||
+           (whole.size == pieces.size && memcmp(buffer_text(&whole), buffer_text(&pieces), whole.size) == 0));
     return 0;
 }
