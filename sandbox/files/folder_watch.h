@@ -20,4 +20,4 @@ struct folder_watch_events {
 struct folder_watch *folder_watch_new(struct file_watcher *watcher, const struct file_root *root, const char *path,
                                       bool recursive, const struct folder_watch_events *events, void *arg);
 /* Safe to repeat. */
-void folder_watch_destroy(struct folder_watch **self);
+void folder_watch_destroy(struct folder_watch **address);

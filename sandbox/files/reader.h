@@ -19,4 +19,4 @@ struct file_reader *file_reader_new(const struct file_root *root, const char *pa
 /* One read at a time. */
 void file_reader_read(struct file_reader *self, int64_t offset, size_t size, file_piece_fn *done);
 /* Stops the callback. Allowed inside it; safe to repeat. */
-void file_reader_destroy(struct file_reader **self);
+void file_reader_destroy(struct file_reader **address);

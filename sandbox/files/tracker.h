@@ -18,11 +18,11 @@ typedef void file_changes_fn(void *arg, const struct strings *paths);
 /* Make it as soon as the sandbox is ready. `root->fd` is borrowed until file_tracker_destroy. */
 struct file_tracker *file_tracker_new(struct file_watcher *watcher, const struct file_root *root);
 /* Marks stay valid with what was seen until now; those that await a scan report inside this call. Safe to repeat. */
-void file_tracker_destroy(struct file_tracker **self);
+void file_tracker_destroy(struct file_tracker **address);
 
 /* Call just before the code starts. Marks may overlap. Each needs one file_mark_end or file_mark_drop. */
 struct file_mark *file_tracker_begin(struct file_tracker *self);
 /* `done` runs exactly once: before this returns, unless a scan is needed. The mark is gone afterwards. */
 void file_mark_end(struct file_mark *self, file_changes_fn *done, void *arg);
 /* Discards a mark and clears the pointer; a `done` that is still awaited never runs. Safe to repeat. */
-void file_mark_drop(struct file_mark **self);
+void file_mark_drop(struct file_mark **address);

@@ -33,7 +33,7 @@ struct tree_rules {
 struct tree_watch *tree_watch_new(struct file_watcher *watcher, const struct file_root *root, const char *top,
                                   const struct tree_rules *rules, void *arg);
 /* Stops the callbacks. Allowed inside `scanned`; safe to repeat. */
-void tree_watch_destroy(struct tree_watch **self);
+void tree_watch_destroy(struct tree_watch **address);
 
 /* Asks for a scan of everything, which reports what has changed since `since_us`. */
 void tree_watch_scan(struct tree_watch *self, int64_t since_us);

@@ -19,4 +19,4 @@ struct file_upload *file_upload_new(const struct file_root *root, const char *pa
 bool file_upload_write(struct file_upload *self, const char *data, size_t size);
 void file_upload_finish(struct file_upload *self);
 /* Abandons it if it is unfinished, and stops the callbacks. Allowed inside them; safe to repeat. */
-void file_upload_destroy(struct file_upload **self);
+void file_upload_destroy(struct file_upload **address);

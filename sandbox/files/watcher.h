@@ -10,4 +10,4 @@ struct file_watcher;
 /* Never fails: without inotify, trackers scan and folder watches are refused. */
 struct file_watcher *file_watcher_new(uv_loop_t *loop);
 /* Trackers and watches that remain hear nothing more, and must still be destroyed. Safe to repeat. */
-void file_watcher_destroy(struct file_watcher **self);
+void file_watcher_destroy(struct file_watcher **address);

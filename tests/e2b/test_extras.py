@@ -1,20 +1,20 @@
 """`data`, `chart` and `json`, asked for over REST, on the distribution's libraries and on the newest."""
 
-import harness
+import contextlib
+
 import pytest
+
+import harness
 
 ALL = ["data", "chart", "json"]
 
 
 @pytest.fixture(scope="module", params=["system", pytest.param("newest", marks=pytest.mark.conda("kernel7"))])
 def box(request, server):
-    if request.param == "system":
-        starting = server.sandbox()
-    else:
-        newest = harness.start_server("--python", harness.conda_env("kernel7") / "bin/python")
-        starting = newest.__enter__().sandbox()
-        request.addfinalizer(lambda: newest.__exit__(None, None, None))
-    with starting as shared:
+    with contextlib.ExitStack() as stack:
+        if request.param == "newest":
+            server = stack.enter_context(harness.start_server("--python", harness.conda_env("kernel7") / "bin/python"))
+        shared = stack.enter_context(server.sandbox())
         shared.run("import datetime, numpy as np, pandas as pd, matplotlib.pyplot as plt")
         shared.run("plt.rcParams['figure.figsize'] = 2, 2")
         yield shared

@@ -3,13 +3,21 @@
 import subprocess
 from pathlib import Path
 
-import harness
 import pytest
+
+import harness
 
 SUITES = sorted(Path(__file__).parent.glob("sdk/*.test.mjs"))
 
 
+@pytest.fixture(scope="module")
+def server():
+    with harness.start_server(config={"languages": {"toolchains": [str(harness.conda_env("kernels"))]}}) as running:
+        yield running
+
+
 @pytest.mark.node
+@pytest.mark.conda("kernels")
 @pytest.mark.parametrize("suite", SUITES, ids=lambda path: path.name.split(".")[0])
 @pytest.mark.parametrize("client", ["e2b-2.7", "e2b-newest"])
 def test_the_unmodified_sdk_works(server, client, suite):

@@ -6,6 +6,7 @@ import struct
 from urllib.parse import quote, urlencode
 
 import pytest
+
 from harness import Reply, wait_until
 
 RPC = {"Connect-Protocol-Version": "1"}

@@ -7,6 +7,7 @@ import random
 from urllib.parse import quote
 
 import pytest
+
 from harness import wait_until
 
 MIB = 1 << 20
@@ -101,9 +102,11 @@ def test_no_path_reaches_a_file_of_the_host(box, tmp_path):
     canary = tmp_path / "canary"
     canary.write_text("secret")
     box.exec(f"ln -s {canary} link; ln -s {tmp_path} folder; ln -s /proc/self/root root; echo fine > control")
-    for path in ["link", "folder/canary", f"root{canary}", f"../../../..{canary}", str(canary)]:
+    attempts = ["link", "folder/canary", f"root{canary}", f"../../../..{canary}", str(canary)]
+    for path in attempts:
         status, data = box.get(path)
         assert 400 <= status < 500 and b"secret" not in data, path
+    for path in attempts:  # Some of these succeed, in the sandbox's own /tmp.
         box.server.request("PUT", f"{box.path}/files/{quote(path, safe='')}", b"overwritten")
         box.server.request("DELETE", f"{box.path}/files/{quote(path, safe='')}")
     assert canary.read_text() == "secret"

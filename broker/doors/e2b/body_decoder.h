@@ -10,7 +10,7 @@ struct body_decoder;
 
 /* `encoding` may be NULL. Fails for any but gzip and identity. */
 struct body_decoder *body_decoder_new(const char *encoding, struct error *err);
-void body_decoder_destroy(struct body_decoder **self);
+void body_decoder_destroy(struct body_decoder **address);
 
 void body_decoder_feed(struct body_decoder *self, const char *data, size_t size);
 /* Replaces the content of `out` with the next piece, which is empty when more input is needed. */

@@ -6,4 +6,4 @@ struct e2b_door;
 struct http_server;
 
 struct e2b_door *e2b_door_new(struct broker *broker, struct http_server *server);
-void e2b_door_destroy(struct e2b_door **self);
+void e2b_door_destroy(struct e2b_door **address);

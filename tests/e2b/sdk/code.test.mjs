@@ -46,8 +46,9 @@ test('long text in any script arrives whole', async () => {
 for (const [language, read] of [
   ['python', 'import os; print(os.environ["TIER"])'],
   ['js', 'console.log(process.env.TIER)'],
-  ['ts', 'const tier: string = process.env.TIER as string; console.log(tier)'],
+  ['ts', 'console.log(process.env.TIER as string)'],
   ['bash', 'echo "$TIER"'],
+  ['r', 'writeLines(Sys.getenv("TIER"))'],
 ]) {
   test(`in ${language}, a call's variables last for that call`, async () => {
     const hostile = `it's "$(quoted)" \\ é`

@@ -1,6 +1,6 @@
 """Structured forms of a result, made only for a call that asks for them.
 
-`data` is a DataFrame's columns, `chart` is the numbers behind a matplotlib figure, and `json` is a list or dict as it is.
+`data` is a DataFrame's columns, `chart` is the numbers behind a matplotlib figure, and `json` is a list or dict.
 """
 
 import sys
