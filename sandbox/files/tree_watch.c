@@ -1,6 +1,7 @@
 #include "sandbox/files/tree_watch.h"
 
 #include "base/events.h"
+#include "base/map.h"
 #include "base/memory.h"
 #include "sandbox/files/resolve.h"
 #include "sandbox/files/subscriber.h"
@@ -12,6 +13,10 @@
 #define MAX_WAITING_FOLDERS 4096
 #define MAX_NAMES_PER_SCAN 200000
 #define MAX_FINDINGS 10000
+/* A tree that is busier than this loses its watches, or it would fill the queue and the loop that all share. */
+#define MAX_EVENTS_PER_SECOND 50000
+/* Forgetting a moved folder looks at every watched one; this many cost as much as an event. */
+#define FOLDERS_PER_EVENT 16
 
 struct scan_target {
     char *path;
@@ -27,6 +32,7 @@ struct scan {
     size_t target_count;
     uint64_t ticket;
     bool covers_everything;
+    struct map removed; /* Paths that went away while it ran. Only the loop uses this. */
 
     struct walk walk;
     const struct scan_target *current;
@@ -46,6 +52,7 @@ struct tree_watch {
     struct scan *running, *waiting;
     uint64_t last_ticket;
     uint64_t lost_at_ticket; /* Only a later scan of everything makes up for the loss. */
+    uint64_t second, events_this_second;
     bool complete;
     bool destroyed;
 };
@@ -58,6 +65,7 @@ static void scan_free(struct scan *self)
         free(self->targets[i].path);
     for (size_t i = 0; i < self->finding_count; i++)
         free(self->findings[i].path);
+    map_free(&self->removed, NULL);
     free(self->targets);
     free(self->findings);
     free(self);
@@ -155,6 +163,17 @@ static void lose_track(struct tree_watch *self)
     self->lost_at_ticket = self->last_ticket;
 }
 
+static bool was_removed(const struct scan *self, const char *path)
+{
+    auto_free char *ancestor = xstrdup(path);
+    for (char *end = strchr(ancestor, '\0'); end; end = strrchr(ancestor, '/')) {
+        *end = '\0';
+        if (map_get(&self->removed, ancestor))
+            return true;
+    }
+    return false;
+}
+
 static void scan_done(void *arg)
 {
     struct scan *scan = arg;
@@ -173,7 +192,8 @@ static void scan_done(void *arg)
     if (scan->met_limit)
         subscriber_forget(&self->subscriber, "");
     for (size_t i = 0; i < scan->finding_count; i++)
-        self->rules->found(self->arg, &scan->findings[i]);
+        if (!was_removed(scan, scan->findings[i].path))
+            self->rules->found(self->arg, &scan->findings[i]);
     start_waiting_scan(self);
     self->rules->scanned(self->arg, scan->ticket, scan->result < 0 ? &scan->err : NULL);
     scan_free(scan);
@@ -212,11 +232,30 @@ static void on_folder_event(struct tree_watch *self, const char *path, uint32_t 
         ask_for_scan(self, path, 0);
 }
 
+static bool is_too_busy(struct tree_watch *self, uint32_t mask)
+{
+    uint64_t second = uv_now(self->root.loop) / 1000;
+    if (second != self->second)
+        self->events_this_second = 0;
+    self->second = second;
+    bool moves_folder = (mask & IN_ISDIR) && (mask & IN_MOVED_FROM);
+    self->events_this_second += 1 + (moves_folder ? self->subscriber.folder_count / FOLDERS_PER_EVENT : 0);
+    return self->events_this_second > MAX_EVENTS_PER_SECOND;
+}
+
 static void on_event(struct subscriber *subscriber, const char *path, uint32_t mask, uint32_t cookie)
 {
     struct tree_watch *self = container_of(subscriber, struct tree_watch, subscriber);
-    if (self->destroyed || ((mask & IN_ISDIR) && skips(self, basename(path))))
+    if (self->destroyed)
         return;
+    if (is_too_busy(self, mask)) {
+        subscriber_forget(subscriber, "");
+        mask = IN_Q_OVERFLOW;
+    }
+    if ((mask & IN_ISDIR) && skips(self, basename(path)))
+        return;
+    if (self->running && (mask & (IN_DELETE | IN_MOVED_FROM)) && self->running->removed.count < MAX_FINDINGS)
+        map_put(&self->running->removed, path, self);
     if (mask & IN_Q_OVERFLOW)
         lose_track(self);
     else if (mask & IN_ISDIR)

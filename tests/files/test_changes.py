@@ -53,6 +53,12 @@ def test_a_workspace_with_too_many_folders_to_watch_is_scanned(box):
     assert box.exec("echo > again").files == ["again"]
 
 
+def test_a_flood_of_changes_is_still_reported_rightly(box):
+    flood = "for _ in range(40_000): os.rename('x', 'y'), os.rename('y', 'x')"
+    assert box.run(f"import os; os.mkdir('x'); open('x/f', 'w').close()\n{flood}").files == ["x/f"]
+    assert "x/g" in box.exec("echo > x/g").files
+
+
 def test_nothing_is_missed_when_the_kernel_drops_events(serve):
     """The broker is stopped while the sandbox overfills the queue. They meet through a named workspace."""
     server = serve()

@@ -48,12 +48,14 @@ def _begins_box(shapes: list[Any]) -> bool:
 
 def _read_box(artists: list[Any], shapes: list[Any]) -> Box | None:
     outline, low, high = shapes[:3]
-    middle = (outline.min(axis=0) + outline.max(axis=0)) / 2
-    whiskers = numpy.concatenate([low, high])
-    across = next((axis for axis in (0, 1) if _all_near(whiskers[:, axis], middle[axis])), None)
-    if across is None:
+    if len(shapes) < 4 or len(shapes[3]) != 2:
         return None
+    # The first cap, or the median, runs across the box even when the whiskers have no length.
+    across = 0 if shapes[3][0, 1] == shapes[3][1, 1] else 1
     along, position = 1 - across, float(low[0, across])
+    middle = (outline[:, across].min() + outline[:, across].max()) / 2
+    if not _all_near([*low[:, across], *high[:, across]], middle):
+        return None
 
     crossbars, markers = [], []
     for artist, points in zip(artists[3:], shapes[3:]):

@@ -102,7 +102,7 @@ def _series(axes: Any, kind: str, series: list[tuple[Any, Any]], budget: Budget)
         drawn = rows[numpy.isfinite(rows).all(axis=1)].tolist()
         label = _label(artist, f"Line {index}")
         elements.append({"label": label, "points": [[x.value(at_x), y.value(at_y)] for at_x, at_y in drawn]})
-    chart = {"type": kind, "elements": elements, **_axis_labels(x, y)}
+    chart: Chart = {"type": kind, "elements": elements, **_axis_labels(x, y)}
     for name, axis in (("x", x), ("y", y)):
         chart[f"{name}_ticks"] = [axis.value(tick) for tick in axis.ticks]
         chart[f"{name}_tick_labels"] = axis.tick_labels
