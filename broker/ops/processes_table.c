@@ -34,7 +34,7 @@ struct running_process {
 
 static void follow_pauses(struct running_process *self)
 {
-    bool paused = false;
+    bool paused = self->pid == 0; /* Output can arrive before the pid does, which readers need first. */
     list_each (follower, &self->followers, struct follower, link)
         paused |= follower->call->paused && !follower->left;
     command_set_paused(self->command, paused);
@@ -54,6 +54,7 @@ static void on_started(void *arg, int pid)
         emit_started(self, call);
     else if (!self->starter.left)
         call_go_background(call, json_pack("{si}", "pid", pid));
+    follow_pauses(self);
 }
 
 static void on_bytes(void *arg, enum output_stream stream, const char *data, size_t size)
@@ -185,6 +186,7 @@ void processes_start(struct call *call)
     list_append(&box->processes->processes, &self->link);
     list_init(&self->followers);
     add_follower(self, &self->starter, call);
+    follow_pauses(self);
     self->observer.changed = on_box_changed;
     box_observe(box, &self->observer);
 }

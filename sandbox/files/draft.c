@@ -11,7 +11,8 @@ static void choose_name(struct draft *self)
 {
     char suffix[17];
     random_hex(suffix, sizeof suffix);
-    snprintf(self->name, sizeof self->name, UPLOAD_NAME_PREFIX "%s", suffix);
+    snprintf(self->name, sizeof self->name, "%s%s", self->replaces ? REPLACEMENT_NAME_PREFIX : UPLOAD_NAME_PREFIX,
+             suffix);
 }
 
 int draft_open(struct draft *self, const struct file_root *root, const char *path, mode_t mode, struct error *err)
@@ -21,11 +22,11 @@ int draft_open(struct draft *self, const struct file_root *root, const char *pat
     if (resolve_place(root, path, PLACE_MAKE_PARENTS | PLACE_FOLLOW_LINK, &self->place, err) < 0)
         return -1;
     struct stat old;
-    bool replaces = fstatat(self->place.folder_fd, self->place.name, &old, AT_SYMLINK_NOFOLLOW) == 0;
-    if (replaces && S_ISDIR(old.st_mode))
+    self->replaces = fstatat(self->place.folder_fd, self->place.name, &old, AT_SYMLINK_NOFOLLOW) == 0;
+    if (self->replaces && S_ISDIR(old.st_mode))
         return folder_in_the_way(err, path);
     if (mode == 0)
-        mode = replaces && S_ISREG(old.st_mode) ? old.st_mode & 0777 : 0644;
+        mode = self->replaces && S_ISREG(old.st_mode) ? old.st_mode & 0777 : 0644;
 
     /* A file without a name leaves nothing behind even if the broker is killed. */
     self->fd = openat(self->place.folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);

@@ -17,6 +17,7 @@ struct folder_watch {
     void *arg;
     bool ready;
     uint32_t upload_cookie;
+    bool upload_replaces;
     /* Changes wait here, as pairs of C strings, because the owner may not act inside an inotify callback. */
     struct buffer queue;
     struct timer *flush;
@@ -31,9 +32,9 @@ static void enqueue(struct folder_watch *self, const char *kind, const char *pat
     }
 }
 
-static bool is_upload(const char *path)
+static bool name_starts(const char *path, const char *prefix)
 {
-    return strncmp(basename(path), UPLOAD_NAME_PREFIX, strlen(UPLOAD_NAME_PREFIX)) == 0;
+    return strncmp(basename(path), prefix, strlen(prefix)) == 0;
 }
 
 static void on_event(void *arg, const char *path, uint32_t mask, uint32_t cookie)
@@ -49,25 +50,26 @@ static void on_event(void *arg, const char *path, uint32_t mask, uint32_t cookie
     if (!self->ready)
         return;
     timer_start(self->flush, 0);
-    if (is_upload(path)) {
+    if (name_starts(path, UPLOAD_NAME_PREFIX)) {
         self->upload_cookie = cookie;
+        self->upload_replaces = name_starts(path, REPLACEMENT_NAME_PREFIX);
         return;
     }
+    /* An upload is renamed into place, but to its watchers it is a write. */
+    if ((mask & IN_MOVED_TO) && cookie == self->upload_cookie)
+        mask = IN_MODIFY | (self->upload_replaces ? 0 : IN_CREATE);
     /* The kernel reports the mode of a draft that has no name yet under "#inode". */
     if ((mask & IN_ATTRIB) && basename(path)[0] == '#')
         return;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (mask & kinds[i].mask)
             enqueue(self, kinds[i].kind, path);
-    /* An upload is renamed into place, but what its watchers look for is a write. */
-    if ((mask & IN_MOVED_TO) && cookie == self->upload_cookie)
-        enqueue(self, "write", path);
 }
 
 static void on_found(void *arg, const struct tree_finding *finding)
 {
     struct folder_watch *self = arg;
-    if (!self->ready || is_upload(finding->path))
+    if (!self->ready || name_starts(finding->path, UPLOAD_NAME_PREFIX))
         return;
     enqueue(self, "create", finding->path);
     if (!finding->is_folder)

@@ -8,6 +8,8 @@
 
 /* An upload has a name that starts with this for the moment before it takes its place. */
 #define UPLOAD_NAME_PREFIX ".cellblock-upload-"
+/* The same for one that replaces a file, so that a watch can tell the two apart. */
+#define REPLACEMENT_NAME_PREFIX UPLOAD_NAME_PREFIX "over-"
 
 /* A name in an open folder. Start with `{ .folder_fd = -1 }`. */
 struct place {

@@ -8,7 +8,8 @@
 #include <sys/inotify.h>
 
 struct subscriber {
-    /* On the loop. `path` is the folder's label, then the name. After IN_Q_OVERFLOW it is empty: events were lost. */
+    /* On the loop. It must not catch up. `path` is the folder's label, then the name. After IN_Q_OVERFLOW it is empty:
+     * events were lost. */
     void (*event)(struct subscriber *self, const char *path, uint32_t mask, uint32_t cookie);
     size_t max_folders;
 
@@ -26,5 +27,3 @@ void subscriber_leave(struct subscriber *self);
 MUST_USE int subscriber_add_folder(struct subscriber *self, int folder_fd, const char *label);
 /* Stops watching the folder of that label and those below it. */
 void subscriber_forget(struct subscriber *self, const char *label);
-/* Delivers, to every subscriber, the events that have happened until now. Not allowed inside `event`. */
-void subscriber_catch_up(struct subscriber *self);

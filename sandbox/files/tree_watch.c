@@ -295,7 +295,7 @@ void tree_watch_scan(struct tree_watch *self, int64_t since_us)
 
 uint64_t tree_watch_catch_up(struct tree_watch *self)
 {
-    subscriber_catch_up(&self->subscriber);
+    file_watcher_catch_up(self->subscriber.watcher);
     return self->last_ticket;
 }
 

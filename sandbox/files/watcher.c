@@ -83,7 +83,7 @@ static void deliver(struct file_watcher *self, const struct inotify_event *event
 }
 
 /* Reads only what was queued on entry, so that a busy writer cannot hold the loop. */
-static void read_events(struct file_watcher *self)
+void file_watcher_catch_up(struct file_watcher *self)
 {
     int queued = 0;
     if (self->fd < 0 || ioctl(self->fd, FIONREAD, &queued) < 0)
@@ -108,7 +108,7 @@ static void on_readable(void *arg, int events)
 {
     (void)events;
     struct file_watcher *self = arg;
-    read_events(self);
+    file_watcher_catch_up(self);
     watch_set(self->readable, 0);
     timer_start(self->rest, REST_MS);
 }
@@ -216,9 +216,4 @@ void subscriber_forget(struct subscriber *self, const char *label)
         if (path_within(subscription->label, label))
             subscription_free(subscription);
     pthread_mutex_unlock(&self->watcher->lock);
-}
-
-void subscriber_catch_up(struct subscriber *self)
-{
-    read_events(self->watcher);
 }

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/doors/e2b/visit.h"
+#include "sandbox/files/watcher.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -160,8 +161,9 @@ static struct watcher *watcher_of(struct visit *visit)
     return NULL;
 }
 
-void watchers_poll(struct visit *visit)
+static void answer_poll(void *arg)
 {
+    struct visit *visit = arg;
     struct watcher *self = watcher_of(visit);
     if (!self)
         return;
@@ -171,6 +173,21 @@ void watchers_poll(struct visit *visit)
     }
     visit_reply(visit, 200, json_pack("{so}", "events", self->events));
     self->events = json_array();
+}
+
+static void free_timer(void *state)
+{
+    struct timer *timer = state;
+    timer_destroy(&timer);
+}
+
+/* A client that writes a file and then polls expects the change, so the watches have their turn first. */
+void watchers_poll(struct visit *visit)
+{
+    file_watcher_catch_up(visit->door->broker->file_watcher);
+    visit->state = timer_new(visit->door->broker->loop, answer_poll, visit);
+    visit->free_state = free_timer;
+    timer_start(visit->state, 0);
 }
 
 void watchers_remove(struct visit *visit)

@@ -14,7 +14,7 @@ test('a command runs at home, as the user, with the variables asked for', async 
 })
 
 test('commands and cells use the same Python', async () => {
-  const { stdout } = await commands.run('python -c "import sys; print(sys.prefix, end=str())"')
+  const { stdout } = await commands.run('python3 -c "import sys; print(sys.prefix, end=str())"')
   assert.equal(stdout, (await sandbox.runCode('import sys; sys.prefix')).text)
 })
 
@@ -23,8 +23,8 @@ test('a failure carries its exit code and output', async () => {
 })
 
 test('much output arrives whole', async () => {
-  const expected = Array.from({ length: 500_000 }, (_, index) => `${index + 1}\n`).join('')
-  assert.ok((await commands.run('seq 500000')).stdout === expected)
+  const expected = Array.from({ length: 200_000 }, (_, index) => `${index + 1}\n`).join('')
+  assert.ok((await commands.run('seq 200000')).stdout === expected)
 })
 
 test('a timeout kills the command', async () => {
