@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import pytest
 
-from harness import Reply, wait_until
+from harness import Box, Reply, wait_until
 
 RPC = {"Connect-Protocol-Version": "1"}
 FORM = {"Content-Type": "multipart/form-data; boundary=B"}
@@ -124,10 +124,20 @@ def test_code_and_commands_are_audited(server):
     client.stream("Start", frame({"process": {"cmd": "true"}}))
 
     def recorded():
-        log = server.request("GET", f"/v1/audit?sandbox_id={client.sandbox.sandboxID}")[1]
-        return b"run_code" in log and b"start_process" in log
+        log = server.request("GET", "/v1/audit?order=newest&limit=2")[1].decode()
+        return "run_code" in log and "start_process" in log and log.count(client.sandbox.sandboxID) >= 2
 
     wait_until(recorded)
+
+
+def test_streamed_input_waits_for_a_process_that_is_behind(server, client):
+    box = Box(server, client.sandbox.sandboxID)
+    pid = box.post("processes", argv=["sh", "-c", "sleep 2; wc -c > count"], keep_stdin_open=True).pid
+    piece = frame({"data": {"input": {"stdin": "AAAA" * 1_000_000}}})
+    frames = [frame({"start": {"process": {"pid": pid}}}), frame({"keepalive": {}}), *[piece] * 7]
+    assert client.stream("StreamInput", iter(frames)) == [{}, {}]
+    box.post(f"processes/{pid}/input", close=True)
+    wait_until(lambda: box.get("count") == (200, b"21000000\n"))
 
 
 def test_a_profile_serves_as_a_template_and_its_network_can_only_be_given_up(serve):
