@@ -29,10 +29,19 @@ class Client:
         self.connection.request(method, path, data, {"Authorization": f"Bearer {self.key}", **headers})
         self.counts["calls"] += 1
 
+    def killed_at_start(self, answer: Any) -> bool:
+        """Such an answer says that the cell never ran. The check of the second try shows whether that was true."""
+        error = answer.get("error") or {}
+        killed = error.get("code") == "kernel_failed" and "SIGKILL" in error["message"]
+        self.counts["cells sent again, as their kernel was killed while starting"] += killed
+        return killed
+
     def call(self, method: str, path: str, body: Any = None, **headers: str) -> Any:
         self.send(method, path, body, **headers)
         response = self.connection.getresponse()
         data = response.read()
+        if response.status == 409 and self.killed_at_start(json.loads(data)):
+            return self.call(method, path, body, **headers)
         assert response.status < 300, f"{method} {path}: {response.status} {data!r}"
         return json.loads(data) if "json" in response.getheader("Content-Type", "") else data
 
@@ -83,6 +92,8 @@ class Client:
     def in_background(self, word: str) -> None:
         task = self.call("POST", f"{self.path}/run", self.cell(word, f"kept = {word!r}", background=True))["task_id"]
         read = self.call("GET", f"{self.path}/tasks/{task}?wait_s=280&wait_for=end")
+        if self.killed_at_start(read):
+            return self.in_background(word)
         assert read["result"] and read["stdout"] == read["result"]["stdout"], read
         self.check(read["result"], word, word)
 
