@@ -58,7 +58,11 @@ class Debugging:
         """Ends the threads that debugpy leaves running after a frontend has detached. From the main thread."""
         if self._debugger is None or not self._debugger.debugpy_initialized:
             return
-        sys.modules["pydevd"].stoptrace()
+        pydevd = sys.modules["pydevd"]
+        writer = getattr(pydevd.get_global_debugger(), "writer", None)
+        pydevd.stoptrace()
+        if writer is not None:
+            writer.sock.close()
         api = sys.modules["debugpy.server.api"]
         api.listen.called = api._settrace.called = False
         self._debugger.debugpy_initialized = False

@@ -39,7 +39,7 @@ def _watch_labels(text: Any) -> None:
 def _add_fallback(font_manager: Any) -> None:
     """Appends a CJK font to every font lookup. A setting would not do: styles and themes replace those."""
     manager_class = font_manager.FontManager
-    find_fonts = getattr(manager_class, "_find_fonts_by_props", None)
+    find_fonts: Any = getattr(manager_class, "_find_fonts_by_props", None)
     if find_fonts is None:  # matplotlib has had fallback fonts since 3.6.
         return
 

@@ -54,7 +54,8 @@ class ResultHook(ZMQShellDisplayHook):
 
     def compute_format_data(self, result: Any) -> Formatted:
         if plots.is_figure(result):
-            return plots.format_unless_shown(result, self.shell) or ({"text/plain": repr(result)}, {})
+            text_only: Formatted = ({"text/plain": repr(result)}, {})
+            return plots.format_unless_shown(result, self.shell) or text_only
         return super().compute_format_data(result)
 
     def quiet(self) -> bool:

@@ -6,6 +6,7 @@ import base64
 import io
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from PIL import Image, ImageOps
@@ -85,8 +86,9 @@ def _on_white(image: Any) -> Any:
     return background
 
 
-def _encodings(image: Any, lossless_first: bool) -> Any:
-    attempts = [("png", {})] * lossless_first + [("jpeg", {"quality": quality}) for quality in _JPEG_QUALITIES]
+def _encodings(image: Any, lossless_first: bool) -> Iterator[tuple[str, bytes]]:
+    attempts: list[tuple[str, dict[str, int]]] = [("png", {})] if lossless_first else []
+    attempts += [("jpeg", {"quality": quality}) for quality in _JPEG_QUALITIES]
     for kind, options in attempts:
         encoded = io.BytesIO()
         image.save(encoded, kind, **options)
