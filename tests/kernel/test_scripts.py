@@ -42,6 +42,7 @@ SCRIPTS = {
         "import dataclasses, pickle\n@dataclasses.dataclass\nclass P: x: int\nprint(pickle.loads(pickle.dumps(P(1))))",
         "P(x=1)\n",
     ),
+    "doctest in a string": ("text = '''\n>>> 1\n... 2'''\nprint(text)", "\n>>> 1\n... 2\n"),
     "BOM and CRLF": ("\ufeffprint('''a\r\nb''')\r\n", "a\nb\n"),
     "python in a shell escape": ("!python -c 'print(6 * 7)'", "42\n"),
 }
@@ -96,6 +97,32 @@ def test_a_task_goes_on_between_calls(box):
         "task = asyncio.create_task(later())"
     )
     assert box.exec("until [ -e done ]; do sleep 0.01; done", timeout_s=30).exit_code == 0
+
+
+def test_a_signal_handler_that_raises_between_calls_spares_the_context(box):
+    pid = box.run(
+        "import os, signal\ndef fail(*_): open('rang', 'w').close(); raise TimeoutError('too late')\n"
+        "signal.signal(signal.SIGUSR1, fail)\nos.getpid()"
+    ).text
+    box.exec(f"kill -USR1 {pid}; until [ -e rang ]; do sleep 0.01; done")
+    assert box.run("os.getpid()").text == pid
+
+
+def test_each_call_shows_its_warnings(box):
+    for _ in range(2):
+        assert "careful" in box.run("import warnings; warnings.warn('careful')").stderr
+
+
+def test_the_context_works_after_its_globals_are_cleared(box):
+    box.run("globals().clear();")
+    assert box.run("__name__").text == "'__main__'"
+
+
+@pytest.mark.conda("kernel7")
+@pytest.mark.parametrize("server", ["kernel7"], indirect=True)
+def test_progress_bars_are_text_not_widgets(box):
+    reply = box.run("from tqdm.auto import tqdm\nfor _ in tqdm(range(3)): pass")
+    assert reply.results == [] and "3/3" in reply.stderr
 
 
 def test_a_file_left_open_is_flushed(box):

@@ -11,11 +11,11 @@ IS_PRELOADED = "import sys; 'pandas' in sys.modules"
 
 def test_a_new_kernel_is_preloaded_and_blank(box):
     reply = box.run(
-        "import sys; print('pandas' in sys.modules, len(In), Out, hasattr(sys, 'last_value'))\n"
-        "%who\nprint(sys.modules['matplotlib.pyplot'].get_fignums())\n%history -g"
+        "%who\nimport sys; print('pandas' in sys.modules, len(In), Out, hasattr(sys, 'last_value'))\n"
+        "print(sys.modules['matplotlib.pyplot'].get_fignums())\n%history -g"
     )
     assert reply.execution_count == 1
-    assert reply.stdout.startswith("True 2 {} False\nInteractive namespace is empty.\n[]\n")
+    assert reply.stdout.startswith("Interactive namespace is empty.\nTrue 2 {} False\n[]\n")
     assert "fail()" not in reply.stdout
 
 

@@ -89,6 +89,7 @@ def as_script(
     sys.argv = list(options.get("argv") or [script])
     with contextlib.suppress(OSError):  # The working folder may have been removed.
         namespace["__file__"] = os.path.abspath(script)
+    namespace.pop("__warningregistry__", None)  # An earlier call's warning would silence this one's.
     streams.restore()
     if options.get("extras"):  # E2B's clients take each write for a line.
         streams.join_lines()

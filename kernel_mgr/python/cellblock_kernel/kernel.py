@@ -56,7 +56,15 @@ class Kernel(IPythonKernel):
         poller = zmq.Poller()
         poller.register(shell.socket, zmq.POLLIN)
         poller.register(fd, zmq.POLLIN)
-        while shell.socket in wait_readable(poller, self.shell.event_loop.existing()):
+        while True:
+            try:
+                if shell.socket not in wait_readable(poller, self.shell.event_loop.existing()):
+                    return
+            except zmq.ZMQError:
+                raise
+            except BaseException as error:  # From a signal handler that the code left behind.
+                print(*self.shell.describe(error)["traceback"], file=sys.stderr)
+                continue
             if received := shell.receive():
                 self.wire.await_subscriber()
                 self.dispatch(shell, *received, self.answer)
@@ -108,9 +116,11 @@ class Kernel(IPythonKernel):
     def _execute(self, route: list[bytes], request: Message) -> None:
         content, shell = request["content"], self.shell
         silent = bool(content.get("silent"))
-        if not silent:
-            self.publish("execute_input", {"code": content["code"], "execution_count": shell.execution_count}, request)
         shell.begin_cell(request["metadata"].get("cellblock"))
+        if not silent:
+            # A frontend expects this before the cell's text. An agent's call saves the mark.
+            self.wire.iopub.marks_input = shell.options is None
+            self.publish("execute_input", {"code": content["code"], "execution_count": shell.execution_count}, request)
         expressions = {}
         try:
             with self._surroundings(content), interrupts.Allowed():

@@ -36,6 +36,14 @@ def _keep_line_numbers(lines: list[str]) -> list[str]:
     return stripped if stripped and stripped[0].startswith((" ", "\t", "%%", ">>>", "In [")) else lines
 
 
+def _is_python(source: str) -> bool:
+    try:
+        ast.parse(source)
+    except (SyntaxError, ValueError):
+        return False
+    return True
+
+
 def _awaits(node: ast.AST) -> bool:
     if isinstance(node, (ast.Await, ast.AsyncFor, ast.AsyncWith)):
         return True
@@ -63,10 +71,15 @@ class Shell(ZMQInteractiveShell):
         transforms = self.input_transformer_manager.cleanup_transforms
         transforms[transforms.index(leading_empty_lines)] = _keep_line_numbers
         commands.install(self)
+        # tqdm takes this key to mean that widgets can be seen, and would then print nothing.
+        self.config.pop("IPKernelApp", None)
 
     def begin_cell(self, options: Any) -> None:
         self.options = options if isinstance(options, dict) else None
         self.failure = None
+        if "_oh" not in self.user_ns:  # After globals().clear(), no value could be shown again.
+            self.init_user_ns()
+            self.user_ns.setdefault("__name__", "__main__")
         self._cell_label = (self.options or {}).get("filename") or f"<cell {self.execution_count}>"
         self.display_formatter.extras = (self.options or {}).get("extras") or []
 
@@ -78,6 +91,12 @@ class Shell(ZMQInteractiveShell):
         self._may_await = "await" in source or "async" in source
         with self.display_formatter.showing_saved_images():
             self.run_cell(source, store_history=store_history, silent=silent)
+
+    def transform_cell(self, raw_cell: str) -> str:
+        """IPython strips what looks like a prompt even inside a string, such as a doctest."""
+        if ">>>" in raw_cell and _is_python(raw_cell):
+            return raw_cell + "\n"
+        return super().transform_cell(raw_cell)
 
     # Running statements.
 
@@ -163,7 +182,7 @@ class Shell(ZMQInteractiveShell):
 
     def init_user_ns(self) -> None:
         super().init_user_ns()
-        for name in ("exit", "quit"):
+        for name in ("exit", "quit", "open"):  # IPython's `open` refuses the standard descriptors.
             self.user_ns.pop(name, None)
         self.user_ns["__file__"] = self.user_ns_hidden["__file__"] = ""
 

@@ -107,6 +107,7 @@ class Publisher(Channel):
     def __init__(self, wire: Wire) -> None:
         super().__init__(wire)
         self.marks_written = 0
+        self.marks_input = False
         self.lock = threading.RLock()
         self._waiting: collections.deque[tuple[Any, ...]] = collections.deque()
         self._sending = False
@@ -133,7 +134,8 @@ class Publisher(Channel):
                 self._sending = False
 
     def _publish(self, kind: str, content: Any, parent: Message, metadata: Message, *rest: Any) -> None:
-        if kind not in _OUTPUTS or self.socket is None:
+        is_marked = kind in _OUTPUTS or (kind == "execute_input" and self.marks_input)
+        if not is_marked or self.socket is None:
             super().send(kind, content, parent, metadata, *rest)
             return
         number = self.marks_written + 1
