@@ -2,7 +2,7 @@
 install(FILES systemd/cellblock.service DESTINATION lib/systemd/system)
 install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME cellblock.conf)
 install(FILES completion/cellblock.bash DESTINATION share/bash-completion/completions RENAME cellblock)
-install(DIRECTORY apparmor DESTINATION share/cellblock)
+install(DIRECTORY apparmor DESTINATION share/cellblock USE_SOURCE_PERMISSIONS)
 install(FILES ${PROJECT_SOURCE_DIR}/docs/cellblock.1 DESTINATION share/man/man1)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/cellblock)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cellblock PATTERN *.1 EXCLUDE)

@@ -49,11 +49,11 @@ static void on_done(void *arg, const struct command_result *result, const struct
 {
     struct exec *self = arg;
     json_t *reply = err ? NULL : command_reply(self->command);
-    if (reply)
+    if (!err)
         json_object_set_new(reply, "notices", explain(self->execution.call->box, result));
     list_remove(&self->observer.link);
     command_destroy(&self->command);
-    if (reply) {
+    if (!err) {
         execution_reply(&self->execution, reply);
         return;
     }

@@ -14,7 +14,7 @@
 
 static size_t below(unsigned *seed, size_t bound)
 {
-    return (size_t)rand_r(seed) % bound;
+    return bound ? (size_t)rand_r(seed) % bound : 0;
 }
 
 static void add_random_text(struct buffer *out, unsigned *seed, size_t characters)
