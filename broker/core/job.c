@@ -175,7 +175,8 @@ static void start_program_after_compiling(struct job *self)
 {
     struct error err;
     int64_t memory_mb = self->plan->run.memory_mb;
-    if (memory_mb != self->plan->sandbox_limits.memory_mb && sandbox_set_memory_limit(self->sandbox, memory_mb, &err) < 0) {
+    if (memory_mb != self->plan->sandbox_limits.memory_mb &&
+        sandbox_set_memory_limit(self->sandbox, memory_mb, &err) < 0) {
         error_set(&err, ERR_INVALID, "limits.memory_mb: %lld MiB do not hold the compiled program and its files",
                   (long long)memory_mb);
         finish(self, NULL, &err);

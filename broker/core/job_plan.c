@@ -45,6 +45,18 @@ static int check_name_is_free(const struct job_plan *self, const char *name, str
     return 0;
 }
 
+/* Some toolchains hand the names of sources to a shell of their own, or split them at spaces. */
+static int check_name_suits_toolchain(const struct job_plan *self, const char *name, struct error *err)
+{
+    if (!json_get_bool(self->row, "plain_names") || !language_owns_file(self->row, name))
+        return 0;
+    for (const char *at = name; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("_-./", *at))
+            return error_set(err, ERR_INVALID, "the name of a %s source may hold only letters, digits and _ - . /",
+                             json_get_text(self->row, "name"));
+    return 0;
+}
+
 /* Shells and several compilers choke on what Windows editors add: a byte order mark and CRLF. */
 static void append_source(struct buffer *out, const char *text, size_t size)
 {
@@ -95,6 +107,7 @@ static int add_file(struct job_plan *self, const json_t *file, struct error *err
     }
     auto_buffer struct buffer content = { 0 };
     if (check_file_name(name, err) < 0 || check_name_is_free(self, name, err) < 0 ||
+        check_name_suits_toolchain(self, name, err) < 0 ||
         decode(&content, file, language_owns_file(self->row, name), err) < 0)
         return -1;
     struct file_content *added = &self->files[self->file_count++];

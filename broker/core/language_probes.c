@@ -17,7 +17,7 @@
 
 enum {
     MAX_RUNNING = 4,
-    PROBE_TIMEOUT_MS = 30000,
+    PROBE_TIMEOUT_MS = 60000,
     PROBE_OUTPUT_BYTES = 8192,
     RETRY_AFTER_MS = 60000,
     VERSION_SIZE = 32
@@ -104,7 +104,10 @@ static void job_ended(void *arg, json_t *reply, const struct error *err)
     find_version(json_get_text(owned, "stdout"), self->version);
     find_version(json_get_text(owned, "stderr"), self->version);
     bool worked = json_get_integer(owned, "exit_code", -1) == 0;
-    end_probe(self, worked ? NULL : err ? err->message : json_get_text(owned, "stderr"));
+    const char *limit = json_get_text(owned, "limit");
+    auto_free char *said = xasprintf("%s%s%s", limit ? limit : "", limit ? " limit: " : "",
+                                     err ? err->message : json_get_text(owned, "stderr"));
+    end_probe(self, worked ? NULL : said);
 }
 
 static int start_job(struct probe *self, struct error *err)

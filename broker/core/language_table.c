@@ -70,6 +70,7 @@ static const struct field row_fields[] = {
     { .name = "aliases", .type = FIELD_ARRAY, .item = &alias, .fallback = "[]" },
     { .name = "file", .type = FIELD_STRING, .required = true, .check = check_file_name },
     { .name = "extensions", .type = FIELD_ARRAY, .item = &alias },
+    { .name = "plain_names", .type = FIELD_BOOLEAN },
     { .name = "packages", .type = FIELD_ARRAY, .item = &word },
     { .name = "requires", .type = FIELD_ARRAY, .item = &pattern },
     { .name = "mounts", .type = FIELD_ARRAY, .item = &pattern },

@@ -212,7 +212,10 @@ static int refuse_no_kernel(const json_t *row, struct error *err)
 {
     const char *name = json_get_text(row, "name"), *package = json_get_text(json_object_get(row, "kernel"), "package");
     if (json_object_get(json_object_get(row, "kernel"), "argv"))
-        return error_set_code(err, ERR_INVALID, "language_not_installed", "the %s kernel is not installed on this host: install %s%s (" INSTALL_COMMAND " %s), then restart cellblock", name, package ? "the package " : "it", package ? package : "", name);
+        return error_set_code(err, ERR_INVALID, "language_not_installed",
+                              "the %s kernel is not installed on this host: install %s%s (" INSTALL_COMMAND
+                              " %s), then restart cellblock",
+                              name, package ? "the package " : "it", package ? package : "", name);
     return error_set_code(err, ERR_INVALID, "language_unsupported",
                           "%s has no stateful kernel here: run it as a job (POST /v1/jobs, run_job), or install a "
                           "Jupyter kernelspec for it",

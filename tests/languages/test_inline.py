@@ -13,7 +13,12 @@ def run(box, language, code, **options):
     ("language", "code", "comment"),
     [
         ("py", "import sys; print(input(), __name__ == '__main__' or ''); sys.exit(4)", "#"),
-        pytest.param("node", 'console.log(require("fs").readFileSync(0, "utf8").trim(), "True"); process.exitCode = 4', "//", marks=pytest.mark.node),
+        pytest.param(
+            "node",
+            'console.log(require("fs").readFileSync(0, "utf8").trim(), "True"); process.exitCode = 4',
+            "//",
+            marks=pytest.mark.node,
+        ),
         ("Bash", 'read -r word; echo "$word True"; exit 4', "#"),
         ("ruby", 'puts "#{gets.chomp} True"; exit 4', "#"),
     ],
@@ -33,7 +38,9 @@ def test_python_imports_from_the_workspace_and_shows_only_the_users_frames(box):
 @pytest.mark.node
 def test_javascript_may_be_a_module(box):
     box.put("mine.mjs", b"export const x = 41;")
-    reply = run(box, "js", 'import { x } from "./mine.mjs"; console.log(x + await Promise.resolve(1)); throw Error("no")')
+    reply = run(
+        box, "js", 'import { x } from "./mine.mjs"; console.log(x + await Promise.resolve(1)); throw Error("no")'
+    )
     assert (reply.stdout, reply.exit_code) == ("42\n", 1) and "Error: no" in reply.stderr
 
 

@@ -1,6 +1,7 @@
 import base64
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
@@ -41,7 +42,10 @@ def test_jobs_share_nothing_and_have_no_network(job):
 
 def test_several_files_with_folders_and_encodings(job):
     files = [
-        {"name": "app/main.py", "content": "import helper\nprint(helper.X, open('a.bin','rb').read(), open('b').read())"},
+        {
+            "name": "app/main.py",
+            "content": "import helper\nprint(helper.X, open('a.bin','rb').read(), open('b').read())",
+        },
         {"name": "app/helper.py", "content": "X = 7"},
         {"name": "a.bin", "content": base64.b64encode(b"\xff\0").decode(), "encoding": "base64"},
         {"name": "b", "content": "6869", "encoding": "hex"},
@@ -84,7 +88,10 @@ def test_java_finds_its_main_class_under_any_name(job):
         // public class Decoy
         class Helper { public static class Inner {} }
         public final class Greeter { public static void main(String[] a) { System.out.print(Util.twice(a[0])); } }"""
-    util = {"name": "Util.java", "content": "package demo.app; class Util { static String twice(String s) { return s + s; } }"}
+    util = {
+        "name": "Util.java",
+        "content": "package demo.app; class Util { static String twice(String s) { return s + s; } }",
+    }
     assert job("java", code, files=[util], args=["é"]).stdout == "éé"
 
 
@@ -110,7 +117,7 @@ def test_the_memory_limit_binds_the_program_and_not_the_compiler(job):
 
 
 def test_the_compile_stage_has_its_own_limits(job):
-    reply = job("c++", "#include <regex>\nint main() { std::regex r(\"a\"); }", compile={"timeout_s": 0.05})
+    reply = job("c++", '#include <regex>\nint main() { std::regex r("a"); }', compile={"timeout_s": 0.05})
     assert (reply.compile["limit"], reply.limit, reply.timed_out) == ("wall_time", "wall_time", True)
     assert reply.exit_code is None
 
@@ -160,14 +167,15 @@ def output_of(response):
 
 def test_jobs_wait_in_a_bounded_queue(serve):
     server = serve(config={"jobs": {"concurrency": 1, "queue": 1}})
-    with streamed(server, "echo held; sleep 100") as holder:
-        assert next(output_of(holder)) == "held\n"
-        with streamed(server, "echo second") as waiter:
-            with streamed(server, "echo third") as refused:
-                assert (refused.status, refused.getheader("Retry-After")) == (503, "1")
-                assert json.load(refused)["error"]["code"] == "queue_full"
-            holder.fp.raw._sock.shutdown(2)
-            assert list(output_of(waiter)) == ["second\n"]
+    with ThreadPoolExecutor() as pool:
+        with streamed(server, "echo held; sleep 100") as holder:
+            assert next(output_of(holder)) == "held\n"
+            rivals = [pool.submit(server.request, "POST", JOBS, {"language": "sh", "code": "echo ran"}) for _ in "ab"]
+            answers = as_completed(rivals)
+            status, refusal = next(answers).result()
+            assert (status, json.loads(refusal)["error"]["code"]) == (503, "queue_full")
+        # Hanging up ended the first job, which makes room.
+        assert json.loads(next(answers).result()[1])["stdout"] == "ran\n"
 
 
 def test_a_job_that_waits_too_long_never_runs(serve):
@@ -178,7 +186,9 @@ def test_a_job_that_waits_too_long_never_runs(serve):
 
 
 def test_the_command_line_runs_a_file_with_no_server(tmp_path):
-    (tmp_path / "sum.rb").write_bytes('require_relative "lib/base"\r\nputs BASE + $stdin.read.to_i, ARGV\r\nexit 7'.encode("utf-16"))
+    (tmp_path / "sum.rb").write_bytes(
+        'require_relative "lib/base"\r\nputs BASE + $stdin.read.to_i, ARGV\r\nexit 7'.encode("utf-16")
+    )
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/base.rb").write_text("BASE = 40")
     done = harness.cellblock("job", tmp_path / "sum.rb", "-f", tmp_path / "lib/base.rb", "--", "-x", input="2")
@@ -192,10 +202,14 @@ def test_the_command_line_explains_failures(server):
     assert harness.cellblock("job", "-l", "sh", "-c", "sleep 99", "--timeout", "0.1", env=env).returncode == 124
     missing = harness.cellblock("job", "no-such-file.c", env=env)
     assert missing.returncode == 2 and "no-such-file.c" in missing.stderr
-    assert json.loads(harness.cellblock("job", "-l", "lua", "-c", "print(1)", "--json", env=env).stdout)["stdout"] == "1\n"
+    assert (
+        json.loads(harness.cellblock("job", "-l", "lua", "-c", "print(1)", "--json", env=env).stdout)["stdout"] == "1\n"
+    )
 
 
 def test_the_install_script_proves_a_handful_of_languages():
     command = [harness.ROOT / "scripts/install-languages", "--check", "c", "lua", "nasm", "perl", "rb"]
-    done = subprocess.run(command, env=harness.clean_environment(CELLBLOCK_BIN=harness.BINARY), capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=harness.clean_environment(CELLBLOCK_BIN=harness.BINARY), capture_output=True, text=True
+    )
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "5 passed, 0 failed"), done

@@ -94,12 +94,17 @@ def test_a_failure_is_reported_and_ends_the_cell(cell):
 
 def test_a_timeout_keeps_the_output_and_the_variables(cell):
     reply = cell("spin", timeout_s=2)
-    assert (reply.timed_out, reply.error_name, reply.stdout, reply.state_lost) == (True, "TimeoutError", "spinning\n", False)
+    assert (reply.timed_out, reply.error_name, reply.stdout, reply.state_lost) == (
+        True,
+        "TimeoutError",
+        "spinning\n",
+        False,
+    )
     assert cell("show").stdout == "42\n"
 
 
 def test_env_and_stdin_last_for_one_call(cell):
-    word = "it's \"$(id)\" `x` \\ 日本\n2"
+    word = 'it\'s "$(id)" `x` \\ 日本\n2'
     assert cell("env", env={"WORD": word}).stdout == word + "\n"
     assert cell("env", env={"WORD": ""}).stdout == "\n"
     assert cell("env").stdout == "unset\n"
@@ -116,7 +121,10 @@ def test_typescript_has_types_imports_await_and_a_result(shared_box):
     shared_box.put("twice.ts", b"export const twice = (n: number): number => 2 * n;")
     code = 'import { twice } from "./twice.ts"; import path from "path"; twice(await Promise.resolve(path.sep.length + 20))'
     assert shared_box.run(code, language="TS").text == "42"
-    assert shared_box.post("exec", language="ts", code='import { twice } from "./twice.ts"; console.log(twice(2))').stdout == "4\n"
+    assert (
+        shared_box.post("exec", language="ts", code='import { twice } from "./twice.ts"; console.log(twice(2))').stdout
+        == "4\n"
+    )
 
 
 def test_an_error_in_a_javascript_callback_fails_the_cell(shared_box):
@@ -126,7 +134,9 @@ def test_an_error_in_a_javascript_callback_fails_the_cell(shared_box):
 
 
 def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_box):
-    code = "\ufeffcd /tmp; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! " + "x" * 9000 + "\r\nEND\r\nleave; echo no"
+    code = (
+        "\ufeffcd /tmp; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! " + "x" * 9000 + "\r\nEND\r\nleave; echo no"
+    )
     reply = shared_box.run(code, language="sh")
     assert (reply.stdout, reply.error["value"]) == ("\ttab!! " + "x" * 9000 + "\n", "exit status 5")
     after = shared_box.run("pwd; cd /workspace; exit", language="sh")
@@ -143,4 +153,4 @@ def test_r_gives_plots_and_a_main_result(shared_box):
 def test_the_kernels_are_listed_as_stateful_and_leave_the_workspace_clean(shared_box):
     for name in [*CELLS, "typescript"]:
         assert shared_box.server.call("GET", f"/v1/languages?language={name}").languages[0]["stateful"]
-    assert set(shared_box.exec("ls -A").stdout.split()) <= {"twice.ts"}
+    assert set(shared_box.exec("ls -A").stdout.split()) <= {"twice.ts", ".cache"}

@@ -36,4 +36,7 @@ def test_only_kernelspecs_that_start_are_listed(serve, open_folder, few_language
     assert set(stateful) == {"python", "mirror", "lua"}
     assert (stateful["mirror"]["version"], stateful["mirror"]["jobs"], stateful["lua"]["jobs"]) == ("4.2", False, True)
     assert "malformed" in server.log()
-    assert "did you mean mirror" in server.refusal("POST", "/v1/sandboxes/default/run", {"language": "miror", "code": ""}).message
+    assert (
+        "did you mean mirror"
+        in server.refusal("POST", "/v1/sandboxes/default/run", {"language": "miror", "code": ""}).message
+    )

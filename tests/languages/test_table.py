@@ -35,15 +35,31 @@ def test_an_operator_adds_a_language_with_its_own_toolchain(serve, open_folder):
     tool = open_folder / "bin/shout"
     tool.write_text('#!/bin/sh\n[ "$1" = -V ] && echo "shout v2, release 2.5.1" || tr a-z A-Z <"$1"')
     tool.chmod(0o755)
-    row = {"name": "shout", "aliases": ["Loud!"], "file": "a.txt", "version": ["shout", "-V"], "run": ["shout", "{file}"]}
+    row = {
+        "name": "shout",
+        "aliases": ["Loud!"],
+        "file": "a.txt",
+        "version": ["shout", "-V"],
+        "run": ["shout", "{file}"],
+    }
     kernel = {"argv": ["no-such-kernel", "{connection_file}"], "package": "shout-kernel"}
     table = open_folder.parent / "more.json"
-    table.write_text(json.dumps({"version": 1, "languages": [row | {"kernel": kernel}]}, indent=1), "utf-8-sig", newline="\r\n")
+    table.write_text(
+        json.dumps({"version": 1, "languages": [row | {"kernel": kernel, "plain_names": True}]}, indent=1),
+        "utf-8-sig",
+        newline="\r\n",
+    )
     server = serve(config={"languages": {"files": [str(table)], "toolchains": [str(open_folder)]}})
     assert server.call("POST", "/v1/jobs", {"language": "loud!", "code": "hey"}).stdout == "HEY"
     assert server.call("GET", "/v1/languages?language=shout").languages[0]["version"] == "2.5.1"
-    assert "no arguments" in server.refusal("POST", "/v1/jobs", {"language": "shout", "code": "", "args": ["a"]}).message
-    assert "shout-kernel" in server.refusal("POST", "/v1/sandboxes/default/run", {"language": "shout", "code": ""}).message
+    assert (
+        "no arguments" in server.refusal("POST", "/v1/jobs", {"language": "shout", "code": "", "args": ["a"]}).message
+    )
+    odd = {"files": [{"name": "$(id).txt", "content": ""}]}
+    assert "only letters" in server.refusal("POST", "/v1/jobs", odd).message
+    assert (
+        "shout-kernel" in server.refusal("POST", "/v1/sandboxes/default/run", {"language": "shout", "code": ""}).message
+    )
 
 
 @pytest.mark.parametrize(

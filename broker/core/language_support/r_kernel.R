@@ -64,7 +64,6 @@ local({
   executor$send_response <- function(type, request, channel, content) {
     if (type == "stream" && content$name == "stdout") return()
     if (type == "display_data" && !is.null(shown_object)) return(hold_value(content, request))
-    if (type == "display_data") release_value("display_data", request)
     if (type == "execute_input") thrown <<- NULL
     if (type == "execute_reply" && !is.null(thrown)) {
       content <- c(list(status = if (length(executor$err)) "error" else "ok"), content["execution_count"], executor$err)
