@@ -10,10 +10,9 @@ FOREVER = "import time; print('running', flush=True); time.sleep(600)"
 DEAF = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n" + FOREVER
 
 
-def waiting_run(box, pool, code):
-    """Returns the future of a run's last event, once the run has joined the queue."""
-    task = box.post("run", code=code, background=True)
-    return pool.submit(box.server.call, "GET", f"{box.path}/tasks/{task.task_id}?wait_s=90&wait_for=end")
+def submit(box, code):
+    """Returns the task's path, once it has joined the queue."""
+    return f"{box.path}/tasks/{box.post('run', code=code, background=True).task_id}"
 
 
 def test_a_call_still_queued_at_its_deadline_never_runs(box):
@@ -30,7 +29,7 @@ def test_a_call_still_queued_at_its_deadline_never_runs(box):
 def test_calls_run_in_the_order_they_came(box):
     box.run("order = []")
     for number in range(20):
-        box.post("run", code=f"order.append({number})", background=True)
+        submit(box, f"order.append({number})")
     assert box.run("order == list(range(20))").text == "True"
 
 
@@ -75,30 +74,30 @@ def test_a_child_at_the_memory_limit_is_reported_and_not_blamed_for_a_later_deat
 
 def test_a_restart_ends_the_running_cell_and_keeps_the_queue(box):
     task = box.start(code=DEAF)
-    with ThreadPoolExecutor() as pool:
-        waiting = waiting_run(box, pool, "6 * 7")
-        assert box.post("contexts/python/restart").generation == 2
-        ended = box.finish(task)
-        assert (ended.error_name, ended.stdout, ended.state_lost) == ("KernelDied", "running\n", True)
-        assert "restarted" in ended.error["value"]
-        assert harness.Reply(waiting.result().result).text == "42"
+    waiting = submit(box, "6 * 7")
+    assert box.post("contexts/python/restart").generation == 2
+    ended = box.finish(task)
+    assert (ended.error_name, ended.stdout, ended.state_lost) == ("KernelDied", "running\n", True)
+    assert "restarted" in ended.error["value"]
+    assert box.finish(waiting).text == "42"
 
 
 @pytest.mark.parametrize("route", ["", "/contexts/python"])
-def test_deleting_answers_the_running_cell_and_refuses_the_waiting_one(box, route):
-    with box.stream(code=FOREVER) as running:
+def test_deleting_answers_the_running_cell_and_refuses_what_waits(box, route):
+    with box.stream(code=FOREVER) as running, ThreadPoolExecutor() as pool:
         next(event for event in running if event.type == "stdout")
-        with box.stream(code="1") as waiting:
-            box.server.call("DELETE", box.path + route)
-            assert "nothing ran" in str(list(waiting)[-1])
-        last = str(list(running)[-1])
-    assert "KernelDied" in last and "deleted" in last and "running" in last
+        waiting = pool.submit(box.server.refusal, "POST", f"{box.path}/contexts/python/fork", {})
+        harness.wait_until(lambda: len(box.server.call("GET", f"{box.path}/contexts").contexts) == 2)
+        box.server.call("DELETE", box.path + route)
+        assert waiting.result().status == 410
+        *_, last = running
+    assert (last.error_name, last.stdout) == ("KernelDied", "running\n") and "deleted" in last.error["value"]
 
 
 def test_text_and_results_arrive_in_the_order_they_were_made(box):
     code = "import os\nfor i in range(200):\n    os.write(1, b'%d ' % i)\n    display(i)"
     with box.stream(code=code) as events:
-        seen = [event.text.strip() if event.type == "stdout" else event.get("result") for event in events]
+        seen = [event["text"].strip() if event.type == "stdout" else event.get("result") for event in events]
     seen = [item if isinstance(item, str) else "shown " + item["text"] for item in seen if item]
     assert seen == [item for i in range(200) for item in (str(i), f"shown {i}")]
 

@@ -47,9 +47,10 @@ def test_a_dead_template_is_replaced_without_a_failed_call(serve):
     with server.sandbox() as older:
         older.run("value = 42")
         os.kill(first, signal.SIGSTOP)
-        with server.sandbox() as box, box.stream(code="6 * 7") as events:
+        with server.sandbox() as box:
+            task = box.post("run", code="6 * 7", background=True).task_id
             os.kill(first, signal.SIGKILL)
-            assert [event.result["text"] for event in events if event.type == "result"] == ["42"]
+            assert box.finish(f"{box.path}/tasks/{task}").text == "42"
         harness.wait_until(lambda: starts_warm(server))
         assert older.run("value").text == "42"
     assert template_pid(server) != first and "template_died" in server.log()
