@@ -8,6 +8,7 @@
 #define STRAY_OUTPUT_BYTES 2000
 #define NUDGE_MS 500
 #define NUDGES 4
+#define NUDGES_AFTER_CHILDREN 1
 
 /* The queue */
 
@@ -283,6 +284,9 @@ static void nudge(void *arg)
         self->nudge.left--;
         if (self->trip.request && !self->trip.reply)
             kernel_interrupt(self->kernel);
+        /* The kernel may be waiting for a child that ignores interrupts. */
+        if (self->nudge.kill_cause && self->nudge.left == NUDGES_AFTER_CHILDREN)
+            kernel_kill_new_children(self->kernel);
         timer_start(self->nudge.timer, NUDGE_MS);
     } else if (self->nudge.kill_cause && self->trip.reply && !self->end_reason) {
         /* The code has ended, and only its output is still on the way: no reason to lose the variables. */

@@ -78,7 +78,8 @@ struct cell_listener {
 /* Queues a cell. `listener` must outlive it. The pointer is valid until `done`. */
 struct cell *context_submit(struct context *self, const struct cell_request *request,
                             const struct cell_listener *listener, void *arg);
-/* A waiting cell fails with 409 cancelled. A running one is interrupted; if `insist`, its kernel is killed 2 s later.
+/* A waiting cell fails with 409 cancelled. A running one is interrupted; if `insist`, it is treated as at its deadline:
+ * the processes that it started are killed, and so is a kernel that is still busy 2 s later.
  */
 void cell_cancel(struct cell *self, bool insist);
 /* Interrupts the running cell, whoever sent it. Returns whether there was one. */

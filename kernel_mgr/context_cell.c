@@ -302,6 +302,8 @@ static void on_answered(struct turn *turn)
         run(self);
         return;
     }
+    if (turn->context->nudge.kill_cause)
+        kernel_kill_new_children(turn->context->kernel);
     note_outcome(self);
     conclude(self);
 }

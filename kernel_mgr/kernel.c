@@ -289,7 +289,15 @@ int kernel_send(struct kernel *self, enum jmsg_channel channel, struct jmsg *mes
 {
     if (!kernel_is_ready(self))
         return error_set(err, ERR_CONFLICT, "the kernel has ended");
+    if (jmsg_is(message, "execute_request"))
+        kernel_process_mark(self->process);
     return channels_send(self->channels, channel, message, err);
+}
+
+void kernel_kill_new_children(struct kernel *self)
+{
+    if (kernel_is_ready(self))
+        kernel_process_kill_since_mark(self->process);
 }
 
 bool kernel_settle_channel(struct kernel *self, enum jmsg_channel channel)

@@ -64,6 +64,8 @@ MUST_USE int kernel_send(struct kernel *self, enum jmsg_channel channel, struct 
 /* Opens the channel if need be. Returns false until `unblocked`. */
 bool kernel_settle_channel(struct kernel *self, enum jmsg_channel channel);
 void kernel_interrupt(struct kernel *self);
+/* Kills the processes that it has started since the last execute_request was sent. */
+void kernel_kill_new_children(struct kernel *self);
 /* Delivers what is in its pipes. */
 void kernel_drain(struct kernel *self);
 /* How many of the sandbox's processes the memory limit has killed since the last call. */

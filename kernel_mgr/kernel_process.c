@@ -16,6 +16,7 @@ struct kernel_process {
     const struct kernel_process_events *events;
     void *arg;
     struct process *process;
+    struct process_mark mark;
     struct side_channel *channel;
     struct fork_request *fork;  /* The fork that it has yet to answer. */
     unsigned abandoned_forks;   /* Answers still to come that nobody waits for. */
@@ -251,6 +252,16 @@ void kernel_process_destroy(struct kernel_process **self)
 void kernel_process_interrupt(struct kernel_process *self)
 {
     process_signal_group(self->process, SIGINT);
+}
+
+void kernel_process_mark(struct kernel_process *self)
+{
+    self->mark = process_mark(self->process);
+}
+
+void kernel_process_kill_since_mark(struct kernel_process *self)
+{
+    process_kill_descendants(self->process, self->mark);
 }
 
 void kernel_process_kill(struct kernel_process *self)

@@ -34,6 +34,9 @@ void kernel_process_destroy(struct kernel_process **self);
 
 /* Sends SIGINT to its process group. */
 void kernel_process_interrupt(struct kernel_process *self);
+/* The second kills the descendants that it has started since the first. */
+void kernel_process_mark(struct kernel_process *self);
+void kernel_process_kill_since_mark(struct kernel_process *self);
 /* Kills it with its descendants. `ended` follows, if it has not run. */
 void kernel_process_kill(struct kernel_process *self);
 /* Writes the `start` line, with the write ends of the pipes for stdout and stderr (borrowed). */

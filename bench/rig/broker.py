@@ -37,17 +37,17 @@ class Broker:
     """One connection, kept alive."""
 
     def __init__(self, pid: int, port: int, key: str) -> None:
-        self.pid, self._port, self._key = pid, port, key
+        self.pid, self.port, self.key = pid, port, key
         self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=300)
         self._last_used = time.monotonic()
 
     def another_connection(self) -> Broker:
-        return Broker(self.pid, self._port, self._key)
+        return Broker(self.pid, self.port, self.key)
 
     def open(self, method: str, path: str, body: Any = None, **headers: str) -> http.client.HTTPResponse:
         if time.monotonic() - self._last_used > 20:  # The server closes idle connections.
             self._connection.close()
-        headers |= {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
         self._connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
         response = self._connection.getresponse()
         self._last_used = time.monotonic()
