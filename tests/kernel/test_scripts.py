@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import harness
+
 SCRIPTS = {
     "argparse": (
         "import argparse; p = argparse.ArgumentParser(); p.add_argument('--n', default=3); print(p.parse_args().n)",
@@ -128,6 +130,16 @@ def test_progress_bars_are_text_not_widgets(box):
 def test_a_file_left_open_is_flushed(box):
     box.run("report = open('report.txt', 'w'); report.write('whole')")
     assert box.get("report.txt") == (200, b"whole")
+
+
+def test_a_file_ends_as_under_python(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import atexit, concurrent.futures, sys, threading\natexit.register(print, 'last')\n"
+        "pool = concurrent.futures.ThreadPoolExecutor(); pool.submit(int)\n"
+        "threading.Timer(0.2, print, ['thread']).start()\nprint(sys.argv[1:])\n1 / 0"
+    )
+    done = harness.cellblock("run", "job.py", "--", "a b", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "['a b']\nthread\nlast\n") and '"job.py", line 6' in done.stderr
 
 
 def test_env_lasts_for_one_call(server):

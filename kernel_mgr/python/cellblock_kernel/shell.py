@@ -15,7 +15,7 @@ from IPython.core.error import UsageError
 from IPython.core.inputtransformer2 import leading_empty_lines
 from traitlets import Type
 
-from . import allow_list, call, commands, interrupts, tracebacks
+from . import allow_list, call, commands, interrupts, script_end, tracebacks
 from .event_loop import EventLoop
 from .formatting import Formatter, ResultHook
 from .fresh_imports import FreshImports
@@ -89,7 +89,9 @@ class Shell(ZMQInteractiveShell):
             self.ask_exit()  # The console leaves; the kernel stays.
             return
         self._may_await = "await" in source or "async" in source
-        with self.display_formatter.showing_saved_images():
+        is_file = bool(self.options and self.options.get("filename"))
+        ending = script_end.finishing() if is_file else contextlib.nullcontext()
+        with self.display_formatter.showing_saved_images(), ending:
             self.run_cell(source, store_history=store_history, silent=silent)
 
     def transform_cell(self, raw_cell: str) -> str:
