@@ -7,6 +7,8 @@
 #include "broker/cli/signals.h"
 #include "broker/doors/mcp/stdio_door.h"
 
+#include <string.h>
+
 static void stop_loop(void *loop)
 {
     uv_stop(loop);
@@ -17,6 +19,19 @@ static void on_signal(void *loop, int events)
     (void)events;
     if (signals_take())
         uv_stop(loop);
+}
+
+static void describe_sandbox(const struct broker_flags *flags, struct buffer *out)
+{
+    if (flags->workspace)
+        buffer_append_text(out, " Here, files and installed packages are also kept between sessions.");
+    for (size_t i = 0; i < flags->mounts.count; i++) {
+        const char *mount = flags->mounts.items[i], *target = strrchr(mount, ':');
+        auto_free char *same_path = realpath(mount, NULL);
+        buffer_printf(out, " The user's folder %s can be read.", same_path ? same_path : target ? target + 1 : mount);
+    }
+    for (size_t i = 0; i < flags->allowed_hosts.count; i++)
+        buffer_printf(out, "%s%s", i ? ", " : " Here, the network is open to: ", flags->allowed_hosts.items[i]);
 }
 
 static int serve_locally(const struct broker_flags *flags, const struct mcp_options *options)
@@ -33,6 +48,7 @@ static int serve_locally(const struct broker_flags *flags, const struct mcp_opti
         uv_run(&local.loop, UV_RUN_DEFAULT);
         stdio_door_destroy(&door);
         watch_destroy(&signals);
+        code = local.broker->broken ? EXIT_OUR_FAULT : EXIT_SUCCESS;
     }
     local_broker_close(&local);
     return code;
@@ -80,8 +96,12 @@ int cli_mcp(int argc, char **argv)
     struct error err;
     if (mcp_options_read(&options, groups, sandbox_id, &err) < 0)
         return usage_error(&usage, "%s", err.message);
-    if (!sandbox_id && !server_address_from_environment())
+    if (!sandbox_id && !server_address_from_environment()) {
+        auto_buffer struct buffer remarks = { 0 };
+        describe_sandbox(&flags, &remarks);
+        options.remarks = remarks.data;
         return serve_locally(&flags, &options);
+    }
     if (flags.workspace)
         return usage_error(&usage, "on a server, create a sandbox with that workspace and name it with --sandbox");
     return serve_from_server(&flags, &options, groups);

@@ -33,7 +33,7 @@ struct run {
     struct client *client;
     char *sandbox_id;
     bool owns_sandbox;
-    bool reader_gone;
+    bool reader_gone, missed_output;
     json_t *new_files;
     struct saved_files saved;
     json_t *last_reply;
@@ -170,6 +170,7 @@ static void on_event(void *arg, const json_t *event)
         notebook_event(self->notebook, event);
     if (self->flags->json || self->reader_gone)
         return;
+    self->missed_output |= strcmp(json_get_text(event, "type"), "skipped") == 0;
     self->reader_gone = !output_show_event(event);
     if (self->reader_gone && errno != EPIPE)
         print_note("write to stdout: %s", strerror(errno));
@@ -278,7 +279,7 @@ static int execute(struct run *self)
         return EXIT_BY_SIGNAL + client_caught_signal(self->client);
     if (code < 0)
         return report_error(&err);
-    return code == EXIT_SUCCESS && self->saved.failed ? EXIT_OUR_FAULT : code;
+    return code == EXIT_SUCCESS && (self->saved.failed || self->missed_output) ? EXIT_OUR_FAULT : code;
 }
 
 static int run_with(const struct run_flags *flags)

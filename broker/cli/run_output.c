@@ -1,11 +1,12 @@
 #include "broker/cli/run_output.h"
 
 #include "base/json.h"
-#include "base/whole_file.h"
 #include "broker/cli/flags.h"
 #include "broker/cli/print.h"
+#include "broker/cli/signals.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <string.h>
 
 /* The size of a colour, line-erasing or line-up sequence at `text`, or 0. Progress bars need these. */
@@ -32,20 +33,37 @@ static void append_tamed(struct buffer *out, const char *text, size_t size)
     }
 }
 
+/* A reader that has stalled must not keep a signal from ending the command: what is left is then dropped. */
+static bool write_all(int fd, const char *data, size_t size)
+{
+    struct pollfd waits[] = { { .fd = fd, .events = POLLOUT }, { .fd = signals_catch(), .events = POLLIN } };
+    while (size > 0) {
+        if (poll(waits, COUNT_OF(waits), -1) <= 0)
+            continue;
+        if (!waits[0].revents)
+            break;
+        ssize_t written = write(fd, data, size);
+        if (written < 0 && errno != EAGAIN && errno != EINTR)
+            return false;
+        data += written > 0 ? written : 0;
+        size -= written > 0 ? (size_t)written : 0;
+    }
+    return true;
+}
+
 static bool show(int fd, const json_t *text)
 {
     if (!isatty(fd))
-        return fd_write_all(fd, json_string_value(text), json_string_length(text)) == 0;
+        return write_all(fd, json_string_value(text), json_string_length(text));
     auto_buffer struct buffer tamed = { 0 };
     append_tamed(&tamed, json_string_value(text), json_string_length(text));
-    return fd_write_all(fd, tamed.data, tamed.size) == 0;
+    return write_all(fd, tamed.data, tamed.size);
 }
 
 static bool show_line(int fd, const json_t *text)
 {
     size_t size = json_string_length(text);
-    return size == 0 ||
-           (show(fd, text) && (json_string_value(text)[size - 1] == '\n' || fd_write_all(fd, "\n", 1) == 0));
+    return size == 0 || (show(fd, text) && (json_string_value(text)[size - 1] == '\n' || write_all(fd, "\n", 1)));
 }
 
 bool output_show_event(const json_t *event)

@@ -1,9 +1,12 @@
 import contextlib
+import fcntl
 import json
 import os
 import pty
 import signal
+import struct
 import subprocess
+import termios
 
 import pytest
 
@@ -34,6 +37,10 @@ def start(request, tmp_path, server_env):
             return process
 
         yield started
+
+
+def unread_bytes(pipe):
+    return struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))[0]
 
 
 def test_a_script_gets_its_inputs_and_its_images_and_files_come_back(either, tmp_path):
@@ -129,7 +136,11 @@ def test_saving_replaces_nothing_and_follows_no_link(remote, tmp_path):
     done = remote("run", "-o", "out", "-l", "bash", "-c", "mkdir sub; echo new | tee a.txt b.txt sub/c; chmod +x a.txt")
 
     assert done.returncode == 125 and "could not save sub/c" in done.stderr
-    assert [(tmp_path / "out" / name).read_text() for name in ("a.txt", "a-2.txt", "b-2.txt")] == ["mine", "new\n", "new\n"]
+    assert [(tmp_path / "out" / name).read_text() for name in ("a.txt", "a-2.txt", "b-2.txt")] == [
+        "mine",
+        "new\n",
+        "new\n",
+    ]
     assert not (tmp_path / "out/a-2.txt").stat().st_mode & 0o111
     assert list((tmp_path / "elsewhere").iterdir()) == []
 
@@ -159,6 +170,13 @@ def test_a_closed_reader_ends_an_endless_script_quietly(start, server):
     process.stdout.close()
     assert (process.wait(60), process.stderr.read()) == (128 + signal.SIGPIPE, "")
     assert server.call("GET", "/v1/sandboxes").sandboxes == before
+
+
+def test_sigterm_ends_a_run_whose_reader_has_stalled(start):
+    process = start("while True: print('y' * 99999)")
+    harness.wait_until(lambda: unread_bytes(process.stdout) > 30_000)
+    process.terminate()
+    assert process.wait(60) == 128 + signal.SIGTERM
 
 
 def test_a_named_context_keeps_its_variables_and_an_unnamed_run_has_none(remote, box):

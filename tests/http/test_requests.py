@@ -95,7 +95,8 @@ def test_rubbish_and_endless_headers_harm_only_their_connection(server, connect)
 
 
 @pytest.mark.parametrize(
-    "name, form", [("Authorization", "bearer {}"), ("Authorization", "token {}"), ("Authorization", "{}"), ("x-api-key", "{}")]
+    "name, form",
+    [("Authorization", "bearer {}"), ("Authorization", "token {}"), ("Authorization", "{}"), ("x-api-key", "{}")],
 )
 def test_the_key_is_taken_in_each_usual_form(server, name, form):
     keyless = server.with_key(None)

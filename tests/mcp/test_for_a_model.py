@@ -31,6 +31,15 @@ def test_the_eight_default_tools_fit_in_6_kb_and_say_what_a_model_needs(start_mc
     assert "--tools" in client.ask("tools/call", name="fork_context")["error"]["message"]
 
 
+def test_the_model_is_told_of_mounts_and_allowed_hosts(start_mcp, tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "note").write_text("shown")
+    client = start_mcp("--mount", tmp_path, "--mount", f"{tmp_path}:/data", "--allow-host", "packages.example")
+    description = client.ask("tools/list")["result"]["tools"][0]["description"]
+    assert all(said in description for said in (f"folder {tmp_path} ", "folder /data ", "packages.example"))
+    assert client.tool("exec_command", command=f"cat {tmp_path}/note /data/note").text == "shownshown"
+
+
 def test_a_plain_value_is_just_its_text(mcp):
     assert mcp.run("6 * 7") == {"content": [{"type": "text", "text": "42"}], "isError": False}
     assert mcp.run("pass").text == "(no output)"
@@ -49,7 +58,7 @@ def test_long_output_keeps_both_ends_and_the_rest_can_be_read(mcp):
 
     path, offset, whole = re.search(r"/tmp/\S+\.txt", result.text)[0], 0, ""
     while offset is not None:
-        page = mcp.tool("read_file", path=path, offset=offset).text
+        page = mcp.tool("read_file", path=path, offset=offset, max_bytes=10**5).text
         assert len(page.encode()) <= 16_000
         more = re.search(r"\n?\[note\].*offset: (\d+)", page)
         offset = more and int(more[1])
@@ -74,7 +83,7 @@ def test_a_timeout_says_that_variables_were_kept_and_a_crash_that_they_were_not(
     slow = mcp.run("import time; print('so far'); time.sleep(3600)", context_id="mortal", timeout_s=1)
     assert slow["isError"] and all(said in slow.text for said in ("so far", "TimeoutError", "kept", "background"))
     crash = mcp.run("import os; os.abort()", context_id="mortal")
-    assert crash["isError"] and "SIGABRT" in crash.text and "gone" in crash.text
+    assert crash["isError"] and "SIGABRT" in crash.text and "Variables are lost" in crash.text
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,9 @@ def test_structured_results_fit_their_schemas(server, box):
 
 @pytest.mark.parametrize("version", SCENARIOS)
 def test_the_conformance_scenarios_that_apply_pass(server, version):
-    report = json.loads(node("conformance.js", f"{server.url}/mcp", version, *SCENARIOS[version].split(), key=server.key))
+    report = json.loads(
+        node("conformance.js", f"{server.url}/mcp", version, *SCENARIOS[version].split(), key=server.key)
+    )
     for scenario, checks in report.items():
         assert any(check["status"] == "SUCCESS" for check in checks), scenario
     checks = [check for checks in report.values() for check in checks if check["id"] not in INAPPLICABLE]

@@ -159,4 +159,6 @@ def test_openapi_schemas_agree_with_real_requests_and_replies(server, box):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(body | {"unknown": 1}, request)
         status, data = server.request("POST", f"{box.path}/{route}", body)
-        jsonschema.validate(json.loads(data), rows[name]["responses"][str(status)]["content"]["application/json"]["schema"])
+        jsonschema.validate(
+            json.loads(data), rows[name]["responses"][str(status)]["content"]["application/json"]["schema"]
+        )

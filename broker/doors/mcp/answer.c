@@ -10,7 +10,7 @@
 #include <string.h>
 
 #define NOTES_MAX_BYTES 3500
-/* For a part's label and the mark of its cut. */
+/* For the label and the mark of a cut, in each part and in the notes. */
 #define MARK_BYTES 60
 
 static const char *const labels[PART_COUNT] = {
@@ -67,7 +67,7 @@ static size_t smaller(size_t a, size_t b)
 static size_t room_for_parts(const struct answer *self)
 {
     return (self->failed ? FAILED_ANSWER_MAX_BYTES : ANSWER_MAX_BYTES) - smaller(self->notes.size, NOTES_MAX_BYTES) -
-           PART_COUNT * MARK_BYTES;
+           (PART_COUNT + 1) * MARK_BYTES;
 }
 
 static size_t size_if_capped(const struct answer *self, size_t cap)

@@ -94,14 +94,18 @@ static void add_result(struct answer *answer, const json_t *result)
     answer_add_terminal_text(answer, PART_RESULTS, spelled ? spelled : text);
 }
 
+static bool is_from_broker(const json_t *error)
+{
+    return strcmp(text_or(error, "source", ""), "broker") == 0;
+}
+
 static void add_error(struct answer *answer, const json_t *error)
 {
     const char *name = text_or(error, "name", "Error");
     answer->failed = true;
     answer_add_terminal_text(answer, PART_ERROR, json_object_get(error, "traceback"));
-    bool from_broker = strcmp(text_or(error, "source", ""), "broker") == 0;
     const char *traceback = buffer_text(&answer->parts[PART_ERROR]), *value = text_or(error, "value", "");
-    if (strstr(traceback, name) && (!from_broker || strstr(traceback, value)))
+    if (strstr(traceback, name) && (!is_from_broker(error) || strstr(traceback, value)))
         return;
     json_auto_t *summary = json_textf("%s: %s", name, value);
     answer_add_terminal_text(answer, PART_ERROR, summary);
@@ -130,10 +134,9 @@ static void add_outcome(struct answer *answer, const json_t *reply)
     else if (exit_code != 0)
         answer_note(answer, "Exit code %" PRId64 ".", exit_code);
 
-    if (json_get_bool(reply, "state_lost"))
+    /* The broker's own errors say what became of the variables. */
+    if (json_get_bool(reply, "state_lost") && !is_from_broker(json_object_get(reply, "error")))
         answer_note(answer, "Earlier variables and imports are gone: define them again.");
-    else if (timed_out && has_value(reply, "generation"))
-        answer_note(answer, "Variables were kept.");
     add_files(answer, reply);
     add_notices(answer, reply);
 }
@@ -154,6 +157,8 @@ static void render_run(struct answer *answer, const json_t *reply)
         answer_note(answer, "Compilation failed.");
     }
     add_streams(answer, reply);
+    if (json_get_bool(reply, "truncated"))
+        answer_note(answer, "There was more output than is kept, so its middle is lost: write such output to a file.");
     add_outcome(answer, reply);
 }
 

@@ -18,6 +18,7 @@
 /* The steps after the operation may meet a busy context or a rule that asks for approval. */
 #define SAVE_TIMEOUT_MS 5000
 #define FIT_TIMEOUT_MS 30000
+#define MAX_PAGE_BYTES 14000
 
 enum step { STEP_OPERATE, STEP_SAVE, STEP_FIT };
 
@@ -165,6 +166,19 @@ static void on_event(struct sink *sink, const json_t *event)
     progress_note_event(container_of(sink, struct tool_call, sink)->progress, event);
 }
 
+static json_t *arguments_for(const struct tool_call *self)
+{
+    const struct tool_request *request = &self->request;
+    json_t *args = request->arguments ? json_copy(request->arguments) : json_object();
+    const json_t *named = json_object_get(args, "sandbox_id");
+    if (*request->options->sandbox_id && has_sandbox(self) && (!named || json_is_null(named)))
+        json_object_set_new(args, "sandbox_id", json_text(request->options->sandbox_id));
+    /* A larger page would be cut, and the next offset would then skip what was cut. */
+    if (json_get_integer(args, "max_bytes", 0) > MAX_PAGE_BYTES)
+        json_object_set_new(args, "max_bytes", json_integer(MAX_PAGE_BYTES));
+    return args;
+}
+
 struct tool_call *tool_call_new(const struct tool_request *request)
 {
     struct tool_call *self = xnew(struct tool_call);
@@ -181,10 +195,7 @@ struct tool_call *tool_call_new(const struct tool_request *request)
         self->sink.event = on_event;
     }
 
-    json_auto_t *args = request->arguments ? json_copy(request->arguments) : json_object();
-    const json_t *named = json_object_get(args, "sandbox_id");
-    if (*request->options->sandbox_id && has_sandbox(self) && (!named || json_is_null(named)))
-        json_object_set_new(args, "sandbox_id", json_text(request->options->sandbox_id));
+    json_auto_t *args = arguments_for(self);
     self->scope = json_pack("{sO* sO*}", "sandbox_id", json_object_get(args, "sandbox_id"), "agent_id",
                             json_object_get(args, "agent_id"));
     start(self, request->operation, args);

@@ -1,5 +1,6 @@
 #include "broker/doors/mcp/tools.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/near_match.h"
 #include "broker/doors/reply_schema.h"
@@ -67,10 +68,11 @@ static json_t *describe_tool(const struct mcp_options *options, const struct ope
     json_t *annotations = json_pack("{sb sb sb sb}", "readOnlyHint", (flags & OP_READ_ONLY) != 0, "destructiveHint",
                                     runs_code || (flags & OP_DESTRUCTIVE), "idempotentHint",
                                     (flags & (OP_READ_ONLY | OP_IDEMPOTENT)) != 0, "openWorldHint", runs_code);
-    return json_pack("{ss ss so so* so}", "name", operation->name, "description",
-                     operation->tool_help ? operation->tool_help : operation->summary, "inputSchema",
-                     describe_input(operation), "outputSchema", options->structured ? reply_schema(operation) : NULL,
-                     "annotations", annotations);
+    const char *help = operation->tool_help ? operation->tool_help : operation->summary;
+    const char *remarks = options->remarks && strcmp(operation->name, "run_code") == 0 ? options->remarks : "";
+    return json_pack("{ss so so so* so}", "name", operation->name, "description", json_textf("%s%s", help, remarks),
+                     "inputSchema", describe_input(operation), "outputSchema",
+                     options->structured ? reply_schema(operation) : NULL, "annotations", annotations);
 }
 
 json_t *mcp_tools_list(const struct mcp_options *options)

@@ -8,6 +8,7 @@ struct mcp_options {
     unsigned extra_groups; /* A bit for each enum tool_group. */
     bool structured;
     char sandbox_id[64]; /* Used by a call that names none; empty for `default`. */
+    const char *remarks; /* Optional, borrowed: how this sandbox differs from the default, for the model. */
 };
 
 /* `groups` is a comma-separated list. Both strings may be NULL. */
