@@ -26,9 +26,13 @@ static void describe_sandbox(const struct broker_flags *flags, struct buffer *ou
     if (flags->workspace)
         buffer_append_text(out, " Here, files and installed packages are also kept between sessions.");
     for (size_t i = 0; i < flags->mounts.count; i++) {
-        const char *mount = flags->mounts.items[i], *target = strrchr(mount, ':');
-        auto_free char *same_path = realpath(mount, NULL);
-        buffer_printf(out, " The user's folder %s can be read.", same_path ? same_path : target ? target + 1 : mount);
+        const char *mount = flags->mounts.items[i];
+        auto_free char *whole = realpath(mount, NULL);
+        const char *target = whole ? NULL : strstr(mount, ":/");
+        buffer_printf(out, " The user's folder %s can be read.",
+                      target                    ? target + 1
+                      : *mount == '/' || !whole ? mount
+                                                : whole);
     }
     for (size_t i = 0; i < flags->allowed_hosts.count; i++)
         buffer_printf(out, "%s%s", i ? ", " : " Here, the network is open to: ", flags->allowed_hosts.items[i]);

@@ -6,7 +6,11 @@ import pytest
 from PIL import Image
 
 DEFAULT_TOOLS = "run_code exec_command get_task kill_task write_file read_file list_files restart_context".split()
-NOISE = "import numpy as np; from PIL import Image\nnoise = lambda w, h: Image.fromarray(np.random.randint(0, 255, (h, w, 3), 'uint8'))\n"
+NOISE = """\
+import numpy as np
+from PIL import Image
+noise = lambda w, h: Image.fromarray(np.random.randint(0, 255, (h, w, 3), 'uint8'))
+"""
 
 
 def checked_sizes(result):
