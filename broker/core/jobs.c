@@ -77,7 +77,7 @@ static int read_stage_limits(const struct ticket *ticket, const json_t *stage, d
 static int read_limits(struct ticket *ticket, const json_t *args, struct error *err)
 {
     struct job_plan *plan = &ticket->plan;
-    struct box_limits for_compiling;
+    struct box_limits for_compiling = { 0 };
     plan->output_limit = (size_t)json_get_integer(ticket->jobs->settings, "output_bytes", 0);
     if (read_stage_limits(ticket, args, JOB_DEFAULT_TIMEOUT_S, &plan->sandbox_limits, &plan->run, err) < 0)
         return -1;

@@ -44,6 +44,12 @@ def test_javascript_may_be_a_module(box):
     assert (reply.stdout, reply.exit_code) == ("42\n", 1) and "Error: no" in reply.stderr
 
 
+@pytest.mark.parametrize("language", ["bash", "python", "ruby"])
+def test_code_saved_on_windows_runs(box, language):
+    reply = run(box, language, "\ufeff# note\r\nexit(3)\r\n".replace("(3)", " 3" if language == "bash" else "(3)"))
+    assert (reply.exit_code, reply.stderr) == (3, "")
+
+
 def test_a_compiled_language_points_to_jobs(box):
     for route in ("exec", "run"):
         refusal = box.server.refusal("POST", f"{box.path}/{route}", {"language": "c", "code": ""})

@@ -17,6 +17,7 @@ CELLS = {
         "syntax": "let = = 3",
         "spin": 'console.log("spinning"); while (true) {}',
         "env": 'console.log(process.env.WORD ?? "unset")',
+        "path": "console.log(process.env.PATH)",
         "input": "console.log(prompt())",
         "lines": "for (let i = 1; i <= 5000; i++) console.log(i)",
         "die": "Deno.kill(Deno.pid, 'SIGKILL')",
@@ -31,6 +32,7 @@ CELLS = {
         "syntax": 'echo "open',
         "spin": "echo spinning; while true; do sleep 100; done",
         "env": 'echo "${WORD-unset}"',
+        "path": "echo $PATH",
         "input": "cat",
         "lines": "seq 5000",
         "die": "kill -KILL $$",
@@ -45,6 +47,7 @@ CELLS = {
         "syntax": "1 +* 2",
         "spin": '{ cat("spinning\\n"); repeat {} }',
         "env": 'writeLines(Sys.getenv("WORD", "unset"))',
+        "path": 'writeLines(Sys.getenv("PATH"))',
         "input": "writeLines(readline())",
         "lines": "for (i in 1:5000) writeLines(as.character(i))",
         "die": "tools::pskill(Sys.getpid(), tools::SIGKILL)",
@@ -111,6 +114,12 @@ def test_env_and_stdin_last_for_one_call(cell):
     assert cell("input", stdin="typed\n").stdout.endswith("typed\n")
 
 
+def test_a_variable_of_the_sandbox_is_restored_after_a_call_replaced_it(cell):
+    usual = cell("path").stdout
+    assert cell("path", env={"PATH": "/bin"}).stdout == "/bin\n" != usual
+    assert cell("path").stdout == usual
+
+
 def test_a_death_is_reported_and_the_context_goes_on(cell):
     reply = cell("die")
     assert (reply.error_name, reply.state_lost) == ("KernelDied", True)
@@ -119,7 +128,7 @@ def test_a_death_is_reported_and_the_context_goes_on(cell):
 
 def test_typescript_has_types_imports_await_and_a_result(shared_box):
     shared_box.put("twice.ts", b"export const twice = (n: number): number => 2 * n;")
-    code = 'import { twice } from "./twice.ts"; import path from "path"; twice(await Promise.resolve(path.sep.length + 20))'
+    code = 'import { twice } from "./twice.ts"; import path from "path"; twice(await (path.sep.length + 20))'
     assert shared_box.run(code, language="TS").text == "42"
     assert (
         shared_box.post("exec", language="ts", code='import { twice } from "./twice.ts"; console.log(twice(2))').stdout

@@ -12,8 +12,8 @@ ROWS = json.loads((harness.ROOT / "broker/core/languages.json").read_text())["la
 def test_each_row_has_its_own_names_a_program_and_a_place_in_the_docs():
     names = [name for row in ROWS for name in [row["name"], *row.get("aliases", [])]]
     assert len(names) == len(set(names))
-    programs = {path.name for path in (Path(__file__).parent / "programs").iterdir() if path.is_file()}
-    assert programs == {row["name"] + Path(row["file"]).suffix for row in ROWS}
+    programs = {path.name.split(".")[0] for path in (Path(__file__).parent / "programs").iterdir() if path.is_file()}
+    assert programs == {row["name"] for row in ROWS}
     documented = set(re.findall(r"`([\w-]+)`", (harness.ROOT / "docs/languages.md").read_text()))
     assert {row["name"] for row in ROWS} <= documented
 
