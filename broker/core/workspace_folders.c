@@ -9,6 +9,7 @@
 #include "sandbox/files/remove.h"
 #include "sandbox/files/resolve.h"
 #include "sandbox/files/walk.h"
+#include "sandbox/spawner/walk.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -16,7 +17,6 @@
 
 #define FORMAT "1\n"
 #define DELETED_PREFIX ".deleted-"
-#define MAX_MEASURED_FILES 2000000
 
 char *workspace_folders_root(const char *state_folder)
 {
@@ -37,30 +37,11 @@ static int read_names(const char *path, const char *prefix, struct strings *name
     return 0;
 }
 
-struct measurement {
-    struct walk walk;
-    int64_t bytes;
-};
-
-static enum walk_step add_size(struct walk *walk, const struct walk_entry *entry)
-{
-    const struct stat *status = &entry->status;
-    /* A file with several names is shared out among them. */
-    int64_t names = S_ISDIR(status->st_mode) || status->st_nlink == 0 ? 1 : (int64_t)status->st_nlink;
-    container_of(walk, struct measurement, walk)->bytes += status->st_blocks * 512 / names;
-    return WALK_ON;
-}
-
 static int64_t measure(const char *key_folder, const char *name)
 {
     auto_free char *path = xasprintf("%s/%s/files", key_folder, name);
     auto_fd int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    struct measurement measurement = {
-        .walk = { .max_depth = FILES_MAX_DEPTH, .budget = MAX_MEASURED_FILES, .visit = add_size },
-    };
-    if (fd >= 0)
-        walk_tree(&measurement.walk, fd, "");
-    return measurement.bytes;
+    return fd < 0 ? 0 : (int64_t)walk_size(fd);
 }
 
 static int refuse_in_use(const char *name, struct error *err)

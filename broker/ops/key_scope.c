@@ -4,6 +4,7 @@
 #include "broker/access/access.h"
 #include "broker/access/audit.h"
 #include "broker/core/broker.h"
+#include "broker/ops/call_private.h"
 
 #include <string.h>
 
@@ -39,7 +40,8 @@ void call_record_action(struct call *call, json_t *details)
 {
     struct audit_subject subject = {
         .principal = call->principal,
-        .agent_id = json_get_text(call->args, "agent_id"),
+        .agent_id = private_of(call)->agent_id,
+        .door = call->door,
         .operation = call->operation->name,
     };
     audit_action(call->broker->audit, &subject, details);
