@@ -222,7 +222,8 @@ static void finish_dialling(struct connection *self)
         dial_next(self);
         return;
     }
-    log_info("egress_allowed", "sandbox_id", self->egress->sandbox_id, "destination", self->label);
+    if (egress_may_log(self->egress))
+        log_info("egress_allowed", "sandbox_id", self->egress->sandbox_id, "destination", self->label);
     self->egress->transferred_bytes += (int64_t)self->server.unsent.size;
     if (self->request.is_tunnel)
         buffer_append_text(&self->client.unsent, "HTTP/1.1 200 Connection established\r\n\r\n");

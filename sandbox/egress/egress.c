@@ -4,12 +4,12 @@
 #include "base/memory.h"
 #include "sandbox/egress/proxy_state.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #define DEFAULT_MAX_CONNECTIONS 64
 #define DEFAULT_MAX_TRANSFER_MB 16384
-#define MAX_NOTICES_A_SECOND 5
+#define MAX_LOG_LINES_A_SECOND 50
+#define SEARCHED_TAIL_BYTES 4096
 
 static const struct field entry_field = { .type = FIELD_STRING, .min = 1, .max = 300, .check = rules_check_entry };
 static const struct field private_entry_field = {
@@ -64,21 +64,48 @@ json_t *egress_environment(const json_t *network)
                      "1");
 }
 
+/* What the C library, curl and Node say when there is no resolver or no route. */
+static bool mentions_no_route(const json_t *text)
+{
+    static const char *const symptoms[] = { "Temporary failure in name resolution", "Network is unreachable",
+                                            "Could not resolve host", "EAI_AGAIN", "ENETUNREACH" };
+    size_t size = json_string_length(text);
+    size_t skipped = size > SEARCHED_TAIL_BYTES ? size - SEARCHED_TAIL_BYTES : 0;
+    for (size_t i = 0; size > 0 && i < COUNT_OF(symptoms); i++) {
+        if (memmem(json_string_value(text) + skipped, size - skipped, symptoms[i], strlen(symptoms[i])))
+            return true;
+    }
+    return false;
+}
+
+const char *egress_explain_failure(const json_t *network, const json_t *reply)
+{
+    if (!mentions_no_route(json_object_get(json_object_get(reply, "error"), "value")) &&
+        !mentions_no_route(json_object_get(reply, "stderr")))
+        return NULL;
+    if (egress_wanted(network))
+        return "This sandbox has no DNS and no direct connections: it reaches its allowed hosts only through the "
+               "proxy that HTTPS_PROXY names.";
+    return "This sandbox has no network, so retrying will not help. Its operator can allow hosts with --allow-host, "
+           "or in a profile.";
+}
+
 void egress_report_refusal(struct egress *self, const char *reason)
 {
-    uint64_t now_ms = clock_monotonic_ms();
-    if (now_ms - self->notice_window_ms >= 1000) {
-        self->notice_window_ms = now_ms;
-        self->notices_in_window = 0;
-        self->last_notice[0] = '\0';
-    }
     auto_free char *notice = xasprintf("A network connection was refused: %s.", reason);
-    if (self->notices_in_window >= MAX_NOTICES_A_SECOND || strcmp(notice, self->last_notice) == 0)
-        return;
-    self->notices_in_window++;
-    snprintf(self->last_notice, sizeof(self->last_notice), "%s", notice);
-    log_info("egress_refused", "sandbox_id", self->sandbox_id, "reason", reason);
     self->refused(self->arg, notice);
+    if (egress_may_log(self))
+        log_info("egress_refused", "sandbox_id", self->sandbox_id, "reason", reason);
+}
+
+bool egress_may_log(struct egress *self)
+{
+    uint64_t now_ms = clock_monotonic_ms();
+    if (now_ms - self->log_window_ms >= 1000) {
+        self->log_window_ms = now_ms;
+        self->lines_in_window = 0;
+    }
+    return self->lines_in_window++ < MAX_LOG_LINES_A_SECOND;
 }
 
 static void listen_again(void *arg)

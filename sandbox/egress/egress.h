@@ -20,8 +20,12 @@ bool egress_wanted(const json_t *network);
 /* A new object of the variables that every process of the sandbox needs: HTTP_PROXY, NO_PROXY and the like. */
 json_t *egress_environment(const json_t *network);
 
-/* `notice` is a sentence for the model. The same one is not repeated within a second. It comes before the code
- * sees the refusal. Do not destroy the proxy from here. */
+/* A notice for the model if the reply of a run or a command shows code that tried to connect without the proxy, or
+ * in a sandbox that has none. Otherwise NULL. */
+const char *egress_explain_failure(const json_t *network, const json_t *reply);
+
+/* `notice` is a sentence for the model, given before the code sees the refusal. Code can cause any number of them.
+ * Do not destroy the proxy from here. */
 typedef void egress_refused_fn(void *arg, const char *notice);
 
 /* Takes `listen_fd`, a TCP socket that listens on EGRESS_PORT inside the sandbox. `sandbox_id` is for the log. */

@@ -23,12 +23,13 @@ struct egress {
 
     egress_refused_fn *refused;
     void *arg;
-    char last_notice[1024];
-    uint64_t notice_window_ms;
-    int notices_in_window;
+    uint64_t log_window_ms;
+    int lines_in_window;
 };
 
-/* Tells the model and the log, within bounds. */
+/* Counts a line of the log, and says whether the sandbox is still within its share. */
+bool egress_may_log(struct egress *self);
+/* Tells the model and the log. */
 void egress_report_refusal(struct egress *self, const char *reason);
 
 /* Takes `client_fd`. */

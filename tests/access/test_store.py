@@ -163,8 +163,11 @@ def overwrite(path, offset, data):
         file.write(data)
 
 
-def swap_signing_key(folder):
-    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", folder / "audit-key.pem"], check=True)
+def test_a_log_goes_on_only_with_the_key_that_signed_it(state):
+    (state / "audit-key.pem").unlink()
+    assert "audit-key.pem" in failed_start(state) and not (state / "audit-key.pem").exists()
+    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", state / "audit-key.pem"], check=True)
+    assert "not the key that signed" in failed_start(state)
 
 
 def lose_main_file(folder):
@@ -179,8 +182,6 @@ HARM = {
     "page": (lambda folder: overwrite(folder / "state.db", 3 * 4096, b"\xff" * 4096), "damaged"),
     "truncated": (lambda folder: os.truncate(folder / "state.db", 10000), "damaged"),
     "only the log": (lose_main_file, "damaged"),
-    "signing key lost": (lambda folder: (folder / "audit-key.pem").unlink(), "audit-key.pem"),
-    "signing key swapped": (swap_signing_key, "not the key that signed"),
 }
 
 
