@@ -105,15 +105,15 @@ static size_t skip_string(const char *data, size_t size, size_t at, char **mende
     return at;
 }
 
-static int check_shape(const char *data, size_t size, char **mended, struct error *err)
+static int check_shape(const char *data, size_t size, size_t max_depth, char **mended, struct error *err)
 {
     size_t depth = 0, values = 0;
     for (size_t at = 0; at < size; at++) {
         char c = data[at];
         if (c == '"')
             at = skip_string(data, size, at + 1, mended);
-        else if ((c == '[' || c == '{') && ++depth > JSON_MAX_DEPTH)
-            return error_set(err, ERR_INVALID, "the JSON is nested past the depth limit of %d", JSON_MAX_DEPTH);
+        else if ((c == '[' || c == '{') && ++depth > max_depth)
+            return error_set(err, ERR_INVALID, "the JSON is nested past the depth limit of %zu", max_depth);
         else if ((c == ']' || c == '}') && depth > 0)
             depth--;
         if ((c == ',' || c == '[' || c == '{') && ++values > JSON_MAX_VALUES)
@@ -124,11 +124,16 @@ static int check_shape(const char *data, size_t size, char **mended, struct erro
 
 json_t *json_parse_request(const char *data, size_t size, struct error *err)
 {
+    return json_parse_to_depth(data, size, JSON_MAX_DEPTH, err);
+}
+
+json_t *json_parse_to_depth(const char *data, size_t size, size_t max_depth, struct error *err)
+{
     size_t mark = utf8_bom_size(data, size);
     data = size ? data + mark : "";
     size -= mark;
     auto_free char *mended = NULL;
-    if (check_shape(data, size, &mended, err) < 0)
+    if (check_shape(data, size, max_depth, &mended, err) < 0)
         return NULL;
     json_error_t fault;
     json_t *value =

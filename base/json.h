@@ -29,6 +29,8 @@ json_t *json_refusal(const struct error *err);
 /* Parses what a client sent. Takes a byte order mark, NULs in strings and lone surrogate escapes (as U+FFFD).
  * Refuses duplicate keys, nesting past JSON_MAX_DEPTH and more than 200,000 values. Safe on any thread. */
 json_t *json_parse_request(const char *data, size_t size, struct error *err);
+/* The same, with another limit on nesting. */
+json_t *json_parse_to_depth(const char *data, size_t size, size_t max_depth, struct error *err);
 
 /* Roughly how many bytes of memory `value` takes. */
 size_t json_weight(const json_t *value);

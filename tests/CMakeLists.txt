@@ -27,7 +27,7 @@ foreach(source ${units})
   string(REPLACE "/" "_" name test_${name})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE ${libraries} PkgConfig::cmocka)
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
 # The distribution's Python has pytest and the outside clients; the first python3 on PATH may not.
