@@ -1,4 +1,7 @@
-"""Plotly and Altair charts as their spec and a line of text, and Pillow images as one picture."""
+"""Plotly and Altair charts as their spec and a line of text, and Pillow images as one picture.
+
+Progress bars are text, too: tqdm would take any ipykernel to mean that somebody can see widgets.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,7 @@ def install() -> None:
     when_imported("PIL.Image", lambda module: setattr(module.Image, "show", _show))
     when_imported("plotly.io._renderers", lambda module: setattr(module, "show", _show_plotly))
     when_imported("plotly.offline.offline", lambda module: setattr(module, "init_notebook_mode", _do_nothing))
+    when_imported("tqdm", _prefer_text_bars)
 
 
 def bundle_of(value: Any) -> dict[str, Any] | None:
@@ -53,6 +57,10 @@ def _show_plotly(fig: Any, *_arguments: Any, **_options: Any) -> None:
     from plotly.graph_objects import Figure
 
     display(Figure(fig) if isinstance(fig, dict) else fig)
+
+
+def _prefer_text_bars(tqdm: Any) -> None:
+    sys.modules["tqdm.autonotebook"] = tqdm.autonotebook = tqdm.std
 
 
 def _do_nothing(*_arguments: Any, **_options: Any) -> None:

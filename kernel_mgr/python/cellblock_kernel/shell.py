@@ -71,8 +71,6 @@ class Shell(ZMQInteractiveShell):
         transforms = self.input_transformer_manager.cleanup_transforms
         transforms[transforms.index(leading_empty_lines)] = _keep_line_numbers
         commands.install(self)
-        # tqdm takes this key to mean that widgets can be seen, and would then print nothing.
-        self.config.pop("IPKernelApp", None)
 
     def begin_cell(self, options: Any) -> None:
         self.options = options if isinstance(options, dict) else None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import site
 import sys
 import traceback
 from collections.abc import Iterator
@@ -37,7 +36,7 @@ def library_of(filename: str) -> str | None:
         return "cellblock_kernel"
     if installed := _INSTALLED.search(filename):
         return installed[1]
-    if filename.startswith((_STANDARD_LIBRARY, *site.getsitepackages())):
+    if filename.startswith(_STANDARD_LIBRARY):
         return re.split(r"[/.]", filename[len(_STANDARD_LIBRARY) + 1 :])[0]
     if filename.startswith("<frozen "):
         return re.split(r"[.>]", filename[len("<frozen ") :])[0]
