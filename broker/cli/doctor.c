@@ -55,10 +55,10 @@ static void record_host(json_t *steps, const struct spawner *spawner)
     record(steps, "cgroup", advice ? "warning" : "ok", "%s%s%s", spawner_cgroup_version(spawner), advice ? ": " : "",
            advice ? advice : "");
     struct sandbox_enforcement enforcement = spawner_enforcement(spawner);
-    record_limit(steps, "memory", enforcement.memory, "code can pass its limit for a moment before it is killed");
+    record_limit(steps, "memory_mb", enforcement.memory, "code can pass its limit for a moment before it is killed");
     record_limit(steps, "cpus", enforcement.cpus, "code can use every core");
     record_limit(steps, "processes", enforcement.processes, "");
-    record(steps, "disk", "ok", "%s; a named workspace, or one larger than the memory limit, is watched",
+    record(steps, "disk_mb", "ok", "%s; a named workspace, or one larger than the memory limit, is watched",
            enforcement_name(enforcement.disk));
 }
 

@@ -141,10 +141,20 @@ static int keep(struct site *site, struct error *err)
     return 0;
 }
 
+/* glibc's posix_spawn leaves its two private signals ignored, which every program in a sandbox would inherit. Its
+ * sigaction refuses to touch them. */
+static void reset_signals(void)
+{
+    static const uint64_t default_action[4];
+    for (int number = 1; number < SIGRTMIN; number++)
+        syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
+}
+
 int main(void)
 {
     static struct site site = { .stage.fd = -1, .outer_namespace = -1 };
     struct error err;
+    reset_signals();
     umask(022);
     syscall(SYS_close_range, CHANNEL_FD + 1, ~0U, 0);
     int result = chdir("/") < 0 ? error_errno(&err, "enter /") : claim_resources(&site, &err);

@@ -36,7 +36,7 @@ def test_only_the_scratch_folders_are_writable(inside):
 def test_writes_outside_them_fail(box):
     for folder in WRITABLE:
         output(box.exec(f"echo x >{folder}/probe"))
-    for path in ("/probe", "/usr/probe", "/etc/passwd", "/dev/probe", "/opt/cellblock/libexec/probe"):
+    for path in ("/probe", "/usr/probe", "/etc/probe", "/dev/probe", "/opt/cellblock/libexec/probe"):
         assert "Read-only file system" in box.exec(f"touch {path}").stderr
 
 
@@ -168,5 +168,6 @@ def test_file_calls_do_not_follow_a_link_to_the_host(operator, box):
     assert box.get("near") == (200, b"own\n")
     for name in ("far", "up", "pipe"):
         assert 400 <= box.get(name)[0] < 500
+    for name in ("far", "up", "pipe"):
         box.server.request("PUT", f"{box.path}/files/{name}", b"overwritten")
     assert canary.read_text() == "canary"

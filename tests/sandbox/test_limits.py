@@ -33,10 +33,10 @@ def test_what_is_enforced_is_reported_truly(server, box):
     folders = cgroup_folders(named(server, "cellblock-init")[-1])
     files = {file.name for folder in folders for file in folder.iterdir()}
     assert box.description.enforced == {
-        "memory": "hard" if files & {"memory.max", "memory.limit_in_bytes"} else "watched",
+        "memory_mb": "hard" if files & {"memory.max", "memory.limit_in_bytes"} else "watched",
         "cpus": "hard" if files & {"cpu.max", "cpu.cfs_quota_us"} else "none",
         "processes": "hard",
-        "disk": "hard",
+        "disk_mb": "hard",
     }
     if os.environ.get("CELLBLOCK_TEST_EXPECT_CGROUP_V2"):
         assert {"memory.max", "cpu.max", "pids.max"} <= files
@@ -45,7 +45,7 @@ def test_what_is_enforced_is_reported_truly(server, box):
 def test_hard_limits_can_be_demanded(operator):
     config = {"confinement": {"cgroups": "off"}, "profiles": {"strict": {"require_hard_limits": True}}}
     with operator.serve(config) as server:
-        assert server.create().description.enforced["memory"] == "watched"
+        assert server.create().description.enforced["memory_mb"] == "watched"
         refusal = server.refusal("POST", "/v1/sandboxes", {"profile": "strict"})
     assert refusal.code == "limits_not_enforced" and "confinement.cgroups" in refusal.message
 
@@ -109,7 +109,7 @@ def test_scratch_space_is_capped_in_bytes_and_in_files(server):
 
 def test_a_workspace_on_disk_is_watched(server):
     with server.sandbox(limits={"memory_mb": 32, "disk_mb": 40}) as box:
-        assert box.description.enforced["disk"] == "watched"
+        assert box.description.enforced["disk_mb"] == "watched"
         output(box.exec("head -c 35M /dev/zero >first"))
         reply = box.exec("mkdir hidden; head -c 20M /dev/zero >hidden/second; chmod 0 hidden; exec sleep 80")
         assert reply.signal and not reply.timed_out

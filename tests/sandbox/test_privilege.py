@@ -178,7 +178,8 @@ from multiprocessing import shared_memory
 thread = threading.Thread(target=asyncio.run, args=(asyncio.sleep(0),)); thread.start(); thread.join()
 with multiprocessing.get_context('fork').Pool(1) as pool: assert pool.map(abs, [-1]) == [1]
 memory = shared_memory.SharedMemory(create=True, size=10); memory.close(); memory.unlink()
-database = sqlite3.connect('data.db'); database.execute('pragma journal_mode=wal'); database.execute('create table t(x)')
+database = sqlite3.connect('data.db')
+database.execute('pragma journal_mode=wal'); database.execute('create table t(x)')
 fcntl.flock(open('lock', 'w'), fcntl.LOCK_EX)
 assert os.isatty(pty.openpty()[1])
 listener = socket.create_server(('localhost', 80)); socket.create_connection(('localhost', 80))
