@@ -1,8 +1,10 @@
 /* The system call policy, and the build tool that compiles it. Compiling takes longer than making a sandbox does. */
 #include "base/cleanup.h"
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdio.h>
@@ -11,6 +13,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#define SOCKET_TYPE_BITS 0xF
 #define LOW_32_BITS 0xFFFFFFFFU
 #define NAMESPACE_FLAGS                                                                                                \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET)
@@ -20,7 +23,7 @@
 static const char *const allowed[] = {
     /* Files */
     "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2 fadvise64 "
-    "fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl fdatasync flock fstat fstatfs fsync ftruncate "
+    "fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl fdatasync flock fstat fstatfs fsync ftruncate "
     "futimesat getcwd getdents getdents64 lchown link linkat lseek lstat mkdir mkdirat mknod mknodat newfstatat open "
     "openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat "
     "readv rename renameat renameat2 rmdir sendfile splice stat statfs statx symlink symlinkat sync sync_file_range "
@@ -92,20 +95,41 @@ static void add_when(scmp_filter_ctx filter, uint32_t action, int number, struct
     check(seccomp_rule_add(filter, action, number, 1, condition), "add a conditional rule");
 }
 
+static void add_socket(scmp_filter_ctx filter, uint32_t action, scmp_datum_t family, struct scmp_arg_cmp type,
+                       struct scmp_arg_cmp protocol)
+{
+    check(seccomp_rule_add(filter, action, SCMP_SYS(socket), 3, SCMP_A0(SCMP_CMP_EQ, family, 0), type, protocol),
+          "add a rule for sockets");
+}
+
+/* Other families and protocols are little-used kernel code, and vsock crosses network namespaces. The refusals are
+ * those of a kernel built without them, which programs know how to take. */
 static void add_socket_rules(scmp_filter_ctx filter)
 {
-    /* Other families are little-used kernel code, and vsock crosses network namespaces. */
-    static const scmp_datum_t families[] = { AF_UNIX, AF_INET, AF_INET6 };
-    for (size_t i = 0; i < COUNT_OF(families); i++)
-        add_when(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, families[i], 0));
-    check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, SCMP_A0(SCMP_CMP_EQ, AF_NETLINK, 0),
-                           SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE, 0)),
-          "allow route netlink");
-    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPROTONOSUPPORT), SCMP_SYS(socket), 2,
-                           SCMP_A0(SCMP_CMP_EQ, AF_NETLINK, 0), SCMP_A2(SCMP_CMP_NE, NETLINK_ROUTE, 0)),
-          "refuse other netlink");
+    static const scmp_datum_t families[] = { AF_INET, AF_INET6 }, types[] = { SOCK_STREAM, SOCK_DGRAM };
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        for (size_t j = 0; j < COUNT_OF(types); j++) {
+            struct scmp_arg_cmp type = SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_BITS, types[j]);
+            add_socket(filter, SCMP_ACT_ALLOW, families[i], type, SCMP_A2(SCMP_CMP_LE, IPPROTO_UDP, 0));
+            add_socket(filter, SCMP_ACT_ERRNO(EPROTONOSUPPORT), families[i], type,
+                       SCMP_A2(SCMP_CMP_GT, IPPROTO_UDP, 0));
+        }
+    }
+    struct scmp_arg_cmp any_type = SCMP_A1(SCMP_CMP_MASKED_EQ, 0, 0);
+    add_socket(filter, SCMP_ACT_ALLOW, AF_NETLINK, any_type, SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE, 0));
+    add_socket(filter, SCMP_ACT_ERRNO(EPROTONOSUPPORT), AF_NETLINK, any_type, SCMP_A2(SCMP_CMP_NE, NETLINK_ROUTE, 0));
     add_when(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), SCMP_A0(SCMP_CMP_GT, AF_NETLINK, 0));
+    add_when(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, AF_UNIX, 0));
     add_when(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), SCMP_A0(SCMP_CMP_EQ, AF_UNIX, 0));
+}
+
+/* Space reserved past a file's end escapes RLIMIT_FSIZE, so one call could take a whole disk. */
+static void add_fallocate_rules(scmp_filter_ctx filter)
+{
+    const scmp_datum_t keep = FALLOC_FL_KEEP_SIZE, punch = keep | FALLOC_FL_PUNCH_HOLE;
+    add_when(filter, SCMP_ACT_ALLOW, SCMP_SYS(fallocate), SCMP_A1(SCMP_CMP_MASKED_EQ, keep, 0));
+    add_when(filter, SCMP_ACT_ALLOW, SCMP_SYS(fallocate), SCMP_A1(SCMP_CMP_MASKED_EQ, punch, punch));
+    add_when(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), SCMP_A1(SCMP_CMP_MASKED_EQ, punch, keep));
 }
 
 /* An allow-list cannot name exceptions, so this allows each request that differs from both TIOCSTI and TIOCLINUX:
@@ -168,6 +192,7 @@ int main(int argc, char **argv)
         add_names(allow_list, SCMP_ACT_ALLOW, allowed[i]);
     add_names(allow_list, SCMP_ACT_ERRNO(EPERM), refused);
     add_socket_rules(allow_list);
+    add_fallocate_rules(allow_list);
     add_ioctl_rules(allow_list);
     add_process_rules(allow_list);
     print_and_release(out, "filter_allow_list", allow_list);

@@ -206,7 +206,7 @@ static const char *advise(const struct spawner_plan *plan, const struct cgroup_t
     if (tree->version == 2)
         return "the broker's cgroup lacks a controller: set Delegate=cpu memory pids on its unit, or on user@.service";
     return "the broker has no cgroup of its own to write to: run it in a systemd unit with Delegate=yes, or under "
-           "`systemd-run --user --scope -p Delegate=yes`; in Docker, add --security-opt writable-cgroups=true";
+           "`systemd-run --user --scope -p Delegate=yes`";
 }
 
 void cgroup_tree_create(const struct spawner_plan *plan, struct host *host)

@@ -1,11 +1,14 @@
 #include "sandbox/spawner/patrol.h"
 
+#include "base/memory.h"
 #include "sandbox/limits/census.h"
 #include "sandbox/spawner/walk.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <search.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
@@ -16,10 +19,11 @@
 #define WALK_REST_FACTOR 10  /* So walking takes at most a tenth of a core. */
 #define DISK_SLACK_BYTES MIB /* Code must be able to run, to delete files from a workspace that is over its limit. */
 #define MOST_STRIKES 3
+#define RUNAWAY_BYTES (1024 * MIB) /* More than ordinary writing adds between two looks. */
 
 struct unlinked {
     dev_t device;
-    ino_t last_inode;
+    void *seen; /* A search tree of inode numbers: many processes may hold one file. */
     uint64_t bytes;
 };
 
@@ -87,6 +91,11 @@ static void check_memory(struct patrol *self, struct census census)
     }
 }
 
+static int compare_inodes(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(ino_t));
+}
+
 /* A deleted file takes space for as long as it is open. */
 static bool add_unlinked(void *arg, int pid, int folder)
 {
@@ -101,9 +110,9 @@ static bool add_unlinked(void *arg, int pid, int folder)
     struct stat status;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if (fstatat(fd, entry->d_name, &status, 0) < 0 || status.st_nlink > 0 || status.st_dev != unlinked->device ||
-            status.st_ino == unlinked->last_inode)
+            tfind(&status.st_ino, &unlinked->seen, compare_inodes))
             continue;
-        unlinked->last_inode = status.st_ino;
+        tsearch(xmemdup(&status.st_ino, sizeof status.st_ino), &unlinked->seen, compare_inodes);
         unlinked->bytes += (uint64_t)status.st_blocks * 512;
     }
     closedir(listing);
@@ -116,6 +125,7 @@ static uint64_t measure_disk(const struct patrol *self)
     fstat(self->workspace, &status);
     struct unlinked unlinked = { .device = status.st_dev };
     census_each(self->proc, add_unlinked, &unlinked);
+    tdestroy(unlinked.seen, free);
     return walk_size(self->workspace) + unlinked.bytes;
 }
 
@@ -136,10 +146,11 @@ static bool check_disk(struct patrol *self)
         return true;
     report(self, MESSAGE_DISK_KILL, 0);
     census_signal(self->proc, 0, SIGKILL);
+    bool runaway = used - self->tolerated_bytes > 2 * limit + RUNAWAY_BYTES;
     /* What was written while we walked is part of this strike, not the next. */
     self->tolerated_bytes = UINT64_MAX;
     self->walk_due = true;
-    return ++self->strikes < MOST_STRIKES;
+    return ++self->strikes < MOST_STRIKES && !runaway;
 }
 
 bool patrol_look(struct patrol *self)

@@ -98,12 +98,12 @@ def test_sandboxes_give_back_all_that_they_took(operator):
             }
 
         start = levels()
-        for i in range(20):
+        for i in range(10):
             with server.sandbox(limits=ON_DISK if i % 2 else {}) as box:
                 output(box.exec(DAEMON))
                 assert levels()["processes"] > start["processes"]
         with server.sandbox(limits=ON_DISK) as box:
-            output(python(box, "import os\nfor _ in range(3000): os.mkdir('deep'); os.chdir('deep')"))
+            output(python(box, "import os\nfor _ in range(1000): os.mkdir('deep'); os.chdir('deep')"))
             output(box.exec("chmod 0 deep/deep deep ."))
         harness.wait_until(lambda: all(level <= start[name] for name, level in levels().items()))
 

@@ -119,8 +119,20 @@ def test_a_workspace_on_disk_is_watched(server):
 
 def test_a_deleted_file_counts_while_it_is_open(server):
     with server.sandbox(limits={"memory_mb": 32, "disk_mb": 40}) as box:
+        output(box.exec("exec 3>a 4>b; rm a b; head -c 15M /dev/zero | tee /dev/fd/3 >&4; sleep 0.5 & sleep 0.5"))
         reply = box.exec("exec 3>a 4>b; rm a b; head -c 25M /dev/zero >&3; head -c 25M /dev/zero >&4; exec sleep 80")
         assert reply.signal and not reply.timed_out
+
+
+def test_a_workspace_that_keeps_growing_ends_its_sandbox(server):
+    with server.sandbox(limits={"memory_mb": 32, "disk_mb": 40}) as box:
+
+        def grow():
+            command = "for i in 1 2; do fallocate -l 25M $(mktemp -p .); done; exec sleep 5"
+            return server.request("POST", f"{box.path}/exec", {"command": command})[0] == 410
+
+        harness.wait_until(grow)
+        assert "disk limit" in server.call("GET", box.path).message
 
 
 def cpu_ticks(pid):

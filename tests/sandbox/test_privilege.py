@@ -13,7 +13,8 @@ import pytest
 from sandbox.hosts import PYTHON, evaluate, named, output, python, read_proc
 
 CLONE_FS, CLONE_NEWUSER = 0x200, 0x10000000
-BAD = -1
+KEEP_SIZE, PUNCH_HOLE = 1, 2
+BAD, BAD_STREAM = -1, socket.SOCK_STREAM | 0x100
 
 # The arguments are invalid, so a call that gets past the filter does nothing and answers with another error.
 FILTERED = [
@@ -45,10 +46,15 @@ FILTERED = [
     ("socket", [socket.AF_PACKET, BAD], errno.EAFNOSUPPORT),
     ("socket", [1 << 32 | socket.AF_VSOCK, BAD], errno.EAFNOSUPPORT),
     ("socket", [socket.AF_NETLINK, BAD, 9], errno.EPROTONOSUPPORT),
+    ("socket", [socket.AF_INET, BAD_STREAM, socket.IPPROTO_SCTP], errno.EPROTONOSUPPORT),
+    ("socket", [socket.AF_INET6, socket.SOCK_SEQPACKET | 0x100], errno.ENOSYS),
+    ("fallocate", [BAD, KEEP_SIZE], errno.EOPNOTSUPP),
 ]
+FAMILIES = [socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK]
 ALLOWED = [
     *[("ioctl", [BAD, request], errno.EBADF) for request in (termios.TIOCSTI - 1, termios.TIOCSTI + 1, 0xC0000000)],
-    *[("socket", [family, BAD], errno.EINVAL) for family in (socket.AF_UNIX, socket.AF_INET6, socket.AF_NETLINK)],
+    *[("socket", [family, BAD_STREAM], errno.EINVAL) for family in FAMILIES],
+    *[("fallocate", [BAD, mode], errno.EBADF) for mode in (0, KEEP_SIZE | PUNCH_HOLE)],
 ]
 
 STATUS = "status = dict(line.split(':', 1) for line in open('/proc/%s/status'))\n"
