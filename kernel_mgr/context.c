@@ -212,8 +212,7 @@ void context_adopt(struct context *self, struct kernel_process *parked)
     struct kernel_config config = kernel_config_of(self);
     round_trip_clear(&self->trip);
     stop_nudging(self);
-    kernel_destroy(&self->kernel);
-    self->kernel = kernel_resume(&config, parked);
+    self->kernel = kernel_resume(&config, parked, self->kernel);
     self->holds_state = true;
     observers_tell(self, CONTEXT_KERNEL_REPLACED);
 }

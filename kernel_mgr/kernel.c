@@ -4,6 +4,7 @@
 #include "kernel_mgr/later.h"
 #include "sandbox/files/files.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 
@@ -36,14 +37,27 @@ static void on_stderr(void *arg, const char *text, size_t size)
     on_text(arg, OUTPUT_STDERR, text, size);
 }
 
-int kernel_open_pipes(struct kernel *self, int write_ends[2], struct error *err)
+/* The broker keeps no write end, but Linux opens one from the read end's name. */
+static bool reuse_pipe(int *read_end, int ends[2])
+{
+    if (*read_end < 0)
+        return false;
+    auto_free char *path = xasprintf("/proc/self/fd/%d", *read_end);
+    ends[1] = open(path, O_WRONLY | O_CLOEXEC);
+    if (ends[1] >= 0)
+        ends[0] = take_fd(read_end);
+    return ends[1] >= 0;
+}
+
+int kernel_open_pipes(struct kernel *self, int read_ends[2], int write_ends[2], struct error *err)
 {
     static output_pipe_fn *const readers[] = { [OUTPUT_STDOUT] = on_stdout, [OUTPUT_STDERR] = on_stderr };
     write_ends[0] = write_ends[1] = -1;
     for (size_t i = 0; i < OUTPUT_STREAM_COUNT; i++) {
         int ends[2];
         output_pipe_destroy(&self->pipes[i]);
-        if (sandbox_pipe(self->config.sandbox, ends, err) < 0)
+        bool reused = read_ends && reuse_pipe(&read_ends[i], ends);
+        if (!reused && sandbox_pipe(self->config.sandbox, ends, err) < 0)
             return -1;
         self->pipes[i] = output_pipe_new(self->loop, ends[0], self->address.key, readers[i], self);
         write_ends[i] = ends[1];

@@ -46,8 +46,10 @@ struct kernel_config {
 
 /* Tries the template, a cold start and the stock kernel in turn, as far as each applies. A failure comes as `ended`. */
 struct kernel *kernel_launch(const struct kernel_config *config);
-/* Starts a parked copy of another kernel, and takes it. */
-struct kernel *kernel_resume(const struct kernel_config *config, struct kernel_process *parked);
+/* Takes a parked copy of some kernel and starts it. `replaced` (may be NULL) is destroyed, but its pipes are used on:
+ * programs that it started still write to them. */
+struct kernel *kernel_resume(const struct kernel_config *config, struct kernel_process *parked,
+                             struct kernel *replaced);
 /* Kills it with its descendants; `ended` follows on the next turn. Its host and sandbox are not used again. */
 void kernel_stop(struct kernel *self, const char *cause);
 /* Kills the process alone, and reports nothing. */

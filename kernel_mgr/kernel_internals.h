@@ -41,8 +41,9 @@ struct kernel {
 
 /* In kernel.c. */
 struct kernel *kernel_allocate(const struct kernel_config *config);
-/* Makes the pipes, and sets `write_ends` even on failure. */
-MUST_USE int kernel_open_pipes(struct kernel *self, int write_ends[2], struct error *err);
+/* Takes those of `read_ends` (may be NULL) that it can use, and makes the other pipes. Sets `write_ends` even on
+ * failure. */
+MUST_USE int kernel_open_pipes(struct kernel *self, int read_ends[2], int write_ends[2], struct error *err);
 MUST_USE int kernel_open_channels(struct kernel *self, struct error *err);
 /* Kills and closes everything but the pipes. */
 void kernel_disconnect(struct kernel *self);

@@ -164,7 +164,7 @@ static int send_start_line(struct kernel *self, const int write_ends[2], struct 
 static int spawn(struct kernel *self, struct kernel_process_origin *origin, struct error *err)
 {
     auto_fd_pair int write_ends[2] = { -1, -1 };
-    if (kernel_open_pipes(self, write_ends, err) < 0)
+    if (kernel_open_pipes(self, NULL, write_ends, err) < 0)
         return -1;
     origin->stdout_fd = write_ends[OUTPUT_STDOUT];
     origin->stderr_fd = write_ends[OUTPUT_STDERR];
@@ -305,15 +305,19 @@ struct kernel *kernel_launch(const struct kernel_config *config)
     return self;
 }
 
-struct kernel *kernel_resume(const struct kernel_config *config, struct kernel_process *parked)
+struct kernel *kernel_resume(const struct kernel_config *config, struct kernel_process *parked, struct kernel *replaced)
 {
+    auto_fd_pair int read_ends[2] = { -1, -1 };
+    for (size_t i = 0; kernel_is_ready(replaced) && i < OUTPUT_STREAM_COUNT; i++)
+        read_ends[i] = output_pipe_take_fd(replaced->pipes[i]);
+    kernel_destroy(&replaced);
     struct kernel *self = kernel_allocate(config);
     prepare(self, ORIGIN_COPY);
     self->process = parked;
     kernel_process_listen(parked, &process_events, self);
     auto_fd_pair int write_ends[2] = { -1, -1 };
     struct error err;
-    if (kernel_open_pipes(self, write_ends, &err) < 0 || send_start_line(self, write_ends, &err) < 0)
+    if (kernel_open_pipes(self, read_ends, write_ends, &err) < 0 || send_start_line(self, write_ends, &err) < 0)
         kernel_start_failed(self, &err);
     return self;
 }

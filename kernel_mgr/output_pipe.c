@@ -150,6 +150,12 @@ void output_pipe_destroy(struct output_pipe **self)
     free_later(pipe->loop, pipe);
 }
 
+int output_pipe_take_fd(struct output_pipe *self)
+{
+    watch_destroy(&self->watch);
+    return take_fd(&self->fd);
+}
+
 void output_pipe_reach(struct output_pipe *self, uint64_t number)
 {
     if (self->delivering || number == 0)

@@ -17,6 +17,9 @@ typedef void output_pipe_fn(void *arg, const char *text, size_t size);
 struct output_pipe *output_pipe_new(uv_loop_t *loop, int fd, const char *key, output_pipe_fn *text, void *arg);
 void output_pipe_destroy(struct output_pipe **self);
 
+/* Hands over the read end, or -1 if every writer has gone. Destroy the pipe next. */
+int output_pipe_take_fd(struct output_pipe *self);
+
 /* These two deliver text before they return, but do nothing inside the pipe's own callback. */
 
 /* Delivers what precedes message `number`. What follows it comes on a later turn of the loop. */

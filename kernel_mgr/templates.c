@@ -81,8 +81,7 @@ static void give_up(struct entry *self, const char *cause, const char *output)
     settle(self, ENTRY_FAILED);
 }
 
-static void describe_command(const struct templates *self, const struct recipe *recipe, struct strings *argv,
-                             struct strings *envp)
+static void add_command(const struct templates *self, const struct recipe *recipe, struct strings *argv)
 {
     const struct strings *preload = recipe->spec.preload.count ? &recipe->spec.preload : self->preload;
     strings_add(argv, recipe->spec.python);
@@ -90,8 +89,6 @@ static void describe_command(const struct templates *self, const struct recipe *
     strings_add(argv, "template");
     for (size_t i = 0; i < preload->count; i++)
         strings_add(argv, preload->items[i]);
-    json_auto_t *env = recipe_shared_env(recipe);
-    env_to_strings(env, envp);
 }
 
 static void on_ready(void *arg)
@@ -124,7 +121,9 @@ static void start(struct entry *self)
 {
     static const struct template_events events = { .ready = on_ready, .died = on_died };
     auto_strings struct strings argv = { 0 }, envp = { 0 };
-    describe_command(self->owner, &self->recipe, &argv, &envp);
+    add_command(self->owner, &self->recipe, &argv);
+    json_auto_t *env = recipe_shared_env(&self->recipe);
+    env_to_strings(env, &envp);
     struct template_spec spec = { .argv = argv.items,
                                   .envp = envp.items,
                                   .mounts = self->recipe.sandbox.mounts,
@@ -155,10 +154,12 @@ static void add_to_key(struct buffer *key, const char *text)
     buffer_printf(key, "%zu:%s", strlen(text), text);
 }
 
+/* The sandbox's limits are left out: each fork sets its own thread counts. */
 static char *key_of(const struct templates *self, const struct recipe *recipe)
 {
     auto_strings struct strings argv = { 0 }, envp = { 0 };
-    describe_command(self, recipe, &argv, &envp);
+    add_command(self, recipe, &argv);
+    env_to_strings(recipe->spec.env, &envp);
     struct buffer key = { 0 };
     buffer_printf(&key, "%zu %zu ", argv.count, envp.count);
     for (size_t i = 0; i < argv.count; i++)

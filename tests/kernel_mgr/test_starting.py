@@ -78,7 +78,7 @@ def test_the_stock_setting(serve):
     with server.sandbox(env={"MODE": "base"}) as box:
         assert box.run(f"print('first'); {KERNEL_CLASS}").text == "'ipykernel.ipkernel'"
         show = "import os; print(os.environ['MODE'], os.environ.get('EXTRA'))"
-        assert box.run(show, env={"MODE": "it's\n\"é\"", "EXTRA": "1"}).stdout == "it's\n\"é\" 1\n"
+        assert box.run(show, env={"MODE": 'it\'s\n"é"', "EXTRA": "1"}).stdout == 'it\'s\n"é" 1\n'
         assert box.run(show).stdout == "base None\n"
         assert box.run("input() + input()", stdin="a\r\nb").text == "'ab'"
         assert box.run("input(); input()", stdin="a\n").error_name == "EOFError"

@@ -166,9 +166,10 @@ def test_rollback_on_error_keeps_what_a_good_cell_did(box):
 
 
 def test_a_rolled_back_error_spares_the_programs_that_earlier_cells_started(box):
-    pid = box.run("import subprocess; subprocess.Popen(['sleep', '600']).pid").text
+    box.run("import os, subprocess; os.mkfifo('in'); child = subprocess.Popen(['cat', 'in'])")
     assert box.run("1 / 0", rollback_on_error=True).error_name == "ZeroDivisionError"
-    assert box.exec(f"cat /proc/{pid}/comm").stdout == "sleep\n"
+    with box.stream(code="import time; _ = os.system('echo still here > in'); time.sleep(600)") as events:
+        assert next(event["text"] for event in events if event.type == "stdout") == "still here\n"
 
 
 def test_where_no_checkpoint_can_be_taken_the_cell_still_runs(box):
