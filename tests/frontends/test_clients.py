@@ -41,7 +41,7 @@ def test_jupyterlab_services_drives_a_context_directly(server, box):
 @pytest.mark.conda("jupyter")
 def test_jupyter_kernel_test_passes_through_the_bridge(bridged):
     report = run("python", Path(__file__).with_name("conformance.py"), env=bridged).stderr
-    assert re.search(r"Ran 12 tests .*\n\nOK\n", report), report
+    assert re.search(r"Ran 12 tests .*\n\nOK \(skipped=1\)\n", report), report
 
 
 @pytest.mark.conda("jupyter")
@@ -103,7 +103,10 @@ def jupyterlab(box, environment, folder):
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", "--LabApp.news_url=None"]
     options += ["--LabApp.extension_manager=readonly", "--IdentityProvider.token=lab"]
-    log = folder / "lab.log"
+    settings = folder / ".jupyter/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    log = folder / ".lab.log"
     with open(log, "w") as output:
         command = [BINARY, "attach", box.id, "--lab", "--", *options]
         lab = subprocess.Popen(command, env=clean_environment(**environment), cwd=folder, stderr=output)

@@ -63,3 +63,34 @@ def test_a_widgets_callback_runs_and_its_output_stays_out_of_the_agents_reply(mo
         assert made.stdout.strip() in person.ask("comm_info").comms
         reply = box.run("slider.value")
         assert reply.text == "7" and "moved" not in str(reply)
+
+
+def test_an_agents_call_passes_the_persons_breakpoints(any_box, attach):
+    any_box.run("base = 20")
+    person = attach(any_box)
+    person.start_debugger()
+    person.break_at(CELL, 2)
+    request = person.start(CELL)
+    person.debug("continue", threadId=person.wait_for_stop()[0])
+    person.finish(request)
+    reply = any_box.run("scale(1)", timeout_s=20)
+    assert reply.text == "3" and not reply.state_lost, reply
+    person.start("scale(2)")
+    assert person.wait_for_stop()[1]["name"] == "scale"
+
+
+def test_the_debugger_starts_again_after_a_rollback_and_holds_off_forks_only_while_on(any_box, attach):
+    any_box.run("base = 20")
+    any_box.post("contexts/python/checkpoints")
+    person = attach(any_box)
+    person.start_debugger()
+    assert "debugger" in any_box.server.refusal("POST", f"{any_box.path}/contexts/python/fork", {}).message
+    any_box.post("contexts/python/rollback")
+    person.wait_for("status", execution_state="restarting")
+    person.start_debugger()
+    person.break_at(CELL, 2)
+    person.start(CELL)
+    assert person.wait_for_stop()[1]["name"] == "scale"
+    person.close()
+    any_box.run("1")
+    assert any_box.post("contexts/python/fork").context_id

@@ -3,9 +3,14 @@ import { chromium } from 'playwright-core';
 
 const [executablePath, url, screenshot] = process.argv.slice(2);
 const browser = await chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] });
-const page = await browser.newPage({ viewport: { width: 1200, height: 760 } });
+const page = await browser.newPage({ viewport: { width: 1200, height: 680 } });
 page.setDefaultTimeout(90_000);
 await page.route((address) => address.hostname !== '127.0.0.1', (route) => route.abort());
+
+const traffic = [];
+page.on('websocket', (socket) => {
+  for (const event of ['framesent', 'framereceived']) socket.on(event, ({ payload }) => traffic.push(String(payload)));
+});
 
 const command = (name) => page.evaluate((id) => void window.jupyterapp.commands.execute(id), name);
 const cells = page.locator('.jp-Notebook .jp-CodeCell');
@@ -24,6 +29,8 @@ try {
   await cells.locator('.jp-RenderedImage img').waitFor();
   await page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]').waitFor();
 
+  await command('application:toggle-left-area');
+
   const total = await addCell('print(sales.sum())');
   await command('notebook:run-cell');
   await total.locator('.jp-OutputArea-output', { hasText: '337' }).waitFor();
@@ -34,7 +41,10 @@ try {
     'def share(region):\n    total = int(sales.sum())\n    return round(int(sales[region]) / total, 2)\n\n' +
       'best = share("west")\nbest',
   );
-  await debugged.locator('.cm-lineNumbers .cm-gutterElement', { hasText: /^3$/ }).click();
+  const gutter = debugged.locator('.cm-gutter.cm-breakpoint-gutter');
+  await gutter.waitFor();
+  const [margin, line] = [await gutter.boundingBox(), await debugged.locator('.cm-line').nth(2).boundingBox()];
+  await page.mouse.click(margin.x + margin.width / 2, line.y + line.height / 2);
   await page.locator('.jp-DebuggerBreakpoint').waitFor();
   await command('notebook:run-cell');
   await page.locator('.jp-DebuggerCallstackFrame', { hasText: 'share' }).waitFor();
@@ -53,6 +63,7 @@ try {
   await widget.getByText('moved to 100').waitFor();
 } catch (error) {
   await page.screenshot({ path: screenshot });
+  for (const text of traffic.slice(-30)) console.error(/"msg_type": ?"(\w+)/.exec(text)?.[1], /"content".{0,300}/.exec(text)?.[0]);
   throw error;
 } finally {
   await browser.close();
