@@ -39,10 +39,15 @@ static void run_signal(struct call *call)
     struct running_process *process = process_of(call);
     if (!process)
         return;
+    int number = SIGKILL;
     for (size_t i = 0; i < COUNT_OF(signal_numbers); i++)
         if (strcmp(signal_names[i], json_get_text(call->args, "signal")) == 0)
-            command_signal(running_process_command(process), signal_numbers[i]);
-    call_reply(call, NULL);
+            number = signal_numbers[i];
+    command_signal(running_process_command(process), number);
+    if (number == SIGKILL)
+        running_process_await(process, call);
+    else
+        call_reply(call, NULL);
 }
 
 static int write_input(struct command *command, const json_t *args, struct error *err)
@@ -201,7 +206,7 @@ const struct operation process_operations[] = {
         .status = 204,
         IN_SANDBOX,
         .flags = OP_DESTRUCTIVE,
-        .summary = "Signal a process's group. SIGKILL reaches all its descendants.",
+        .summary = "Signal a process's group. SIGKILL reaches all its descendants, and answers once it has exited.",
         .fields = signal_fields,
         .run = run_signal,
     },

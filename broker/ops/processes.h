@@ -18,3 +18,5 @@ json_t *processes_describe(const struct box *box);
 struct command *running_process_command(struct running_process *self);
 /* The call gets the output from now on, and ends when the process exits or the caller leaves. */
 void running_process_follow(struct running_process *self, struct call *call);
+/* The call gets no output, and ends with no body when the process has exited. */
+void running_process_await(struct running_process *self, struct call *call);

@@ -20,6 +20,7 @@ struct follower {
     struct running_process *process;
     struct call *call;
     bool left;
+    bool only_waits;
 };
 
 struct running_process {
@@ -65,7 +66,7 @@ static void on_bytes(void *arg, enum output_stream stream, const char *data, siz
                                                                              : "stderr";
     json_auto_t *event = NULL;
     list_each (follower, &self->followers, struct follower, link) {
-        if (!call_has_listener(follower->call))
+        if (follower->only_waits || !call_has_listener(follower->call))
             continue;
         if (!event) {
             auto_buffer struct buffer encoded = { 0 };
@@ -93,7 +94,7 @@ static void on_done(void *arg, const struct command_result *result, const struct
         if (err)
             call_fail(follower->call, err);
         else
-            call_reply(follower->call, json_copy(reply));
+            call_reply(follower->call, follower->only_waits ? NULL : json_copy(reply));
         if (follower != &self->starter)
             free(follower);
     }
@@ -227,4 +228,11 @@ void running_process_follow(struct running_process *self, struct call *call)
 {
     add_follower(self, xnew(struct follower), call);
     emit_started(self, call);
+}
+
+void running_process_await(struct running_process *self, struct call *call)
+{
+    struct follower *follower = xnew(struct follower);
+    add_follower(self, follower, call);
+    follower->only_waits = true;
 }

@@ -24,7 +24,18 @@ static json_t *path_arguments(const struct visit *visit)
     return json_pack("{so}", "path", path_argument(visit, json_get_text(visit->body, "path")));
 }
 
-static json_t *describe_entry(const json_t *entry)
+/* E2B gives a link's target as an absolute path. NULL for any other entry. */
+static json_t *link_target(const struct visit *visit, const json_t *entry)
+{
+    const char *target = json_get_text(entry, "link_target");
+    if (!target)
+        return NULL;
+    auto_free char *joined =
+        *target == '/' ? xstrdup(target) : xasprintf("%s/../%s", json_get_text(entry, "path"), target);
+    return path_argument(visit, joined);
+}
+
+static json_t *describe_entry(const struct visit *visit, const json_t *entry)
 {
     const char *type = json_get_text(entry, "type");
     bool is_folder = strcmp(type, "folder") == 0, is_link = strcmp(type, "symlink") == 0;
@@ -37,16 +48,16 @@ static json_t *describe_entry(const json_t *entry)
             permissions[1 + bit] = '-';
     /* A link has the type of what it leads to: older SDKs drop entries of any other type. */
     bool opens_as_folder = is_folder || json_get_bool(entry, "leads_to_folder");
-    return json_pack("{sO sO ss so si ss ss ss sO sO*}", "name", json_object_get(entry, "name"), "path",
+    return json_pack("{sO sO ss so si ss ss ss sO so*}", "name", json_object_get(entry, "name"), "path",
                      json_object_get(entry, "path"), "type", opens_as_folder ? "FILE_TYPE_DIRECTORY" : "FILE_TYPE_FILE",
                      "size", json_textf("%lld", (long long)json_get_integer(entry, "size", 0)), "mode", mode,
                      "permissions", permissions, "owner", "user", "group", "user", "modifiedTime",
-                     json_object_get(entry, "modified_at"), "symlinkTarget", json_object_get(entry, "link_target"));
+                     json_object_get(entry, "modified_at"), "symlinkTarget", link_target(visit, entry));
 }
 
 static void reply_entry(struct visit *visit, const json_t *entry)
 {
-    visit_reply(visit, 200, json_pack("{so}", "entry", describe_entry(entry)));
+    visit_reply(visit, 200, json_pack("{so}", "entry", describe_entry(visit, entry)));
 }
 
 /* exists() must be false, not an error, for a path below a file. */
@@ -96,7 +107,7 @@ static void on_page(struct visit *visit, const json_t *page)
     size_t index = 0;
     const json_t *entry = NULL;
     json_array_foreach (json_object_get(page, "entries"), index, entry)
-        json_array_append_new(visit->kept, describe_entry(entry));
+        json_array_append_new(visit->kept, describe_entry(visit, entry));
     const char *cursor = json_get_text(page, "next_cursor");
     if (!cursor)
         visit_reply(visit, 200, json_pack("{sO}", "entries", visit->kept));

@@ -38,8 +38,8 @@ test('a background command is listed, and killed with its children', async () =>
   assert.deepEqual([listed.pid, listed.cmd, listed.args.at(-1), listed.envs],
     [handle.pid, '/bin/bash', 'sleep 601 & sleep 602', { A: 'b' }])
   assert.equal(await commands.kill(handle.pid), true)
-  await assert.rejects(handle.wait(), { exitCode: -1, error: 'signal: killed' })
   assert.equal(await commands.kill(handle.pid), false)
+  await assert.rejects(handle.wait(), { exitCode: -1, error: 'signal: killed' })
   await until(async () => (await commands.run('cat /proc/*/comm; true')).stdout.includes('sleep') === false)
 })
 

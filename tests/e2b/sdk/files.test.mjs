@@ -51,7 +51,7 @@ test('folders are made, listed, renamed and removed', async () => {
   const { size, mode, permissions, owner, group, modifiedTime } = await files.getInfo('tree/a/f')
   assert.deepEqual([size, mode, permissions, owner, group], [3, 0o644, '-rw-r--r--', 'user', 'user'])
   assert.ok(Math.abs(modifiedTime - Date.now()) < 600_000)
-  assert.equal((await files.getInfo('tree/link')).symlinkTarget, 'a')
+  assert.equal((await files.getInfo('tree/link')).symlinkTarget, '/home/user/tree/a')
 
   assert.equal((await files.rename('tree/a/f', 'tree/moved/g')).path, '/home/user/tree/moved/g')
   assert.deepEqual([await files.exists('tree/a/f'), await files.exists('tree/moved/g')], [false, true])
