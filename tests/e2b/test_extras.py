@@ -89,6 +89,11 @@ plt.yscale('log'); plt.grid(); plt.legend(); plt.xlabel('Time (s)'); plt.ylabel(
     assert len(chart.x_ticks) == len(chart.x_tick_labels) > 1
 
 
+def test_error_bars_and_bands_are_not_series(box):
+    code = "plt.errorbar([1, 2], [3, 4], yerr=0.2, capsize=3, label='mean'); plt.fill_between([1, 2], 0, 1)"
+    assert chart_of(box, code).elements == [{"label": "mean", "points": [[1, 3], [2, 4]]}]
+
+
 def test_dates_and_categories_are_recognised(box):
     chart = chart_of(box, "plt.plot([datetime.date(2024, 3, 1), datetime.date(2024, 3, 9)], ['low', 'high'])")
     assert (chart.x_scale, chart.y_scale, chart.y_tick_labels) == ("datetime", "categorical", ["low", "high"])
@@ -114,6 +119,7 @@ def test_bars_keep_their_labels_and_groups(box):
     lying = chart_of(box, "plt.barh(['a', 'b'], [5, 6], xerr=1, capsize=2); plt.xlabel('size'); plt.ylabel('name')")
     assert (lying.type, lying.x_label, lying.y_label) == ("bar", "name", "size")
     assert lying.elements[1] == {"label": "b", "group": "Group 0", "value": 6}
+    assert column(chart_of(box, "plt.bar([2020, 2021], [1, 2])"), "label") == ["2020", "2021"]
     histogram = chart_of(box, "plt.hist([0, 1, 1, 9], bins=[0, 5, 10])")
     assert (column(histogram, "label"), column(histogram, "value")) == (["2.5", "7.5"], [3, 1])
 

@@ -1,10 +1,11 @@
 """What one matplotlib axis says about its values: label, unit, scale, ticks."""
 
+import functools
 import math
 import re
 from typing import Any
 
-from matplotlib import category, dates
+from matplotlib import category, dates, ticker
 
 _UNIT = re.compile(r"\s\(([^()]*)\)|\[([^\[\]]*)\]")
 
@@ -55,15 +56,16 @@ class AxisReader:
         """The label of the tick that a bar or box at `position` belongs to; else the position itself."""
         if self.is_time:
             return str(self.value(position))
-        if self.ticks:
+        if self._ticks_are_names:
             distance, label = min((abs(tick - position), label) for tick, label in zip(self.ticks, self.tick_labels))
-            if label and (distance < 1e-9 or (distance <= 0.5 and self._names_groups())):
+            if label and distance <= 0.5:
                 return label
         return f"{position:.12g}"
 
-    def _names_groups(self) -> bool:
-        fixed = type(self._axis.get_major_locator()).__name__ == "FixedLocator"
-        return fixed or self.scale == "categorical"
+    @functools.cached_property
+    def _ticks_are_names(self) -> bool:
+        named = not isinstance(self._axis.get_major_formatter(), (ticker.ScalarFormatter, ticker.LogFormatter))
+        return named and bool(self.ticks)
 
 
 def _as_number(label: str) -> float | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 from matplotlib.collections import Collection, PathCollection
-from matplotlib.container import BarContainer
+from matplotlib.container import BarContainer, ErrorbarContainer
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch, Rectangle, Wedge
@@ -37,18 +37,20 @@ def _chart_or_unknown(axes: Any, budget: Budget) -> Chart:
 
 
 def _read(axes: Any, budget: Budget) -> Chart | None:
-    marks = [artist for artist in axes.get_children() if _is_mark(axes, artist)]
+    # lines[1] and lines[2] are an error bar's caps and stems.
+    decoration = {part for bars in _error_bars(axes) for parts in bars.lines[1:] for part in parts}
+    marks = [artist for artist in axes.get_children() if artist not in decoration and _is_mark(axes, artist)]
     budget.require(len(marks))
     if any(isinstance(mark, Wedge) for mark in marks):
         return _pie([mark for mark in marks if isinstance(mark, Wedge)])
     if any(isinstance(container, BarContainer) for container in axes.containers):
-        return _bars(axes) if all(_belongs_with_bars(axes, mark) for mark in marks) else None
+        return _bars(axes) if all(_belongs_with_bars(mark) for mark in marks) else None
     if not marks:
         return None
     boxes = _boxes(axes, marks) if all(isinstance(mark, (Line2D, PathPatch)) for mark in marks) else None
     if boxes:
         return boxes
-    # Shaded bands and error bars go with a line or a scatter, and are not series themselves.
+    # Shaded bands go with a line or a scatter, and are not series themselves.
     marks = [mark for mark in marks if isinstance(mark, PathCollection) or not isinstance(mark, Collection)]
     if marks and all(isinstance(mark, Line2D) for mark in marks):
         return _series(axes, "line", [(mark, mark.get_xydata()) for mark in marks], budget)
@@ -76,12 +78,13 @@ def _is_rule(mark: Any) -> bool:
     return len(points) == 0 or (len(points) == 2 and bool((points[0] == points[1]).any()))
 
 
-def _belongs_with_bars(axes: Any, mark: Any) -> bool:
-    if isinstance(mark, Rectangle) or _is_rule(mark):
-        return True
-    if isinstance(mark, Line2D) and numpy.isnan(mark.get_xydata()).any(axis=1).all():
-        return True
-    return any(mark in container.get_children() for container in axes.containers if hasattr(container, "has_yerr"))
+def _belongs_with_bars(mark: Any) -> bool:
+    draws_nothing = isinstance(mark, Line2D) and bool(numpy.isnan(mark.get_xydata()).any(axis=1).all())
+    return isinstance(mark, Rectangle) or _is_rule(mark) or draws_nothing
+
+
+def _error_bars(axes: Any) -> list[Any]:
+    return [container for container in axes.containers if isinstance(container, ErrorbarContainer)]
 
 
 def _label(artist: Any, fallback: str) -> str:
@@ -96,11 +99,12 @@ def _axis_labels(x: AxisReader, y: AxisReader) -> Chart:
 def _series(axes: Any, kind: str, series: list[tuple[Any, Any]], budget: Budget) -> Chart:
     budget.require(sum(3 * len(points) for _, points in series))
     x, y = AxisReader(axes.xaxis), AxisReader(axes.yaxis)
+    label_holders = {bars.lines[0]: bars for bars in _error_bars(axes)}
     elements = []
     for index, (artist, points) in enumerate(pair for pair in series if len(pair[1]) > 0):
         rows = numpy.ma.filled(numpy.ma.asarray(points, dtype=float), numpy.nan)
         drawn = rows[numpy.isfinite(rows).all(axis=1)].tolist()
-        label = _label(artist, f"Line {index}")
+        label = _label(label_holders.get(artist, artist), f"Line {index}")
         elements.append({"label": label, "points": [[x.value(at_x), y.value(at_y)] for at_x, at_y in drawn]})
     chart: Chart = {"type": kind, "elements": elements, **_axis_labels(x, y)}
     for name, axis in (("x", x), ("y", y)):
