@@ -80,6 +80,13 @@ void http_server_wake(struct http_server *self)
     uv_idle_start(&self->pump, on_pump);
 }
 
+/* URLs are decoded in target.c, so that every version of the daemon refuses a broken one in the same way. */
+static size_t keep_escapes(void *arg, struct MHD_Connection *handle, char *text)
+{
+    (void)arg, (void)handle;
+    return strlen(text);
+}
+
 static int start_daemon(struct http_server *self, int *listen_fd, struct error *err)
 {
     // clang-format off
@@ -90,6 +97,7 @@ static int start_daemon(struct http_server *self, int *listen_fd, struct error *
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY_BYTES,
         MHD_OPTION_NOTIFY_CONNECTION, http_connection_notify, self,
         MHD_OPTION_URI_LOG_CALLBACK, http_request_note_target, self,
+        MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
         MHD_OPTION_NOTIFY_COMPLETED, http_request_completed, self,
         MHD_OPTION_END);
     // clang-format on

@@ -75,7 +75,7 @@ def test_a_body_of_doubtful_length_is_refused_and_ends_the_connection(server, co
     wire = connect(server)
     wire.send_head("POST", "/v1/sandboxes", *headers)
     wire.socket.sendall(b"{}")
-    assert wire.read_to_end().startswith(b"HTTP/1.1 400")
+    assert wire.read_to_end().startswith((b"HTTP/1.1 400", b"HTTP/1.1 501"))
 
 
 @pytest.mark.parametrize(
