@@ -175,8 +175,8 @@ void lease_release(struct lease **self, event_fn *gone, void *arg)
 
 void lease_finish_all(struct spawner *spawner)
 {
-    while (!list_empty(&spawner->leases))
-        finish(list_first(&spawner->leases, struct lease, link));
+    for (struct lease *lease; (lease = list_first(&spawner->leases, struct lease, link));)
+        finish(lease);
 }
 
 const struct lease_report *lease_report(struct lease *self)

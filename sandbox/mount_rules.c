@@ -5,6 +5,7 @@
 #include "sandbox/limits/confine.h"
 #include "sandbox/sandbox.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <string.h>
 
@@ -77,6 +78,7 @@ int mount_rules_list(const struct sandbox_mount *mounts, size_t count, struct st
     for (size_t i = 0; i < count; i++) {
         if (add_inside_path(&mounts[i], &inside_paths, err) < 0)
             return -1;
+        assert(inside_paths.items);
         entries[i] = (struct entry){ mounts[i].host_path, inside_paths.items[i] };
     }
     qsort(entries, count, sizeof entries[0], by_inside_path);

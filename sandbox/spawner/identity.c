@@ -94,8 +94,10 @@ int identity_new_namespace(const struct id_map *map, struct error *err)
     pid_t holder = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
     if (holder < 0)
         return error_errno(err, "create a user namespace");
-    while (holder == 0)
+    if (holder == 0) {
         pause();
+        _exit(EXIT_SUCCESS);
+    }
 
     auto_free char *path = xasprintf("/proc/%d", holder);
     auto_fd int process = open(path, O_PATH | O_CLOEXEC);

@@ -109,11 +109,13 @@ static void on_sandbox_ended(void *arg, enum sandbox_end cause, const struct err
 
 static void on_template_died(void *arg, const struct error *err, const char *output)
 {
-    if (!arg)
+    struct record *record = arg;
+    if (!record) {
         fail_msg("%s: %s", err->message, output);
-    else
-        snprintf(((struct record *)arg)->text, sizeof((struct record *)arg)->text, "%s", output);
-    on_failed(arg, err);
+        return;
+    }
+    snprintf(record->text, sizeof record->text, "%s", output);
+    on_failed(record, err);
 }
 
 static const struct process_events recording = { on_started, on_failed, on_exited };
@@ -463,7 +465,7 @@ static void mounts_may_not_cover_the_sandboxs_own_folders(void **state)
                                     "/workspace/",
                                     "up",
                                     "/a/../tmp",
-                                    SANDBOX_LIBEXEC "/cellblock-init" };
+                                    "/opt/cellblock/libexec/x" };
     const char *const accepted[] = { "/data", "/tmp/x", "/home/user/venv", "/etc/R", "/procedures", "/opt/conda" };
     for (size_t i = 0; i < COUNT_OF(refused); i++)
         assert_int_equal(sandbox_check_mounts(&(struct sandbox_mount){ "/x", refused[i] }, 1, &err), -1);
