@@ -113,6 +113,11 @@ int box_check_alive(const struct box *self, struct error *err)
     return -1;
 }
 
+const json_t *box_network(const struct box *self)
+{
+    return self->internals->network;
+}
+
 struct file_root box_file_root(const struct box *self)
 {
     return (struct file_root){ .loop = self->broker->loop,

@@ -57,6 +57,8 @@ void box_release(struct box **self);
 void box_environment(const struct box *self, const json_t *call_env, struct strings *out);
 /* A sentence for the next run or command's reply. */
 void box_add_notice(struct box *self, const char *notice);
+/* Its egress rules; NULL if it has no network. */
+const json_t *box_network(const struct box *self);
 /* For sandbox/files. Only while the box is running or paused. */
 struct file_root box_file_root(const struct box *self);
 /* What GET answers. */

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "broker/core/box.h"
 #include "broker/ops/task_log.h"
+#include "sandbox/egress/egress.h"
 #include "sandbox/files/tracker.h"
 #include "sandbox/sandbox.h"
 
@@ -63,6 +64,9 @@ static json_t *notices_for(const struct execution *self)
         json_array_append_new(notices, json_textf("The workspace grew past its limit of %" PRId64
                                                   " MB, so the sandbox's processes were killed. Delete some files.",
                                                   box->limits.disk_mb));
+    const char *no_network = egress_explain_failure(box_network(box), self->reply);
+    if (no_network)
+        json_array_append_new(notices, json_string(no_network));
     json_array_extend(notices, json_object_get(self->reply, "notices"));
     return notices;
 }
