@@ -39,7 +39,8 @@ static const struct field list_fields[] = {
 };
 static const struct field export_fields[] = {
     KEY_SCOPE_FIELD,
-    { .name = "limit", .type = FIELD_INTEGER, .min = 1, .max = 10000, .fallback = "10000" },
+    /* Runs wait for the store's thread while it writes a page, so pages are short. */
+    { .name = "limit", .type = FIELD_INTEGER, .min = 1, .max = 1000, .fallback = "1000" },
     RECORD_CURSOR_FIELD,
     { 0 },
 };
@@ -72,7 +73,7 @@ static void list_audit(struct call *call)
 
 static void on_exported(void *arg, json_t *lines, const struct error *err)
 {
-    json_auto_t *reply = err ? NULL : json_pack("{sO ss}", "$raw", lines, "$content_type", "application/jsonl");
+    json_auto_t *reply = err ? NULL : json_pack("{sO ss}", "$raw", lines, "$content_type", "text/plain; charset=utf-8");
     call_answer(arg, reply, err);
 }
 

@@ -45,7 +45,7 @@ def records(server, **wanted):
 
 def verify_log(server, folder, *flags):
     """Exports the log, checks it with nothing but the public key, and returns the finished `verify`."""
-    (folder / "log.jsonl").write_text(cli(server, "audit", "export").stdout)
+    (folder / "log.jsonl").write_text(cli(server, "audit", "export", check=True).stdout)
     (folder / "public.pem").write_bytes(server.request("GET", "/v1/audit/public-key")[1])
     return harness.cellblock("verify", folder / "log.jsonl", "--public-key", folder / "public.pem", *flags)
 

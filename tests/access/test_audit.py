@@ -151,6 +151,17 @@ def test_pages_of_an_export_verify_only_all_together(server, verify):
         assert verify("".join(pages[:left_out] + pages[left_out + 1 :])).returncode == 1
 
 
+def test_the_command_line_follows_pages(serve, tmp_path):
+    server = serve()
+    for _ in range(11):
+        user = new_key(server)
+        for _ in range(99):
+            user.refusal("GET", "/v1/keys")
+    assert "1100 records (1 to 1100)" in verify_log(server, tmp_path).stdout
+    latest = json.loads(cli(server, "audit", "--json", "--limit", "1050").stdout)
+    assert [record["seq"] for record in latest] == list(range(51, 1101))
+
+
 @pytest.mark.parametrize("removed, said", [(1, "record 1 was removed"), (3, "record 3 was removed"), (5, "lacks")])
 def test_verify_finds_a_record_removed_from_the_database(serve, tmp_path, removed, said):
     server = serve()

@@ -5,12 +5,14 @@ import hashlib
 import http.server
 import io
 import json
+import shutil
 import socket
 import ssl
 import subprocess
 import tarfile
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -163,11 +165,18 @@ def closed_port():
         yield holder.getsockname()[1]
 
 
+def node_mounts():
+    """The tests' Node may lie outside /usr, where a sandbox would not see it."""
+    prefix = Path(shutil.which("node") or "/usr/bin/node").resolve().parents[1]
+    return [] if prefix.is_relative_to("/usr") else [{"host": str(prefix), "inside": "/opt/node"}]
+
+
 @pytest.fixture(scope="session")
 def server(site, tls_site, closed_port):
     indexes = {"PIP_INDEX_URL": f"{site.url}/simple", "NPM_CONFIG_REGISTRY": f"{site.url}/npm/"}
     profiles = {
         "online": {"network": {"allow": [site.entry, tls_site.entry, f"127.0.0.1:{closed_port}"]}, "env": indexes},
+        "node": {"network": {"allow": [site.entry]}, "env": indexes, "mounts": node_mounts()},
         "public": {"network": {"allow": ["*:*"]}},
         "capped": {"network": {"allow": [site.entry], "max_connections": 2, "max_transfer_mb": 1}},
     }

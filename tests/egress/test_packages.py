@@ -32,10 +32,11 @@ def test_pip_says_why_an_unlisted_index_fails(server, unlisted_site):
 
 @pytest.mark.node
 def test_npm_installs_locally_and_globally(server):
-    with server.sandbox(profile="online") as box:
-        local = box.exec("npm install --no-audit delta >&2 && node -e 'require(\"delta\")'")
+    install = "PATH=/opt/node/bin:$PATH; npm install --no-audit"
+    with server.sandbox(profile="node") as box:
+        local = box.exec(f"{install} delta >&2 && node -e 'require(\"delta\")'")
         assert local.stdout == "hello from delta\n", local
-        assert box.exec("npm install --no-audit -g delta >&2 && delta").stdout == "hello from delta\n"
+        assert box.exec(f"{install} -g delta >&2 && delta").stdout == "hello from delta\n"
 
 
 def test_git_clones_over_http_and_tls_and_the_clone_stays(server, site, tls_site):

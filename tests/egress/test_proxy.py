@@ -40,11 +40,23 @@ def test_the_default_is_no_network(box, unlisted_site):
     assert box.run("tunnel('localhost:80')").error_name == "ConnectionRefusedError"
 
 
+@pytest.mark.parametrize("profile, said", [("standard", "no network"), ("online", "through the proxy")])
+def test_a_failure_for_want_of_a_route_is_explained(server, profile, said):
+    with server.sandbox(profile=profile) as box:
+        assert box.exec("echo other trouble >&2; false").notices == []
+        for reply in [box.run("raise OSError(101, 'Network is unreachable')"), box.exec("echo EAI_AGAIN >&2; false")]:
+            assert any(said in notice for notice in reply.notices), reply
+
+
 def test_an_allowed_host_answers_over_http_and_tls(online, site, tls_site):
     assert online.run(f"fetch('{site.url}/hello')").text == "b'hello'"
     online.put("ca.pem", tls_site.certificate)
     code = f"fetch('{tls_site.url}/hello', context=ssl.create_default_context(cafile='ca.pem'))"
     assert online.run(code).text == "b'hello'"
+
+
+def test_the_systems_certificate_authorities_are_there(online):
+    assert int(online.run("ssl.create_default_context().cert_store_stats()['x509_ca']").text) > 10
 
 
 def test_large_bodies_pass_intact_both_ways(online, site, content):
