@@ -70,6 +70,29 @@ static int add_grants(const struct usage *usage, const struct grants *grants, js
     return EXIT_SUCCESS;
 }
 
+/* Sets `key_id` in `args` from an id, or from a name that only one key has. Returns an exit code. */
+static int choose_key(const struct usage *usage, const struct broker_flags *flags, const char *given, json_t *args)
+{
+    json_auto_t *keys = NULL, *wanted = json_text(given), *named = json_array();
+    int code = list_from_server(flags, "list_keys", NULL, "keys", &keys);
+    if (code != EXIT_SUCCESS)
+        return code;
+    json_object_set(args, "key_id", wanted);
+    size_t i;
+    json_t *key;
+    json_array_foreach (keys, i, key) {
+        if (json_equal(json_object_get(key, "key_id"), wanted))
+            return EXIT_SUCCESS;
+        if (json_equal(json_object_get(key, "name"), wanted))
+            json_array_append(named, json_object_get(key, "key_id"));
+    }
+    if (json_array_size(named) > 1)
+        return usage_error(usage, "%zu keys are named '%s'; give the id of one", json_array_size(named), given);
+    if (json_array_size(named) == 1)
+        json_object_set(args, "key_id", json_array_get(named, 0));
+    return EXIT_SUCCESS;
+}
+
 /* A new secret goes to stdout alone, so that `KEY=$(cellblock keys create ...)` works. */
 static int change_key(const struct broker_flags *flags, const char *operation, json_t *args, bool as_json)
 {
@@ -133,15 +156,16 @@ static int update(int argc, char **argv)
     auto_grants struct grants grants = { 0 };
     const struct flag flags[] = { GRANT_FLAGS(grants), STATE_DIR_FLAG(server), { 0 } };
     const struct usage usage = {
-        "keys update", "KEY_ID",          "Changes what is given, keeps the rest, and prints the result.",
+        "keys update", "ID|NAME",         "Changes what is given, keeps the rest, and prints the result.",
         flags,         .min_operands = 1, .max_operands = 1
     };
     auto_strings struct strings operands = { 0 };
     int code = flags_parse(&usage, argc, argv, &operands);
     if (code != FLAGS_PARSED)
         return code;
-    json_auto_t *args = json_pack("{so}", "key_id", json_text(operands.items[0]));
-    if ((code = add_grants(&usage, &grants, args)) != EXIT_SUCCESS ||
+    json_auto_t *args = json_object();
+    if ((code = choose_key(&usage, &server, operands.items[0], args)) != EXIT_SUCCESS ||
+        (code = add_grants(&usage, &grants, args)) != EXIT_SUCCESS ||
         (code = keep_other_quotas(&server, args)) != EXIT_SUCCESS)
         return code;
     return change_key(&server, "update_key", args, true);
@@ -153,7 +177,7 @@ static int rotate(int argc, char **argv)
     bool as_json = false;
     const struct flag flags[] = { JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
     const struct usage usage = { "keys rotate",
-                                 "KEY_ID",
+                                 "ID|NAME",
                                  "Replaces a key's secret and prints the new one. The key keeps its sandboxes,\n"
                                  "workspaces and receipts.",
                                  flags,
@@ -163,8 +187,9 @@ static int rotate(int argc, char **argv)
     int code = flags_parse(&usage, argc, argv, &operands);
     if (code != FLAGS_PARSED)
         return code;
-    json_auto_t *args = json_pack("{so}", "key_id", json_text(operands.items[0]));
-    return change_key(&server, "rotate_key", args, as_json);
+    json_auto_t *args = json_object();
+    code = choose_key(&usage, &server, operands.items[0], args);
+    return code == EXIT_SUCCESS ? change_key(&server, "rotate_key", args, as_json) : code;
 }
 
 static int revoke_key(int argc, char **argv)
@@ -172,7 +197,7 @@ static int revoke_key(int argc, char **argv)
     auto_broker_flags struct broker_flags server = { 0 };
     const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
     const struct usage usage = { "keys revoke",
-                                 "KEY_ID",
+                                 "ID|NAME",
                                  "Revokes a key for good and ends its sandboxes. Its workspaces and receipts stay.",
                                  flags,
                                  .min_operands = 1,
@@ -181,8 +206,9 @@ static int revoke_key(int argc, char **argv)
     int code = flags_parse(&usage, argc, argv, &operands);
     if (code != FLAGS_PARSED)
         return code;
-    json_auto_t *reply = NULL;
-    return call_server(&server, "revoke_key", json_pack("{so}", "key_id", json_text(operands.items[0])), &reply);
+    json_auto_t *args = json_object(), *reply = NULL;
+    code = choose_key(&usage, &server, operands.items[0], args);
+    return code == EXIT_SUCCESS ? call_server(&server, "revoke_key", take_ptr(&args), &reply) : code;
 }
 
 static int list(int argc, char **argv)

@@ -117,22 +117,31 @@ static int compare_hash(const json_t *record, const char *member, const char *sh
     return error_set(err, ERR_INVALID, "%s does not match the receipt's %s", path, member);
 }
 
+static int compare_code(const char *path, const json_t *record, struct error *err)
+{
+    auto_buffer struct buffer saved = { 0 }, text = { 0 };
+    if (file_read(path, MAX_WHOLE_FILE_BYTES, &saved, err) < 0)
+        return -1;
+    char sha256[SHA256_HEX_SIZE];
+    sha256_hex(sha256, buffer_text(&saved), saved.size);
+    if (compare_hash(record, "code_sha256", sha256, path, err) == 0)
+        return 0;
+    /* `cellblock run` sends a file as UTF-8, without its byte order mark. */
+    utf8_from_saved_file(&text, buffer_text(&saved), saved.size);
+    sha256_hex(sha256, buffer_text(&text), text.size);
+    return compare_hash(record, "code_sha256", sha256, path, err);
+}
+
 static int compare_files(const struct check *self, const json_t *record, struct error *err)
 {
-    char sha256[SHA256_HEX_SIZE];
-    if (self->code_path) {
-        auto_buffer struct buffer code = { 0 };
-        if (file_read(self->code_path, MAX_WHOLE_FILE_BYTES, &code, err) < 0)
-            return -1;
-        sha256_hex(sha256, buffer_text(&code), code.size);
-        if (compare_hash(record, "code_sha256", sha256, self->code_path, err) < 0)
-            return -1;
-    }
+    if (self->code_path && compare_code(self->code_path, record, err) < 0)
+        return -1;
     if (!self->reply_path)
         return 0;
     json_auto_t *reply = read_json_file(self->reply_path, err);
     if (!reply)
         return -1;
+    char sha256[SHA256_HEX_SIZE];
     digest_output(sha256, reply);
     return compare_hash(record, "output_sha256", sha256, self->reply_path, err);
 }

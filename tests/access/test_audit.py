@@ -83,7 +83,7 @@ def test_openssl_alone_checks_a_receipt(server, box, public_key, tmp_path):
 def test_verify_checks_a_receipt_against_code_and_reply(server, box, verify, tmp_path):
     reply = box.exec("echo 1")
     receipt = cli(server, "audit", "receipt", reply.run_id).stdout
-    (tmp_path / "code").write_text("echo 1")
+    (tmp_path / "code").write_text("echo 1", "utf-8-sig")
     (tmp_path / "reply").write_text(json.dumps(reply, indent=2))
     flags = ["--code", tmp_path / "code", "--reply", tmp_path / "reply"]
     assert reply.run_id in verify(receipt, *flags).stdout

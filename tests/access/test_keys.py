@@ -152,3 +152,12 @@ def test_the_command_line_manages_keys(server, tmp_path):
     assert cli(server, "keys", "revoke", key_id).returncode == 0
     assert key_id not in cli(server, "keys").stdout and key_id in cli(server, "keys", "--revoked").stdout
     assert cli(server, "keys", "create", "--policy", "{oops").returncode == 2
+
+
+def test_the_command_line_takes_a_name_that_only_one_key_has(server):
+    first, second = new_key(server, name="twin"), new_key(server, name="twin")
+    assert "2 keys are named" in cli(server, "keys", "revoke", "twin").stderr
+    assert cli(server, "keys", "revoke", first.about.key_id).returncode == 0
+    assert second.request("GET", "/v1/sandboxes")[0] == 200
+    assert cli(server, "keys", "revoke", "twin").returncode == 0
+    assert second.request("GET", "/v1/sandboxes")[0] == 401

@@ -74,8 +74,9 @@ static void special_addresses_are_not_public_in_any_spelling(void **state)
         "ff02::1",
     };
     static const char *const ordinary[] = {
-        PUBLIC,       "9.255.255.255",   "11.0.0.0",       "100.63.255.255",   "100.128.0.0",  "172.15.255.255",
-        "172.32.0.0", "223.255.255.255", "::ffff:" PUBLIC, "64:ff9b::" PUBLIC, "2606:2800::1", "2001:4860::1",
+        PUBLIC,           "9.255.255.255", "11.0.0.0",        "100.63.255.255",       "100.128.0.0",
+        "172.15.255.255", "172.32.0.0",    "223.255.255.255", "::ffff:93.184.215.14", "64:ff9b::93.184.215.14",
+        "2606:2800::1",   "2001:4860::1",
     };
     for (size_t i = 0; i < COUNT_OF(special); i++)
         if (is_public(special[i]))
@@ -150,8 +151,7 @@ static void a_malformed_entry_is_refused(void **state)
         "10.0.0.0/33",
         "0.0.0.0/0",
         "a..b",
-        "b\xc3\xbc"
-        "cher.test",
+        "bücher.test",
         "a b",
         "*.",
         "[::1",
