@@ -98,6 +98,15 @@ def test_native_code_is_killed_and_files_stay(box):
     assert box.run("import os; 'kept' in globals(), os.path.exists('file')").text == "(False, True)"
 
 
+def test_the_context_can_be_mended_after_running_out_of_descriptors(box):
+    reply = box.run(
+        "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (99, 99))\n"
+        "files = []\nwhile True: files.append(open('/dev/null'))"
+    )
+    assert reply.error_name == "OSError"
+    assert box.run("files.clear(); open('/dev/null').read()").text == "''"
+
+
 def test_a_crash_names_its_signal(box):
     reply = box.run("import os; os.abort()")
     assert reply.error_name == "KernelDied" and "SIGABRT" in reply.error["value"]

@@ -61,6 +61,11 @@ def test_cjk_labels_under_any_style(box):
         assert (len(reply.images), reply.stderr) == (1, ""), style
 
 
+def test_cjk_beside_a_formula(box):
+    reply = box.run(PLT + "plt.title('面積 $m^2$');")
+    assert (len(reply.images), reply.stderr, reply.error) == (1, "", None)
+
+
 def test_cjk_labels_when_the_chosen_font_is_missing(box):
     reply = box.run(f"{PLT}plt.rc('font', family='NoSuchFont')\n{CJK}")
     assert reply.stderr.count("NoSuchFont") == 1 and "Glyph" not in reply.stderr

@@ -44,6 +44,10 @@ SCRIPTS = {
         "import dataclasses, pickle\n@dataclasses.dataclass\nclass P: x: int\nprint(pickle.loads(pickle.dumps(P(1))))",
         "P(x=1)\n",
     ),
+    "doctest.testmod": (
+        "import doctest\ndef f():\n    '''\n    >>> 1\n    1\n    '''\nprint(doctest.testmod())",
+        "TestResults(failed=0, attempted=1)\n",
+    ),
     "doctest in a string": ("text = '''\n>>> 1\n... 2'''\nprint(text)", "\n>>> 1\n... 2\n"),
     "BOM and CRLF": ("\ufeffprint('''a\r\nb''')\r\n", "a\nb\n"),
     "python in a shell escape": ("!python -c 'print(6 * 7)'", "42\n"),

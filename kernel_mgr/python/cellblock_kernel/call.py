@@ -40,17 +40,17 @@ def memory_file(text: str) -> int:
 class StandardInput:
     """Descriptor 0 itself, so that C code and child processes read the same input."""
 
-    def __init__(self) -> None:
+    def __init__(self, streams: Streams) -> None:
+        self._streams = streams
         self._had_text = False
         self._renew_stream()
 
     def supply(self, text: str | None) -> None:
         """Replaces whatever was left unread. Without text, a reader meets the end at once."""
-        fd = memory_file(text) if text else os.open(os.devnull, os.O_RDONLY)
-        if fd == 0:  # The code had closed it.
-            os.set_inheritable(0, True)
-        else:
-            os.dup2(fd, 0)
+        if self._streams.null_fd is not None:
+            os.dup2(self._streams.null_fd, 0)
+        if text:
+            os.dup2(fd := memory_file(text), 0)
             os.close(fd)
         if text or self._had_text or not self._is_open():
             self._renew_stream()

@@ -36,7 +36,7 @@ def is_installed() -> bool:
 
 
 class Debugging:
-    """Used from the control thread, which runs `loop` between messages once there is one."""
+    """`answer` is for the control thread, which runs `loop` between messages once there is one."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.loop: Any = None
@@ -53,6 +53,20 @@ class Debugging:
             self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
         return self.loop.run_until_complete(self._process(request))
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """The calling thread passes every breakpoint meanwhile."""
+        if self._debugger is None or not self._debugger.debugpy_initialized:
+            yield
+            return
+        sys.modules["debugpy"].trace_this_thread(False)
+        try:
+            yield
+        finally:
+            sys.modules["debugpy"].trace_this_thread(True)
+            if hasattr(sys, "monitoring"):  # Code that ran meanwhile has had its events switched off.
+                sys.monitoring.restart_events()
 
     def stop_tracing(self) -> None:
         """Ends the threads that debugpy leaves running after a frontend has detached. From the main thread."""

@@ -22,6 +22,7 @@ def install() -> None:
     when_imported("matplotlib", font_cache.seed)
     when_imported("matplotlib.font_manager", _add_fallback)
     when_imported("matplotlib.text", _watch_labels)
+    when_imported("matplotlib._mathtext", _add_formula_fallback)
 
 
 def _watch_labels(text: Any) -> None:
@@ -36,6 +37,28 @@ def _watch_labels(text: Any) -> None:
     text.Text.set_text = set_and_watch
 
 
+@functools.cache
+def _fallback_paths() -> list[Any]:
+    from matplotlib import font_manager
+
+    installed = sorted({font.name for font in font_manager.fontManager.ttflist})
+    names = [name for family in _CJK_FAMILIES for name in installed if name.startswith(family)]
+    return [font_manager.findfont(font_manager.FontProperties(family=[name], weight=400)) for name in names[:1]]
+
+
+def _add_formula_fallback(mathtext: Any) -> None:
+    """A label with a `$formula$` anywhere in it is set by another engine, which has its own fonts."""
+    get_glyph = mathtext.UnicodeFonts._get_glyph
+
+    @functools.wraps(get_glyph)
+    def get_glyph_with_fallback(self: Any, fontname: str, font_class: str, sym: str, *rest: Any, **options: Any) -> Any:
+        if _CJK_TEXT.fullmatch(sym) and _fallback_paths():
+            return mathtext.get_font(_fallback_paths()[0]), ord(sym), False
+        return get_glyph(self, fontname, font_class, sym, *rest, **options)
+
+    mathtext.UnicodeFonts._get_glyph = get_glyph_with_fallback
+
+
 def _add_fallback(font_manager: Any) -> None:
     """Appends a CJK font to every font lookup. A setting would not do: styles and themes replace those."""
     manager_class = font_manager.FontManager
@@ -43,18 +66,12 @@ def _add_fallback(font_manager: Any) -> None:
     if find_fonts is None:  # matplotlib has had fallback fonts since 3.6.
         return
 
-    @functools.cache
-    def fallback() -> list[Any]:
-        installed = sorted({font.name for font in font_manager.fontManager.ttflist})
-        names = [name for family in _CJK_FAMILIES for name in installed if name.startswith(family)]
-        return [font_manager.findfont(font_manager.FontProperties(family=[name], weight=400)) for name in names[:1]]
-
     @functools.wraps(find_fonts)
     def find_with_fallback(self: Any, prop: Any, fontext: str = "ttf", *arguments: Any, **options: Any) -> list[Any]:
         found = find_fonts(self, prop, fontext, *arguments, **options)
         if not _fallback_needed or fontext != "ttf":
             return found
-        return found + [path for path in fallback() if path not in found]
+        return found + [path for path in _fallback_paths() if path not in found]
 
     manager_class._find_fonts_by_props = find_with_fallback
     logging.getLogger(font_manager.__name__).addFilter(_OncePerMessage())

@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 import time
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -36,10 +37,18 @@ class Kernel(IPythonKernel):
         wire = Wire(Streams())
         log = logging.Logger("cellblock_kernel", logging.ERROR)
         config = Config({"HistoryManager": {"hist_file": ":memory:"}})
-        self = cls.instance(config=config, session=DirectSession(), iopub_socket=wire.iopub, log=log, user_ns={})
+        main = types.ModuleType("__main__")
+        self = cls.instance(
+            config=config,
+            session=DirectSession(),
+            iopub_socket=wire.iopub,
+            log=log,
+            user_module=main,
+            user_ns=vars(main),
+        )
         self.wire = wire
         self.debugging = debugger.Debugging(self)
-        self._stdin = call.StandardInput()
+        self._stdin = call.StandardInput(wire.streams)
         plots.install(self.shell)
         charts.install()
         spawn.install(self.shell)
@@ -123,7 +132,7 @@ class Kernel(IPythonKernel):
             self.publish("execute_input", {"code": content["code"], "execution_count": shell.execution_count}, request)
         expressions = {}
         try:
-            with self._surroundings(content), interrupts.Allowed():
+            with self._surroundings(content), self._tracing(content), interrupts.Allowed():
                 if content["code"]:
                     shell.run_source(content["code"], not silent and content.get("store_history", True), silent)
                 if shell.failure is None:
@@ -152,6 +161,11 @@ class Kernel(IPythonKernel):
         self._forward_input(bool(content.get("allow_stdin")))
         stack.callback(self._restore_input)
         return stack
+
+    def _tracing(self, content: Message) -> contextlib.AbstractContextManager[Any]:
+        """A person's breakpoints are not for an agent's call or for the broker's helper functions."""
+        is_persons = self.shell.options is None and content["code"]
+        return contextlib.nullcontext() if is_persons else self.debugging.suspended()
 
     def _end_child_process(self) -> NoReturn:
         """A child of `os.fork()` has reached the end of the cell, where a script's would exit."""

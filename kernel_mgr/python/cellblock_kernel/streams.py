@@ -97,6 +97,8 @@ class Streams:
         self._pipes = (Pipe(1, "<stdout>"), Pipe(2, "<stderr>"))
         self._texts = tuple(map(Text, self._pipes))
         self._private_fds: list[int] = []
+        # Held open, so that a call can begin even when the code has used up every descriptor.
+        self.null_fd: int | None = None
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__ = self._texts  # type: ignore[misc]
         _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, _C_UNBUFFERED, ctypes.c_size_t(0))
         os.register_at_fork(before=self.flush, after_in_child=self._share_with_parent)
@@ -106,12 +108,14 @@ class Streams:
         for fd in fds:
             self._private_fds.append(fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3))
             os.close(fd)
+        if self.null_fd is None:
+            self.null_fd = os.open(os.devnull, os.O_RDWR)
         self.restore()
 
     def detach(self) -> None:
-        with open(os.devnull, "wb") as null:
-            os.dup2(null.fileno(), 1)
-            os.dup2(null.fileno(), 2)
+        if self.null_fd is not None:
+            os.dup2(self.null_fd, 1)
+            os.dup2(self.null_fd, 2)
         while self._private_fds:
             os.close(self._private_fds.pop())
 

@@ -9,6 +9,7 @@ import json
 import os
 import threading
 from datetime import datetime, timezone
+from os import getpid  # Bound early: tests that the user runs may mock it.
 from typing import Any
 
 import zmq
@@ -152,7 +153,7 @@ class Wire:
         self.shell, self.stdin, self.control, self.heartbeat = (Channel(self) for _ in range(4))
         self.iopub = Publisher(self)
         self._prefix = ""
-        self._pid = os.getpid()
+        self._pid = getpid()
         self._context: Any = None
         self._subscribed = False
 
@@ -160,11 +161,11 @@ class Wire:
         self.signer = Signer(key)
         self.iopub.marks_written = 0
         self._prefix = ipc_prefix
-        self._pid = os.getpid()
+        self._pid = getpid()
 
     def in_child_process(self) -> bool:
         """True in a process that the user's code forked, where the sockets are not ours to use."""
-        return os.getpid() != self._pid
+        return getpid() != self._pid
 
     def address(self, channel: Channel) -> str:
         return f"ipc://{self._prefix}-{self._channels().index(channel) + 1}"
