@@ -176,6 +176,7 @@ def test_logging_handler_writes_to_the_context_that_logs(box):
     assert (original.stderr, original.notices) == ("", [])
 
 
+@pytest.mark.parametrize("server", ["system"], indirect=True)
 def test_300_generations_grow_neither_stack_descriptors_nor_memory(box):
     measure = (
         "import inspect, os\n"

@@ -7,7 +7,7 @@ import builtins
 import contextlib
 import os
 import sys
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from ipykernel.zmqshell import ZMQInteractiveShell
@@ -77,7 +77,6 @@ class Shell(ZMQInteractiveShell):
         self.failure = None
         if "_oh" not in self.user_ns:  # After globals().clear(), no value could be shown again.
             self.init_user_ns()
-            self.user_ns.setdefault("__name__", "__main__")
         self._cell_label = (self.options or {}).get("filename") or f"<cell {self.execution_count}>"
         self.display_formatter.extras = (self.options or {}).get("extras") or []
 
@@ -184,7 +183,9 @@ class Shell(ZMQInteractiveShell):
         super().init_user_ns()
         for name in ("exit", "quit", "open"):  # IPython's `open` refuses the standard descriptors.
             self.user_ns.pop(name, None)
-        self.user_ns["__file__"] = self.user_ns_hidden["__file__"] = ""
+        # `%reset` removes what every module has, and multiprocessing for one depends on it.
+        for name, value in {**vars(ModuleType("__main__")), "__file__": ""}.items():
+            self.user_ns_hidden[name] = self.user_ns.setdefault(name, value)
 
     def init_hooks(self) -> None:
         super().init_hooks()
