@@ -38,7 +38,8 @@ def through_e2b(user):
 
 
 def through_jupyter(user):
-    kernel = user.call("POST", "/jupyter/api/kernels", {})
+    # The kernel is kept, so that a later policy meets a frontend that has one already.
+    user.kernel = kernel = getattr(user, "kernel", None) or user.call("POST", "/jupyter/api/kernels", {})
     url = f"{user.url.replace('http', 'ws')}/jupyter/api/kernels/{kernel.id}/channels?token={user.key}"
     header = {"msg_id": "1", "msg_type": "execute_request", "session": "test", "username": "", "version": "5.3"}
     request = {"header": header, "parent_header": {}, "metadata": {}, "content": {"code": CODE}, "channel": "shell"}
@@ -68,7 +69,7 @@ def test_a_run_is_audited_and_then_denied(server, door):
     assert door == "piston" or run.code_sha256 == sha256(CODE)
 
     denied = {"action": "deny", "reason": "closed for the day"}
-    server.call("PATCH", f"/v1/keys/{user.about.key_id}", {"policy": rules(run_code=denied, run_job=denied)})
+    server.call("PATCH", f"/v1/keys/{user.about.key_id}", {"policy": rules(any_code=denied, attach_frontend={})})
     answer = DOORS[door](user)
     assert "closed for the day" in answer and "door 42" not in answer
     assert records(user, type="refusal", error="policy_denied")[-1].door == door
