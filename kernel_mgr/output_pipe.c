@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#define CHUNK_BYTES 65536
 /* A mark whose message never comes must not block the writer for good. */
 #define MARK_PATIENCE_MS 2000
 
@@ -65,24 +64,22 @@ static void close_source(struct output_pipe *self)
     fd_close(&self->fd);
 }
 
-static size_t fill(struct output_pipe *self, size_t wanted)
+static void fill(struct output_pipe *self, size_t wanted)
 {
     if (self->fd < 0 || wanted == 0)
-        return 0;
+        return;
     ssize_t size = read(self->fd, buffer_reserve(&self->held, wanted), wanted);
     if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
         close_source(self);
-    size_t taken = size > 0 ? (size_t)size : 0;
-    buffer_resize(&self->held, self->held.size + taken);
-    return taken;
+    buffer_resize(&self->held, self->held.size + (size > 0 ? (size_t)size : 0));
 }
 
 static void deliver(struct output_pipe *self, struct buffer *text)
 {
     if (self->fd < 0 && self->held.size == 0)
         utf8_decoder_finish(&self->decoder, text);
-    if (self->watch)
-        watch_set(self->watch, self->awaited ? 0 : UV_READABLE);
+    if (self->watch && !self->awaited)
+        watch_set(self->watch, UV_READABLE);
     if (self->awaited)
         timer_start(self->resume, self->awaited <= self->passed ? 0 : MARK_PATIENCE_MS);
     else
@@ -98,9 +95,16 @@ static void on_readable(void *arg, int events)
 {
     (void)events;
     struct output_pipe *self = arg;
+    /* Usually the awaited message comes before any more bytes, and the watch need not be touched. */
+    if (self->awaited) {
+        watch_set(self->watch, 0);
+        return;
+    }
     auto_buffer struct buffer text = { 0 };
-    bool cut_short = fill(self, CHUNK_BYTES) == CHUNK_BYTES && bytes_waiting(self) > 0;
-    release(self, self->passed, cut_short, &text);
+    /* Reading one byte from an empty pipe shows whether it has ended. */
+    size_t waiting = bytes_waiting(self);
+    fill(self, waiting > 0 ? waiting : 1);
+    release(self, self->passed, waiting == 0 && bytes_waiting(self) > 0, &text);
     deliver(self, &text);
 }
 

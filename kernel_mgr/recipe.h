@@ -5,7 +5,7 @@
 #include "sandbox/spec.h"
 
 #define PACKAGE_FOLDER "/opt/cellblock/python"
-#define LAUNCH_SCRIPT PACKAGE_FOLDER "/launch.py"
+#define LAUNCH_SCRIPT (PACKAGE_FOLDER "/launch.py")
 /* How the script exits if the installed ipykernel does not fit our kernel. */
 #define EXIT_UNFIT 78
 

@@ -27,7 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     auto_buffer struct buffer passed = { 0 }, passed_split = { 0 }, passed_again = { 0 };
     int result = feed_in_steps(&whole, stream, size - 1, size, &passed);
     assert(result == feed_in_steps(&split, stream, size - 1, data[0] + 1U, &passed_split));
-    assert(passed.size == passed_split.size && memcmp(buffer_text(&passed), buffer_text(&passed_split), passed.size) == 0);
+    assert(passed.size == passed_split.size &&
+           memcmp(buffer_text(&passed), buffer_text(&passed_split), passed.size) == 0);
     assert(passed.size < size);
 
     assert(feed_in_steps(&again, buffer_text(&passed), passed.size, size, &passed_again) == 0);

@@ -107,11 +107,12 @@ def test_large_and_small_messages_keep_their_order(puppet):
 
 
 def test_content_of_the_wrong_types_does_no_harm(puppet):
+    junk = (None, 1.5, [[]], {"text/plain": 1})
     kinds = ["stream", "display_data", "execute_result", "execute_input", "clear_output", "status", "input_request"]
     fields = ["text", "name", "data", "execution_count", "wait", "execution_state"]
     reply = puppet(
         f"for kind in {kinds}:\n"
-        f"    for value in (None, 1.5, [[]], {{'text/plain': 1}}): request.publish(kind, dict.fromkeys({fields}, value))\n"
+        f"    for value in {junk}: request.publish(kind, dict.fromkeys({fields}, value))\n"
         "request.say('end')"
     )
     assert reply.stdout.endswith("end") and not reply.state_lost

@@ -85,7 +85,7 @@ static void a_message_that_outruns_its_mark_gets_the_earlier_text_first(void **s
     assert_string_equal(heard_after_turns(rig), "before after");
 }
 
-static void a_mark_that_straddles_two_reads_is_still_a_mark(void **state)
+static void a_mark_deep_in_an_enlarged_pipe_is_found(void **state)
 {
     struct rig *rig = *state;
     char filler[65536 - 10 + 1] = { 0 };
@@ -145,7 +145,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(text_after_a_mark_waits_for_its_message),
         TEST(a_message_that_outruns_its_mark_gets_the_earlier_text_first),
-        TEST(a_mark_that_straddles_two_reads_is_still_a_mark),
+        TEST(a_mark_deep_in_an_enlarged_pipe_is_found),
         TEST(what_only_resembles_a_mark_is_output),
         TEST(a_lost_message_does_not_hold_the_text),
         TEST(characters_are_joined_across_reads_and_repaired_at_the_end),
