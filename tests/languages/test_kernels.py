@@ -144,7 +144,7 @@ def test_an_error_in_a_javascript_callback_fails_the_cell(shared_box):
 
 def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_box):
     code = (
-        "\ufeffcd /tmp; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! " + "x" * 9000 + "\r\nEND\r\nleave; echo no"
+        "\ufeffcd /tmp; PS1=x; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! " + "x" * 9000 + "\r\nEND\r\nleave; echo no"
     )
     reply = shared_box.run(code, language="sh")
     assert (reply.stdout, reply.error["value"]) == ("\ttab!! " + "x" * 9000 + "\n", "exit status 5")

@@ -2,6 +2,10 @@
 unset HISTFILE PROMPT_COMMAND
 set +o history +o histexpand -o errtrace
 
+# The prompt marks a cell's end, and start-up files often replace it. They assign only the first entry of this array.
+__cellblock_prompt=$PS1
+PROMPT_COMMAND=([9]='PS1=$__cellblock_prompt')
+
 # An interactive shell that is interrupted drops whatever it runs, however deep, and returns to its prompt.
 __cellblock_leave() {
     __cellblock_status=$1
