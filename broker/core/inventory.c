@@ -11,6 +11,9 @@
 #include <glob.h>
 #include <string.h>
 
+/* `python` and `pip`, for distributions that have only python3. */
+#define PYTHON_SHIMS_INSIDE "/opt/cellblock/python/bin"
+
 enum { MAX_CONTEXT_ID_BYTES = 64 };
 
 static bool something_matches(const char *pattern)
@@ -38,7 +41,7 @@ static json_t *make_env(const struct interpreter *python, const struct strings *
     if (strcmp(bin, "/usr/bin") != 0 && strcmp(bin, "/usr/local/bin") != 0)
         buffer_printf(&path, "%s:", bin);
     /* Toolchains come last: a conda prefix brings its own python, bash and more, which should shadow nothing. */
-    buffer_append_text(&path, SANDBOX_DEFAULT_PATH);
+    buffer_append_text(&path, SANDBOX_DEFAULT_PATH ":" PYTHON_SHIMS_INSIDE);
     for (size_t i = 0; i < toolchains->count; i++)
         buffer_printf(&path, ":%s/bin", toolchains->items[i]);
     json_object_set_new(env, "PATH", json_text(buffer_text(&path)));

@@ -112,6 +112,8 @@ def test_env_and_stdin_last_for_one_call(cell):
     assert cell("env", env={"WORD": ""}).stdout == "\n"
     assert cell("env").stdout == "unset\n"
     assert cell("input", stdin="typed\n").stdout.endswith("typed\n")
+    without = cell("input")
+    assert not without.timed_out and "typed" not in without.stdout
 
 
 def test_a_variable_of_the_sandbox_is_restored_after_a_call_replaced_it(cell):
@@ -144,12 +146,25 @@ def test_an_error_in_a_javascript_callback_fails_the_cell(shared_box):
 
 def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_box):
     code = (
-        "\ufeffcd /tmp; PS1=x; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! " + "x" * 9000 + "\r\nEND\r\nleave; echo no"
+        "\ufeffcd /tmp; PS1=x; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! "
+        + "x" * 9000
+        + "\r\nEND\r\nleave; echo no"
     )
     reply = shared_box.run(code, language="sh")
     assert (reply.stdout, reply.error["value"]) == ("\ttab!! " + "x" * 9000 + "\n", "exit status 5")
     after = shared_box.run("pwd; cd /workspace; exit", language="sh")
     assert (after.stdout, after.error, after.state_lost) == ("/tmp\n", None, False)
+
+
+def test_a_bash_background_job_outlives_a_timeout_and_ends_quietly(shared_box):
+    shared_box.run("sleep 100 & sleeper=$!", language="bash")
+    assert shared_box.run("sleep 100", language="bash", timeout_s=1).timed_out
+    reply = shared_box.run("kill -0 $sleeper && echo alive; true & sleep 0.2; /bin/true", language="bash")
+    assert (reply.stdout, reply.stderr) == ("alive\n", "")
+
+
+def test_a_toolchains_python_does_not_shadow_the_interpreter(shared_box):
+    assert shared_box.exec("python -c 'import sys; print(sys.prefix)'").stdout == "/usr\n"
 
 
 def test_r_gives_plots_and_a_main_result(shared_box):

@@ -1,6 +1,6 @@
 # Read once by the shell behind a bash context. `exit` and `set -e` end the cell, and leave the shell and its variables.
 unset HISTFILE PROMPT_COMMAND
-set +o history +o histexpand -o errtrace
+set +o history +o histexpand +o monitor -o errtrace
 
 # The prompt marks a cell's end, and start-up files often replace it. They assign only the first entry of this array.
 __cellblock_prompt=$PS1

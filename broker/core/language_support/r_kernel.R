@@ -6,6 +6,7 @@ local({
   send <- executor$send_response
   handle_value <- executor$handle_value
   handle_error <- executor$handle_error
+  ask_for_line <- executor$readline
   held_value <- NULL
   shown_object <- NULL
   thrown <- NULL
@@ -33,6 +34,10 @@ local({
     if (!inherits(e, "SystemExit") || e$status != 0) handle_error(e)
     # evaluate would go on with the rest of the line. Only an interrupt gets past it.
     signalCondition(structure(list(), class = c("interrupt", "condition")))
+  })
+  # IRkernel would wait for an answer even from a caller that has said it has none.
+  replace_method("readline", function(prompt = "") {
+    if (isTRUE(executor$current_request$content$allow_stdin)) ask_for_line(prompt) else ""
   })
   # IRkernel's quit() lets the rest of the cell run, and forgets the status.
   replace_method("quit", function(save = "default", status = 0, runLast = TRUE) {
