@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-#define MAX_WATCHED_FOLDERS 2048
+#define MAX_WATCHED_FOLDERS 8192
 /* More than are reported, because some may yet be deleted. */
 #define MAX_KEPT_PATHS 400
 

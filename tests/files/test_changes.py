@@ -47,8 +47,8 @@ def test_overlapping_calls_each_see_their_own_time(box):
 
 
 def test_a_workspace_with_too_many_folders_to_watch_is_scanned(box):
-    box.exec("mkdir -p many/{1..2500}; touch many/1/old; sleep 0.02")
-    assert box.exec("echo > many/2400/new; sleep 0.02").files == ["many/2400/new"]
+    box.exec("mkdir -p many/{1..8300}; touch many/1/old; sleep 0.02")
+    assert box.exec("echo > many/8250/new; sleep 0.02").files == ["many/8250/new"]
     assert box.exec("rm -r many; echo > after; sleep 0.02").files == ["after"]
     assert box.exec("echo > again").files == ["again"]
 
