@@ -49,6 +49,8 @@ SCRIPTS = {
         "TestResults(failed=0, attempted=1)\n",
     ),
     "doctest in a string": ("text = '''\n>>> 1\n... 2'''\nprint(text)", "\n>>> 1\n... 2\n"),
+    "indented as a whole": ("    a = 1\n    print(a)", "1\n"),
+    "bare magic": ("cd /tmp", "/tmp\n"),
     "BOM and CRLF": ("\ufeffprint('''a\r\nb''')\r\n", "a\nb\n"),
     "python in a shell escape": ("!python -c 'print(6 * 7)'", "42\n"),
 }

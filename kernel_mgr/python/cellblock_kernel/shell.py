@@ -6,6 +6,7 @@ import ast
 import builtins
 import contextlib
 import os
+import re
 import sys
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from .event_loop import EventLoop
 from .formatting import Formatter, ResultHook
 from .fresh_imports import FreshImports
 
+_IPYTHON_SYNTAX = re.compile(r"[%!?]|>>>|In \[|\A\s|\A[,;/]")
 _NEEDS_CURRENT_LOOP = frozenset({"get_event_loop", "ensure_future", "gather", "Future"})
 _NEEDS_RUNNING_LOOP = frozenset({"create_task", "get_running_loop"})
 _RUNS_A_LOOP = frozenset({"run", "run_until_complete", "run_forever"})
@@ -92,9 +94,12 @@ class Shell(ZMQInteractiveShell):
             self.run_cell(source, store_history=store_history, silent=silent)
 
     def transform_cell(self, raw_cell: str) -> str:
-        """IPython strips what looks like a prompt even inside a string, such as a doctest."""
         if ">>>" in raw_cell and _is_python(raw_cell):
-            return raw_cell + "\n"
+            return raw_cell + "\n"  # IPython strips what looks like a prompt even inside a string.
+        if not _IPYTHON_SYNTAX.search(raw_cell) and not self.input_transformers_post:
+            # Spares the cell a pass through a tokenizer written in Python. One line may still be a bare `ls`.
+            cell = raw_cell.rstrip("\n")
+            return (cell if "\n" in cell else self.prefilter_manager.prefilter_lines(cell)) + "\n"
         return super().transform_cell(raw_cell)
 
     # Running statements.

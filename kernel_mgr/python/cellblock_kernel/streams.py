@@ -62,7 +62,8 @@ class Pipe(io.BufferedIOBase):
 
     def flush_all_threads(self) -> None:
         for thread in list(self._held):
-            write_all(self._fd, self._held.pop(thread, b""))
+            with contextlib.suppress(OSError):  # The code may have closed the descriptor.
+                write_all(self._fd, self._held.pop(thread, b""))
 
     def share_with_parent(self) -> None:
         self._held.clear()
@@ -138,12 +139,13 @@ class Streams:
             pipe.eager_writes = 0
 
     def flush(self) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):  # It may be anything that the code put there.
-                stream.flush()
-        for pipe in self._pipes:
-            with contextlib.suppress(OSError):
-                pipe.flush_all_threads()
+        for stream, own, pipe in zip((sys.stdout, sys.stderr), self._texts, self._pipes):
+            try:
+                if stream is not own or not own.write_through:
+                    stream.flush()
+            except Exception:  # It may be anything that the code put there.
+                pass
+            pipe.flush_all_threads()
         _libc.fflush(None)
 
     def write_mark(self, mark: bytes) -> None:

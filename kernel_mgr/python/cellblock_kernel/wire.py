@@ -41,6 +41,7 @@ class Signer:
         self._mac = hmac.new(self.key, digestmod="sha256")
         self._session = os.urandom(16).hex()
         self._serial = itertools.count(1)
+        self._last_parent: tuple[Message, bytes] = ({}, b"{}")
 
     def pack(self, kind: str, content: Any, parent: Message, metadata: Message) -> list[bytes]:
         date = datetime.now(timezone.utc).isoformat(timespec="microseconds").replace("+00:00", "Z")
@@ -48,7 +49,10 @@ class Signer:
             f'{{"msg_id":"{self._session}_{next(self._serial)}","msg_type":"{kind}","username":"user",'
             f'"session":"{self._session}","date":"{date}","version":"{PROTOCOL_VERSION}"}}'
         )
-        parts = [header.encode(), to_json(parent), to_json(metadata) if metadata else b"{}", to_json(content)]
+        last = self._last_parent  # Every message of a request has the same one.
+        if parent != last[0]:
+            last = self._last_parent = (dict(parent), to_json(parent))
+        parts = [header.encode(), last[1], to_json(metadata) if metadata else b"{}", to_json(content)]
         return [DELIMITER, self._sign(parts), *parts]
 
     def unpack(self, frames: list[bytes]) -> tuple[list[bytes], Message]:
