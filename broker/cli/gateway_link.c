@@ -109,7 +109,8 @@ static int read_refusal(struct gateway_link *self, struct buffer *answer, size_t
 static int read_answer(struct gateway_link *self, struct error *err)
 {
     auto_buffer struct buffer answer = { 0 };
-    while (!strstr(buffer_text(&answer), HEAD_END)) {
+    const char *head_end;
+    while (!(head_end = strstr(buffer_text(&answer), HEAD_END))) {
         int status = receive_bytes(self, &answer, err);
         if (status < 0)
             return -1;
@@ -118,8 +119,8 @@ static int read_answer(struct gateway_link *self, struct error *err)
         if (status == 0)
             wait_for(self, POLLIN, -1);
     }
-    size_t head_size = (size_t)(strstr(answer.data, HEAD_END) - answer.data) + strlen(HEAD_END);
-    if (strncmp(answer.data, "HTTP/1.1 101", strlen("HTTP/1.1 101")) != 0)
+    size_t head_size = (size_t)(head_end - buffer_text(&answer)) + strlen(HEAD_END);
+    if (strncmp(buffer_text(&answer), "HTTP/1.1 101", strlen("HTTP/1.1 101")) != 0)
         return read_refusal(self, &answer, head_size, err);
     websocket_codec_feed(self->codec, answer.data + head_size, answer.size - head_size);
     return 0;

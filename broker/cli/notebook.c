@@ -8,6 +8,8 @@
 #include "broker/cli/notebook_outputs.h"
 #include "jmsg/repair.h"
 
+#include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -159,12 +161,28 @@ bool notebook_record(struct notebook *self, const json_t *reply)
     return !source || (strcmp(source, "code") == 0 && has_tag(cell, "raises-exception"));
 }
 
-int notebook_save(const struct notebook *self, const char *path, struct error *err)
+/* For a pipe or a device, which a rename would replace. */
+static int write_in_place(const char *path, const char *text, struct error *err)
 {
-    auto_free char *text = json_dumps(self->document, JSON_INDENT(1) | JSON_SORT_KEYS);
-    auto_free char *file = xasprintf("%s\n", text);
+    auto_fd int fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd < 0 || fd_write_all(fd, text, strlen(text)) < 0 ? error_errno(err, "write %s", path) : 0;
+}
+
+static int write_new(const char *path, const char *text, struct error *err)
+{
     mode_t mask = umask(0);
     umask(mask);
+    auto_free char *copy = xstrdup(path);
+    return make_folders(dirname(copy), 0777, err) < 0 ? -1 : file_replace(path, text, strlen(text), 0666 & ~mask, err);
+}
+
+int notebook_save(const struct notebook *self, const char *path, struct error *err)
+{
+    auto_free char *json = json_dumps(self->document, JSON_INDENT(1) | JSON_SORT_KEYS);
+    auto_free char *text = xasprintf("%s\n", json);
     struct stat old;
-    return file_replace(path, file, strlen(file), stat(path, &old) == 0 ? old.st_mode & 0777 : 0666 & ~mask, err);
+    if (stat(path, &old) < 0)
+        return write_new(path, text, err);
+    auto_free char *target = S_ISREG(old.st_mode) ? realpath(path, NULL) : NULL;
+    return target ? file_replace(target, text, strlen(text), old.st_mode & 0777, err) : write_in_place(path, text, err);
 }

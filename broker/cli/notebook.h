@@ -30,5 +30,5 @@ void notebook_event(struct notebook *self, const json_t *event);
  * tagged `raises-exception`. */
 bool notebook_record(struct notebook *self, const json_t *reply);
 
-/* Writes the executed copy, whole or not at all. Cells that never ran have no outputs. */
+/* Writes the executed copy, whole or not at all, making its folder if need be. Cells that never ran have no outputs. */
 MUST_USE int notebook_save(const struct notebook *self, const char *path, struct error *err);

@@ -17,7 +17,10 @@ class Conformance(jupyter_kernel_test.KernelTests):
     invalid_code_samples = ["import = 7q"]
     code_page_something = "zip?"
     code_generate_error = "raise ValueError('expected')"
-    code_execute_result = [{"code": "1 + 2 + 3", "result": "6"}, {"code": "[n * n for n in (1, 2)]", "result": "[1, 4]"}]
+    code_execute_result = [
+        {"code": "1 + 2 + 3", "result": "6"},
+        {"code": "[n * n for n in (1, 2)]", "result": "[1, 4]"},
+    ]
     code_display_data = [{"code": "from IPython.display import HTML; display(HTML('<b>a</b>'))", "mime": "text/html"}]
     code_history_pattern = "1 + 2*"
     # IPython numbers the current session 0 in the answer to a "range", which this suite does not accept.

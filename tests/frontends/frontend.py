@@ -72,7 +72,9 @@ class Frontend:
         """The first such message, whether it has arrived already or not."""
 
         def fits(message):
-            return message.kind == kind and parent in (None, message.parent) and content.items() <= message.content.items()
+            return (
+                message.kind == kind and parent in (None, message.parent) and content.items() <= message.content.items()
+            )
 
         found = next(filter(fits, self.seen), None)
         return found or next(filter(fits, iter(self.receive, None)))

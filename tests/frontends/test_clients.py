@@ -11,7 +11,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from harness import BINARY, ROOT, cellblock, clean_environment, client_folder, conda_env, wait_until
+from harness import BINARY, ROOT, cellblock, clean_environment, client_folder, wait_until
 
 
 def run(*command, env, **options):
@@ -69,7 +69,9 @@ def test_the_console_reads_prompts_interrupts_and_leaves(server, box, desktop):
     assert reply.text == "'Zoë'" and not reply.state_lost
 
 
-@pytest.mark.parametrize("flags, remedy", [([], "pipx install jupyter-console"), (["--lab"], "pipx install jupyterlab")])
+@pytest.mark.parametrize(
+    "flags, remedy", [([], "pipx install jupyter-console"), (["--lab"], "pipx install jupyterlab")]
+)
 def test_attach_says_how_to_install_a_missing_frontend(server, box, tmp_path, flags, remedy):
     environment = {"CELLBLOCK_URL": server.url, "CELLBLOCK_API_KEY": server.key, "PATH": str(tmp_path)}
     done = cellblock("attach", box.id, *flags, env=environment, cwd=tmp_path)

@@ -32,6 +32,7 @@ def test_closing_at_a_breakpoint_lets_the_agent_go_on(any_box, attach):
     person.break_at(CELL, 2)
     person.start(CELL)
     person.wait_for_stop()
+    assert attach(any_box).debug("debugInfo").body["isStarted"], "a bystander, who stays"
     person.close()
     reply = any_box.run("scale(1)", timeout_s=30)
     assert reply.text == "3" and not reply.state_lost
@@ -59,7 +60,9 @@ def test_a_widgets_callback_runs_and_its_output_stays_out_of_the_agents_reply(mo
         update = {"method": "update", "state": {"value": 7}, "buffer_paths": []}
         sent = person.send("comm_msg", {"comm_id": made.stdout.strip(), "data": update})
         person.wait_for("status", sent, execution_state="idle")
-        assert "".join(m.content["text"] for m in person.seen if m.kind == "stream" and m.parent == sent) == "moved to 7\n"
+        assert (
+            "".join(m.content["text"] for m in person.seen if m.kind == "stream" and m.parent == sent) == "moved to 7\n"
+        )
         assert made.stdout.strip() in person.ask("comm_info").comms
         reply = box.run("slider.value")
         assert reply.text == "7" and "moved" not in str(reply)

@@ -9,7 +9,7 @@ import pytest
 import websocket
 from frontends.frontend import Frontend, start_kernel
 
-from harness import wait_until
+from harness import Box, wait_until
 
 KERNELS = "/jupyter/api/kernels"
 
@@ -155,3 +155,13 @@ def test_an_approver_sees_all_the_code_of_a_cell_before_it_runs(server, attach):
         assert "6 * 7" in str(waiting) and "also code" in str(waiting)
         server.call("POST", f"/v1/approvals/{waiting['approval_id']}/approve", {})
         assert person.finish(request).text == "42"
+
+
+def test_a_revoked_key_sees_no_more_output(server, box, attach):
+    made = server.call("POST", "/v1/keys", {"name": "operator", "admin": True})
+    watcher = attach(Box(server.with_key(made.key), box.id))
+    box.run("print('before')")
+    watcher.wait_for("stream")
+    server.call("DELETE", f"/v1/keys/{made.key_id}")
+    box.run("print('afterwards')")
+    assert watcher.wait_until_closed().reason == "the key was revoked" and "afterwards" not in str(watcher.seen)

@@ -44,7 +44,9 @@ def saved(*cells):
 
 
 def test_the_export_holds_every_cell_with_its_outputs_in_order(box, person):
-    box.run("import matplotlib.pyplot as plt\nprint('a'); plt.plot([1, 2]); plt.show(); print('b'); 7", env={"T": "s3cret"})
+    box.run(
+        "import matplotlib.pyplot as plt\nprint('a'); plt.plot([1, 2]); plt.show(); print('b'); 7", env={"T": "s3cret"}
+    )
     person.run("1 / 0")
     person.run("'hidden'", silent=True)
     box.run("import time; time.sleep(600)", timeout_s=0.5)
@@ -90,7 +92,9 @@ def test_a_notebook_runs_until_its_first_unexpected_failure(run_notebook):
             new_code_cell("n = 6\nprint('a'); display('b'); print('c'); n * 7"),
             new_code_cell("skipped()", metadata={"tags": ["skip-execution"]}),
             new_code_cell("[][0]", metadata={"tags": ["raises-exception"]}),
-            new_code_cell("from IPython.display import clear_output\nprint('old'); clear_output(); print('new'); 1 / 0"),
+            new_code_cell(
+                "from IPython.display import clear_output\nprint('old'); clear_output(); print('new'); 1 / 0"
+            ),
             new_code_cell("print('never')", outputs=[stale], execution_count=9),
         )
     )
@@ -127,6 +131,15 @@ def test_a_notebook_saved_on_windows_runs(run_notebook, encoding):
 def test_a_broken_notebook_is_refused_with_its_cause(run_notebook, content, cause):
     done, copy = run_notebook(content)
     assert done.returncode == 2 and cause in done.stderr and copy is None
+
+
+def test_the_executed_copy_goes_through_a_link_and_into_a_new_folder(run_notebook, tmp_path):
+    (tmp_path / "real.ipynb").write_text("old")
+    (tmp_path / "out.ipynb").symlink_to("real.ipynb")
+    assert run_notebook(saved(new_code_cell("1")))[1].cells[0].execution_count == 1
+    assert (tmp_path / "out.ipynb").is_symlink()
+    run_notebook(saved(new_code_cell("1")), "--save-notebook", "new/folder/copy.ipynb")
+    assert valid((tmp_path / "new/folder/copy.ipynb").read_text()).cells[0].execution_count == 1
 
 
 def test_the_analysis_example_makes_its_table_and_plots(run_notebook):

@@ -36,14 +36,14 @@ void hub_end_input(struct hub *self)
 
 void hub_release_kernel(struct hub *self)
 {
-    bool is_watched = false, is_asked = false;
+    bool is_debugged = false, is_asked = false;
     list_each (connection, &self->connections, struct connection, link) {
-        is_watched |= connection->attachment != NULL;
+        is_debugged |= connection->attachment && connection->attachment->debugs;
         is_asked |= self->input_request && connection_is_addressee(connection, self->input_request);
     }
     if (!is_asked)
         hub_end_input(self);
-    if (is_watched || !self->debugging)
+    if (is_debugged || !self->debugging)
         return;
     self->debugging = false;
     send_to_kernel(self, JMSG_CONTROL, "debug_request", NULL,

@@ -40,6 +40,7 @@ struct attachment {
     struct hub *hub;
     bool owns_sandbox;   /* The sandbox was made for it, and is deleted with it. */
     bool for_one_socket; /* It ends with its connection. */
+    bool debugs;         /* It has used the debugger. */
     bool restarting;     /* It asked for the restart that is under way. */
 };
 

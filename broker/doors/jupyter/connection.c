@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "broker/access/access.h"
 #include "broker/doors/jupyter/screening.h"
 
 #include <string.h>
@@ -66,6 +67,9 @@ bool connection_is_addressee(const struct connection *self, const struct jmsg *m
 void connection_deliver(struct connection *self, enum jmsg_channel channel, struct jmsg *message)
 {
     lane_observe(&self->lanes[JMSG_SHELL], message);
+    /* A revoked key's own sandboxes end, but an admin's key may be watching someone else's. */
+    if (self->attachment && self->attachment->principal->revoked)
+        connection_detach(self, "the key was revoked");
     if (channel != JMSG_IOPUB && !connection_is_addressee(self, message))
         return;
     if (jmsg_is(message, "kernel_info_reply")) {

@@ -74,7 +74,11 @@ static void finish_cell(struct lane *self, const struct jmsg *request, const jso
 static void note_sent(struct lane *self, const struct jmsg *request)
 {
     const char *command = jmsg_is(request, "debug_request") ? json_get_text(request->content, "command") : NULL;
-    if (command && (strcmp(command, "initialize") == 0 || strcmp(command, "disconnect") == 0))
+    /* JupyterLab asks every kernel for its debugInfo. */
+    if (!command || strcmp(command, "debugInfo") == 0)
+        return;
+    self->connection->attachment->debugs = true;
+    if (strcmp(command, "initialize") == 0 || strcmp(command, "disconnect") == 0)
         hub_of(self)->debugging = strcmp(command, "initialize") == 0;
 }
 

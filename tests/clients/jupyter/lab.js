@@ -12,6 +12,13 @@ page.on('websocket', (socket) => {
   for (const event of ['framesent', 'framereceived']) socket.on(event, ({ payload }) => traffic.push(String(payload)));
 });
 
+async function isSent(text) {
+  const deadline = Date.now() + 15_000;
+  const found = () => traffic.some((message) => message.includes(text));
+  while (!found() && Date.now() < deadline) await page.waitForTimeout(50);
+  return found();
+}
+
 const command = (name) => page.evaluate((id) => void window.jupyterapp.commands.execute(id), name);
 const cells = page.locator('.jp-Notebook .jp-CodeCell');
 
@@ -35,7 +42,10 @@ try {
   await command('notebook:run-cell');
   await total.locator('.jp-OutputArea-output', { hasText: '337' }).waitFor();
 
-  await page.locator('.jp-DebuggerBugButton[aria-disabled="false"]').click();
+  // JupyterLab rebuilds this button as the kernel's status changes, which can swallow a click.
+  do {
+    await page.locator('.jp-DebuggerBugButton[aria-disabled="false"]').click();
+  } while (!(await isSent('"command":"initialize"')));
   await page.locator('.jp-DebuggerBugButton[aria-pressed="true"]').waitFor();
   const debugged = await addCell(
     'def share(region):\n    total = int(sales.sum())\n    return round(int(sales[region]) / total, 2)\n\n' +
@@ -63,7 +73,9 @@ try {
   await widget.getByText('moved to 100').waitFor();
 } catch (error) {
   await page.screenshot({ path: screenshot });
-  for (const text of traffic.slice(-30)) console.error(/"msg_type": ?"(\w+)/.exec(text)?.[1], /"content".{0,300}/.exec(text)?.[0]);
+  for (const text of traffic.slice(-30)) {
+    console.error(/"msg_type": ?"(\w+)/.exec(text)?.[1], /"content".{0,300}/.exec(text)?.[0]);
+  }
   throw error;
 } finally {
   await browser.close();
