@@ -29,6 +29,7 @@ struct file_mark {
     char *paths[MAX_KEPT_PATHS]; /* The first in sorted order. */
     size_t count;
 
+    uint64_t rescan_ticket; /* What earlier scans found may have gone unnoticed. */
     uint64_t awaited_ticket;
     file_changes_fn *done;
     void *arg;
@@ -128,7 +129,8 @@ static void on_found(void *arg, const struct tree_finding *finding)
     if (finding->is_folder)
         return;
     list_each (mark, &self->marks, struct file_mark, link)
-        if (finding->appeared > mark->began_ticket || finding->changed_us >= mark->began_us)
+        if (finding->ticket >= mark->rescan_ticket &&
+            (finding->appeared > mark->began_ticket || finding->changed_us >= mark->began_us))
             mark_add(mark, finding->path);
 }
 
@@ -220,8 +222,7 @@ void file_mark_end(struct file_mark *self, file_changes_fn *done, void *arg)
         if (self->missed_events || (tracker->scanned_ticket > 0 && !tree_watch_is_complete(tracker->tree))) {
             /* Deletions may have been missed too, so the scan starts from nothing. */
             mark_remove(self, "");
-            tree_watch_scan(tracker->tree, self->began_us);
-            self->awaited_ticket = tree_watch_catch_up(tracker->tree);
+            self->awaited_ticket = self->rescan_ticket = tree_watch_scan(tracker->tree, self->began_us);
         }
     }
     self->done = done;

@@ -105,6 +105,7 @@ static enum walk_step scan_visit(struct walk *walk, const struct walk_entry *ent
         .path = xstrdup(entry->path),
         .is_folder = is_folder,
         .changed_us = changed_us,
+        .ticket = self->ticket,
         .appeared = self->current->appeared,
     };
     return WALK_ON;
@@ -288,9 +289,10 @@ void tree_watch_destroy(struct tree_watch **address)
         tree_free(self);
 }
 
-void tree_watch_scan(struct tree_watch *self, int64_t since_us)
+uint64_t tree_watch_scan(struct tree_watch *self, int64_t since_us)
 {
     ask_for_scan(self, "", since_us);
+    return self->last_ticket;
 }
 
 uint64_t tree_watch_catch_up(struct tree_watch *self)

@@ -13,6 +13,7 @@ struct tree_finding {
     char *path;
     bool is_folder;
     int64_t changed_us; /* Its ctime, which the sandbox cannot set. */
+    uint64_t ticket;    /* The last that its scan covers. */
     uint64_t appeared;  /* The ticket of the scan asked for when its folder appeared; 0 in a scan of everything. */
 };
 
@@ -35,8 +36,8 @@ struct tree_watch *tree_watch_new(struct file_watcher *watcher, const struct fil
 /* Stops the callbacks. Allowed inside `scanned`; safe to repeat. */
 void tree_watch_destroy(struct tree_watch **address);
 
-/* Asks for a scan of everything, which reports what has changed since `since_us`. */
-void tree_watch_scan(struct tree_watch *self, int64_t since_us);
+/* Asks for a scan of everything, which reports what has changed since `since_us`. Returns its ticket. */
+uint64_t tree_watch_scan(struct tree_watch *self, int64_t since_us);
 /* Delivers the events that have happened until now. Returns the latest ticket; they count from 1. */
 uint64_t tree_watch_catch_up(struct tree_watch *self);
 /* Whether every folder is watched: false after lost events until the next scan of everything, and at a limit. */

@@ -83,8 +83,9 @@ def test_a_watcher_can_be_polled(client):
     client.send("POST", "/files?path=polled/a", b"x")
     events = client.rpc("GetWatcherEvents", watcherId=watcher).events
     assert events == [{"name": "a", "type": "EVENT_TYPE_CREATE"}, {"name": "a", "type": "EVENT_TYPE_WRITE"}]
-    client.send("POST", "/files?path=polled/a", b"y")
-    assert client.rpc("GetWatcherEvents", watcherId=watcher).events == [{"name": "a", "type": "EVENT_TYPE_WRITE"}]
+    for _ in range(20):
+        client.send("POST", "/files?path=polled/a", b"y")
+        assert client.rpc("GetWatcherEvents", watcherId=watcher).events == [{"name": "a", "type": "EVENT_TYPE_WRITE"}]
     assert Client(client.owner).rpc("GetWatcherEvents", watcherId=watcher).code == "not_found"
     assert client.rpc("RemoveWatcher", watcherId=watcher).status == 200
     assert client.rpc("GetWatcherEvents", watcherId=watcher).code == "not_found"

@@ -161,9 +161,8 @@ static struct watcher *watcher_of(struct visit *visit)
     return NULL;
 }
 
-static void answer_poll(void *arg)
+static void answer_poll(struct visit *visit)
 {
-    struct visit *visit = arg;
     struct watcher *self = watcher_of(visit);
     if (!self)
         return;
@@ -175,19 +174,38 @@ static void answer_poll(void *arg)
     self->events = json_array();
 }
 
-static void free_timer(void *state)
+struct poll {
+    struct timer *turn;
+    bool watches_have_reported;
+};
+
+static void poll_free(void *state)
 {
-    struct timer *timer = state;
-    timer_destroy(&timer);
+    auto_free struct poll *self = state;
+    timer_destroy(&self->turn);
 }
 
-/* A client that writes a file and then polls expects the change, so the watches have their turn first. */
+/* Callbacks within one turn of the loop come in no set order, so the answer waits for the turn after. */
+static void on_poll_turn(void *arg)
+{
+    struct visit *visit = arg;
+    struct poll *self = visit->state;
+    if (self->watches_have_reported)
+        answer_poll(visit);
+    else
+        timer_start(self->turn, 0);
+    self->watches_have_reported = true;
+}
+
+/* A client that writes a file and then polls expects the change. */
 void watchers_poll(struct visit *visit)
 {
+    struct poll *self = xnew(struct poll);
+    self->turn = timer_new(visit->door->broker->loop, on_poll_turn, visit);
+    visit->state = self;
+    visit->free_state = poll_free;
     file_watcher_catch_up(visit->door->broker->file_watcher);
-    visit->state = timer_new(visit->door->broker->loop, answer_poll, visit);
-    visit->free_state = free_timer;
-    timer_start(visit->state, 0);
+    timer_start(self->turn, 0);
 }
 
 void watchers_remove(struct visit *visit)
