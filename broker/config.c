@@ -9,6 +9,7 @@
 #include "broker/core/languages.h"
 #include "broker/core/registry.h"
 #include "broker/core/workspaces.h"
+#include "broker/doors/mcp/settings.h"
 #include "broker/http/server.h"
 #include "broker/ops/calls.h"
 #include "kernel_mgr/kernel_host.h"
@@ -55,6 +56,7 @@ const struct field config_fields[] = {
     SECTION("sandboxes", registry_settings),
     SECTION("requests", request_settings),
     SECTION("http", http_settings),
+    SECTION("mcp", mcp_settings),
     SECTION("kernel", kernel_settings),
     SECTION("confinement", confinement_settings),
     SECTION("languages", languages_settings),

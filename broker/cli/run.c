@@ -34,7 +34,8 @@ struct run {
     char *sandbox_id;
     bool owns_sandbox;
     bool reader_gone, missed_output;
-    json_t *new_files;
+    json_t *inputs, *new_files; /* Sets of paths. */
+    bool has_unnamed_files;
     struct saved_files saved;
     json_t *last_reply;
 };
@@ -51,6 +52,18 @@ static const char *language_of_file(const char *path)
         if (strcasecmp(extension, by_extension[i][0]) == 0)
             return by_extension[i][1];
     return NULL;
+}
+
+static bool needs_a_job(const char *path)
+{
+    static const char *const extensions[] = {
+        ".c", ".cc", ".cpp", ".go", ".rs", ".java", ".rb", ".pl", ".php", ".lua"
+    };
+    const char *extension = strrchr(path, '.');
+    for (size_t i = 0; extension && i < COUNT_OF(extensions); i++)
+        if (strcasecmp(extension, extensions[i]) == 0)
+            return true;
+    return false;
 }
 
 static void set_text(json_t *object, const char *key, const char *text)
@@ -106,6 +119,9 @@ static int load_program(struct run *self, struct error *err)
     if (is_notebook ? flags->operands.count > 1 : flags->save_notebook != NULL)
         return error_set(err, ERR_INVALID,
                          is_notebook ? "a notebook takes no arguments" : "--save-notebook needs an .ipynb file");
+    if (path && !flags->language && needs_a_job(path))
+        return error_set(err, ERR_INVALID,
+                         "%s: use 'cellblock job' for this language, or name a kernel with --language", path);
 
     auto_buffer struct buffer bytes = { 0 };
     if (!path)
@@ -158,7 +174,7 @@ static int enter_sandbox(struct run *self, struct error *err)
     set_text(self->args, "sandbox_id", new_id ? new_id : flags->sandbox ? flags->sandbox : "default");
     self->sandbox_id = xstrdup(json_get_text(self->args, "sandbox_id"));
     for (size_t i = 0; i < flags->inputs.count; i++)
-        if (input_upload(self->client, self->sandbox_id, flags->inputs.items[i], err) < 0)
+        if (input_upload(self->client, self->sandbox_id, flags->inputs.items[i], self->inputs, err) < 0)
             return -1;
     return 0;
 }
@@ -209,6 +225,28 @@ static void note_new_files(struct run *self, const json_t *reply)
     json_t *name;
     json_array_foreach (json_object_get(reply, "files"), index, name)
         json_object_set_new(self->new_files, json_string_value(name), json_true());
+    self->has_unnamed_files |= json_array_size(json_object_get(reply, "files")) >= REPLY_MAX_FILES;
+}
+
+/* In a sandbox that is about to end, all that we did not put there is new. One that lasts keeps the rest. */
+static void find_unnamed_files(struct run *self)
+{
+    const struct run_flags *flags = self->flags;
+    if (flags->sandbox || flags->context || flags->broker.workspace) {
+        print_note("only the first %d new files are saved; the others stay in the workspace", REPLY_MAX_FILES);
+        return;
+    }
+    struct error err;
+    json_auto_t *all = json_object();
+    if (list_workspace(self->client, self->sandbox_id, all, &err) < 0) {
+        print_note("could not list the new files: %s", err.message);
+        self->saved.failed = true;
+    }
+    const char *name;
+    json_t *mark;
+    json_object_foreach (all, name, mark)
+        if (!json_object_get(self->inputs, name))
+            json_object_set(self->new_files, name, mark);
 }
 
 static int run_once(struct run *self, struct error *err)
@@ -250,6 +288,8 @@ static int run_notebook(struct run *self, struct error *err)
 
 static void report_results(struct run *self)
 {
+    if (!self->flags->no_save && self->has_unnamed_files && !client_has_given_up(self->client))
+        find_unnamed_files(self);
     if (!self->flags->no_save)
         save_files(&self->saved, self->client, self->sandbox_id, self->new_files);
     size_t index;
@@ -287,6 +327,7 @@ static int run_with(const struct run_flags *flags)
     struct run self = {
         .flags = flags,
         .args = json_object(),
+        .inputs = json_object(),
         .new_files = json_object(),
         .saved = { .folder = flags->output, .paths = json_array() },
     };
@@ -298,6 +339,7 @@ static int run_with(const struct run_flags *flags)
     client_destroy(&self.client);
     notebook_destroy(&self.notebook);
     json_decref(self.args);
+    json_decref(self.inputs);
     json_decref(self.new_files);
     json_decref(self.saved.paths);
     json_decref(self.last_reply);

@@ -70,6 +70,7 @@ int input_read_stdin(const char *code, json_t **text, struct error *err)
 struct upload {
     struct client *client;
     const char *sandbox_id;
+    json_t *names;
     struct error *err;
 };
 
@@ -80,7 +81,7 @@ static int upload_file(const struct upload *self, int fd, off_t size, const char
     json_auto_t *args = json_pack("{ss ss}", "sandbox_id", self->sandbox_id, "path", name);
     struct client_call call = { "write_file", args, .uploads = true, .upload_fd = fd, .upload_size = size };
     json_auto_t *reply = client_perform(self->client, &call, self->err);
-    return reply ? 0 : -1;
+    return reply ? json_object_set_new(self->names, name, json_true()) : -1;
 }
 
 static int upload_entry(const struct upload *self, const char *path, const char *name, int depth);
@@ -141,8 +142,8 @@ static char *name_inside(const char *path)
     return buffer_take(&name);
 }
 
-int input_upload(struct client *client, const char *sandbox_id, const char *path, struct error *err)
+int input_upload(struct client *client, const char *sandbox_id, const char *path, json_t *names, struct error *err)
 {
     auto_free char *name = name_inside(path);
-    return upload_entry(&(struct upload){ client, sandbox_id, err }, path, name, 0);
+    return upload_entry(&(struct upload){ client, sandbox_id, names, err }, path, name, 0);
 }

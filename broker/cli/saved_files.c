@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 
 #define MAX_NAMESAKES 100000
+#define LISTING_DEPTH 64
+#define LISTING_PAGE 10000
 
 struct new_file {
     int fd, folder_fd;
@@ -153,4 +155,28 @@ void save_files(struct saved_files *self, struct client *client, const char *san
     json_object_foreach (names, name, unused)
         if (!client_has_given_up(client))
             save_file(self, client, sandbox_id, name);
+}
+
+static bool is_in_noise_folder(const char *path)
+{
+    static const char *const package_folders[] = { "node_modules/", "__pycache__/", "site-packages/" };
+    for (const char *part = path, *slash; (slash = strchr(part, '/')); part = slash + 1)
+        for (size_t i = 0; i < COUNT_OF(package_folders); i++)
+            if (*part == '.' || strncmp(part, package_folders[i], strlen(package_folders[i])) == 0)
+                return true;
+    return false;
+}
+
+int list_workspace(struct client *client, const char *sandbox_id, json_t *names, struct error *err)
+{
+    json_t *args = json_pack("{ss si si}", "sandbox_id", sandbox_id, "depth", LISTING_DEPTH, "limit", LISTING_PAGE);
+    json_auto_t *entries = client_list(client, "list_files", args, "entries", err);
+    size_t index;
+    json_t *entry;
+    json_array_foreach (entries, index, entry) {
+        const char *path = json_get_text(entry, "path"), *type = json_get_text(entry, "type");
+        if (path && type && strcmp(type, "file") == 0 && !is_in_noise_folder(path))
+            json_object_set_new(names, path, json_true());
+    }
+    return entries ? 0 : -1;
 }

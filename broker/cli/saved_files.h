@@ -12,5 +12,10 @@ struct saved_files {
 
 /* Saves each image among a reply's `results`. */
 void save_images(struct saved_files *self, const json_t *reply);
+/* A reply names only so many new files. */
+#define REPLY_MAX_FILES 100
+
+/* Adds every file of the workspace to `names`, except those in dot-folders and package folders. */
+MUST_USE int list_workspace(struct client *client, const char *sandbox_id, json_t *names, struct error *err);
 /* Downloads each of `names`, an object whose keys are paths in the sandbox. */
 void save_files(struct saved_files *self, struct client *client, const char *sandbox_id, json_t *names);

@@ -1,11 +1,14 @@
 #include "broker/doors/doors.h"
 
 #include "base/memory.h"
+#include "broker/core/broker.h"
+#include "broker/core/metrics.h"
 #include "broker/doors/e2b/door.h"
 #include "broker/doors/jupyter/door.h"
 #include "broker/doors/mcp/door.h"
 #include "broker/doors/piston/door.h"
 #include "broker/doors/rest/door.h"
+#include "broker/http/server.h"
 
 struct doors {
     struct rest_door *rest;
@@ -15,6 +18,11 @@ struct doors {
     struct piston_door *piston;
 };
 
+static void count_refusal(void *broker, const struct error *err)
+{
+    metrics_count(((struct broker *)broker)->metrics, COUNTER_REFUSALS, err->code);
+}
+
 struct doors *doors_new(struct broker *broker, struct http_server *server)
 {
     struct doors *self = xnew(struct doors);
@@ -23,6 +31,7 @@ struct doors *doors_new(struct broker *broker, struct http_server *server)
     self->jupyter = jupyter_door_new(broker, server);
     self->e2b = e2b_door_new(broker, server);
     self->piston = piston_door_new(broker, server);
+    http_server_on_refusal(server, count_refusal, broker);
     return self;
 }
 

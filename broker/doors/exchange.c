@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "broker/access/access.h"
+#include "broker/access/audit.h"
 #include "broker/core/broker.h"
 
 #include <assert.h>
@@ -92,6 +93,8 @@ static void on_done(struct sink *sink, int status, const json_t *reply, const st
 {
     struct exchange *self = container_of(sink, struct exchange, sink);
     self->call = NULL;
+    if (err)
+        http_leave_refusal_uncounted(self->request);
     if (err && self->hooks->failed)
         self->hooks->failed(self, err);
     else if (err)
@@ -116,6 +119,7 @@ bool exchange_authenticate(struct exchange *self, const char *key)
     struct error err;
     struct principal *principal = access_authenticate(self->broker->access, key, &err);
     if (!principal) {
+        audit_refusal(self->broker->audit, &(struct audit_subject){ .door = self->door }, &err);
         http_refuse(self->request, &err);
         return false;
     }

@@ -14,6 +14,7 @@
 struct parse_job {
     struct http_request *request; /* NULL once it has closed. */
     struct buffer text;
+    size_t max_depth;
     json_t *value;
     struct error err;
 };
@@ -133,7 +134,7 @@ static void parse(void *arg)
 {
     struct parse_job *job = arg;
     if (job->text.size > 0)
-        job->value = json_parse_request(job->text.data, job->text.size, &job->err);
+        job->value = json_parse_to_depth(job->text.data, job->text.size, job->max_depth, &job->err);
     buffer_free(&job->text);
 }
 
@@ -155,7 +156,8 @@ static void hand_over_json(void *arg)
 static void deliver_json(struct http_request *self)
 {
     struct parse_job *job = xnew(struct parse_job);
-    *job = (struct parse_job){ .request = self, .text = self->body.content };
+    *job =
+        (struct parse_job){ .request = self, .text = self->body.content, .max_depth = self->server->limits.json_depth };
     self->body.content = (struct buffer){ 0 };
     if (job->text.size > INLINE_PARSE_BYTES) {
         self->body.parsing = job;

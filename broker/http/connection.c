@@ -42,6 +42,20 @@ void http_connection_expect_progress(struct http_connection *self)
 void http_connection_expect_request(struct http_connection *self)
 {
     set_deadline(self, self->server->limits.idle_ms);
+    list_remove(&self->link);
+    list_append(&self->server->connections, &self->link);
+}
+
+/* So that connections which never send a request cannot lock everyone else out. */
+static void make_room(struct http_server *server)
+{
+    list_each (connection, &server->connections, struct http_connection, link) {
+        if (!connection->request && !connection->hung_up) {
+            connection->hung_up = true;
+            shutdown(connection->fd, SHUT_RDWR);
+            return;
+        }
+    }
 }
 
 static struct http_connection *connection_new(struct http_server *server, struct MHD_Connection *handle)
@@ -51,6 +65,8 @@ static struct http_connection *connection_new(struct http_server *server, struct
     self->handle = handle;
     self->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     self->deadline = timer_new(server->loop, on_deadline, self);
+    if (++server->connection_count >= server->limits.connections)
+        make_room(server);
     list_append(&server->connections, &self->link);
 
     struct epoll_event event = { .events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = self };
@@ -65,6 +81,7 @@ static void connection_destroy(struct http_connection *self)
     epoll_ctl(self->server->hangup_fd, EPOLL_CTL_DEL, self->fd, NULL);
     timer_destroy(&self->deadline);
     list_remove(&self->link);
+    self->server->connection_count--;
     free(self->target);
     free(self);
 }

@@ -14,7 +14,7 @@
 #define HTTP_REQUEST_ID_SIZE 65
 
 struct http_limits {
-    size_t json_bytes, buffered_bytes;
+    size_t json_bytes, json_depth, buffered_bytes;
     uint64_t stall_ms, idle_ms, keepalive_ms;
     size_t connections;
 };
@@ -35,7 +35,11 @@ struct http_server {
 
     struct http_mount mounts[HTTP_MAX_MOUNTS];
     size_t mount_count;
-    struct list connections;
+    void (*refused)(void *arg, const struct error *err);
+    void *refused_arg;
+
+    struct list connections; /* Among those with no request, the longest unused is first. */
+    size_t connection_count;
     struct lingerers *lingerers;
     size_t buffered_bytes; /* Of all request bodies held in memory. */
 };
@@ -71,6 +75,8 @@ struct http_body {
 struct http_reply {
     enum reply_state state;
     int status;
+    const char *refusal_code;
+    struct dump_job *dumping;
     int64_t size;
     json_t *headers; /* An array of [name, value]. */
     struct buffer queue;
@@ -96,6 +102,7 @@ struct http_request {
     struct http_target target;
     char id[HTTP_REQUEST_ID_SIZE];
     uint64_t started_ms;
+    bool refusal_is_counted;
     struct http_body body;
     struct http_reply reply;
 };
@@ -137,6 +144,9 @@ void http_body_free(struct http_request *self);
 enum MHD_Result http_response_queue(struct http_request *self);
 /* Sends the reply past the daemon, which cannot answer in the middle of a body. The connection must then close. */
 void http_response_send_early(struct http_request *self);
+
+/* json_reply.c */
+void http_json_reply_abandon(struct http_reply *self);
 
 /* reply.c */
 void http_reply_free(struct http_reply *self);

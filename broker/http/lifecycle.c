@@ -143,7 +143,7 @@ static void log_request(const struct http_request *self)
     snprintf(duration, sizeof duration, "%" PRIu64, clock_monotonic_ms() - self->started_ms);
     log_event(self->reply.status >= 400 ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG, "http_request", "request_id", self->id,
               "method", self->method, "path", self->target.raw_path, "status", self->reply.status ? status : "none",
-              "duration_ms", duration, NULL);
+              "code", self->reply.refusal_code, "duration_ms", duration, NULL);
 }
 
 void http_request_completed(void *server, struct MHD_Connection *handle, void **context,

@@ -44,21 +44,15 @@ void http_reply(struct http_request *self, int status, const char *content_type,
     self->reply.size = (int64_t)size;
 }
 
-void http_reply_json(struct http_request *self, int status, const json_t *body)
-{
-    if (!begin(self, REPLY_COMPLETE, status, body ? "application/json" : NULL) || !body)
-        return;
-    json_append(&self->reply.queue, body, 0);
-    buffer_append(&self->reply.queue, "\n", 1);
-    self->reply.size = (int64_t)self->reply.queue.size;
-}
-
 void http_refuse_as(struct http_request *self, int status, const struct error *err)
 {
     if (http_has_replied(self)) {
         http_abort(self);
         return;
     }
+    self->reply.refusal_code = err->code;
+    if (self->server->refused && !self->refusal_is_counted)
+        self->server->refused(self->server->refused_arg, err);
     if (status == MHD_HTTP_UNAUTHORIZED)
         http_add_header(self, "WWW-Authenticate", "Bearer");
     if (err->retry_after_s > 0 || status == MHD_HTTP_TOO_MANY_REQUESTS) {
@@ -69,6 +63,11 @@ void http_refuse_as(struct http_request *self, int status, const struct error *e
     bool own_shape = self->mount && self->mount->describe_error;
     json_auto_t *body = own_shape ? self->mount->describe_error(self, err) : json_refusal(err);
     http_reply_json(self, status, body);
+}
+
+void http_leave_refusal_uncounted(struct http_request *self)
+{
+    self->refusal_is_counted = true;
 }
 
 void http_refuse(struct http_request *self, const struct error *err)
@@ -177,6 +176,7 @@ void http_upgrade_close(struct http_request *self)
 
 void http_reply_free(struct http_reply *self)
 {
+    http_json_reply_abandon(self);
     json_decref(self->headers);
     buffer_free(&self->queue);
     buffer_free(&self->filler);

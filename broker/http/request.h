@@ -77,6 +77,8 @@ void http_reply_json(struct http_request *self, int status, const json_t *body);
 /* In the mount's shape, with Retry-After or WWW-Authenticate where they apply. Aborts a reply that has begun. */
 void http_refuse(struct http_request *self, const struct error *err);
 void http_refuse_as(struct http_request *self, int status, const struct error *err);
+/* Keeps the refusal to come from http_server_on_refusal: a call has counted it already, or it only answers a probe. */
+void http_leave_refusal_uncounted(struct http_request *self);
 /* Whether a reply of any kind has begun. */
 bool http_has_replied(const struct http_request *self);
 
@@ -95,6 +97,8 @@ size_t http_stream_queued(const struct http_request *self);
 /* Writes a copy of `data` whenever the stream has been quiet for `interval_ms` (0 is http.keepalive_s). */
 void http_stream_keep_alive(struct http_request *self, const void *data, size_t size, uint64_t interval_ms);
 void http_stream_end(struct http_request *self);
+/* Writes a last JSON line and ends the stream, without holding up the loop if it is large. Write nothing after it. */
+void http_stream_end_with_json(struct http_request *self, const json_t *value);
 /* Sends what is queued, then closes the connection without the final chunk, so that the client sees a failure. */
 void http_abort(struct http_request *self);
 

@@ -17,9 +17,11 @@ static const struct field name_field = { .type = FIELD_STRING, .min = 1, .max = 
 // clang-format off
 const struct field http_settings[] = {
     { .name = "max_connections", .type = FIELD_INTEGER, .min = 1, .max = 100000, .fallback = "2048",
-      .help = "Open connections; more wait to be accepted." },
+      .help = "Open connections. At the limit the longest unused is closed; if all are in use, more wait." },
     { .name = "max_json_bytes", .type = FIELD_INTEGER, .min = 1024, .max = 1 << 30, .fallback = "8388608",
       .help = "The largest JSON request body." },
+    { .name = "max_json_depth", .type = FIELD_INTEGER, .min = 8, .max = 1024, .fallback = "64",
+      .help = "How deeply it may nest." },
     { .name = "max_buffered_bytes", .type = FIELD_INTEGER, .min = 1024, .fallback = "268435456",
       .help = "Request bodies held in memory, over all connections; past it a request gets 503." },
     { .name = "stall_timeout_s", .type = FIELD_NUMBER, .min = 0.1, .max = 86400, .fallback = "30",
@@ -47,6 +49,7 @@ static struct http_limits read_limits(const json_t *settings)
     return (struct http_limits){
         .connections = (size_t)json_get_integer(settings, "max_connections", 0),
         .json_bytes = (size_t)json_get_integer(settings, "max_json_bytes", 0),
+        .json_depth = (size_t)json_get_integer(settings, "max_json_depth", 0),
         .buffered_bytes = (size_t)json_get_integer(settings, "max_buffered_bytes", 0),
         .stall_ms = milliseconds(settings, "stall_timeout_s"),
         .idle_ms = milliseconds(settings, "idle_timeout_s"),
@@ -156,6 +159,12 @@ const struct http_mount *http_server_find_mount(const struct http_server *self, 
     return best;
 }
 
+void http_server_on_refusal(struct http_server *self, void (*refused)(void *arg, const struct error *err), void *arg)
+{
+    self->refused = refused;
+    self->refused_arg = arg;
+}
+
 const char *http_server_url(const struct http_server *self)
 {
     return self->url;
@@ -165,7 +174,8 @@ size_t http_server_unsent_replies(const struct http_server *self)
 {
     size_t count = 0;
     list_each (connection, &self->connections, struct http_connection, link)
-        count += connection->request && connection->request->reply.state == REPLY_COMPLETE;
+        count += connection->request &&
+                 (connection->request->reply.state == REPLY_COMPLETE || connection->request->reply.dumping);
     return count;
 }
 

@@ -26,6 +26,8 @@ extern const struct field http_settings[];
 struct http_server *http_server_new(uv_loop_t *loop, const char *address, json_t *settings, struct error *err);
 /* Copies `mount`. */
 void http_server_mount(struct http_server *self, const struct http_mount *mount);
+/* Reports each refusal that no call has counted. */
+void http_server_on_refusal(struct http_server *self, void (*refused)(void *arg, const struct error *err), void *arg);
 /* "http://HOST:PORT", with the port that was bound. */
 const char *http_server_url(const struct http_server *self);
 /* Requests whose reply is complete but has not yet all been sent. */

@@ -60,6 +60,7 @@ def test_the_man_page_covers_every_command_and_flag(helps):
         (["run", "-c", "1", "--timeout", "soon"], "soon"),
         (["run", "-c", "1", "--json=yes"], "takes no value"),
         (["run", "absent.py"], "absent.py: No such file"),
+        (["run", "main.go"], "cellblock job"),
         (["run", "."], "Is a directory"),
         (["run", "-c", "1", "-i", "absent.csv"], "absent.csv"),
         (["run", "-c", "1", "--config", "absent.json"], "absent.json"),

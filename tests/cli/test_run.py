@@ -145,6 +145,14 @@ def test_saving_replaces_nothing_and_follows_no_link(remote, tmp_path):
     assert list((tmp_path / "elsewhere").iterdir()) == []
 
 
+def test_more_files_than_a_reply_names_are_all_saved(remote, tmp_path):
+    (tmp_path / "z-input").touch()
+    script = "mkdir -p deep .cache; touch .cache/a deep/{1..150}"
+    assert remote("run", "-i", "z-input", "-l", "bash", "-c", script).returncode == 0
+    assert [path.name for path in (tmp_path / "cellblock-output").iterdir()] == ["deep"]
+    assert len(list((tmp_path / "cellblock-output/deep").iterdir())) == 150
+
+
 def test_a_terminal_gets_colours_but_no_other_commands_and_a_pipe_gets_everything(remote):
     printed = "\x1b[31mred\x1b[0m\x1b]52;c;aGk=\x07\x9b2J"
     code = f"print({printed!r}, end='')"

@@ -66,6 +66,18 @@ def test_trickling_headers_or_json_does_not_hold_a_connection(hasty, connect):
     assert not trickling
 
 
+def test_idle_connections_cannot_lock_others_out(serve, connect):
+    server = serve(config={"http": {"max_connections": 8, "stall_timeout_s": 3600}})
+    in_use = connect(server)
+    in_use.send_head("POST", "/v1/sandboxes", "Content-Length: 2", "Expect: 100-continue")
+    assert in_use.socket.recv(100).startswith(b"HTTP/1.1 100")
+    idle = [connect(server) for _ in range(30)]
+    assert server.request("GET", "/healthz")[0] == 200
+    assert idle[0].read_to_end() == b""
+    in_use.socket.sendall(b"{}")
+    assert in_use.response().status == 201
+
+
 def test_a_slow_upload_that_makes_headway_outlasts_the_timeout(hasty):
     def slowly():
         for _ in range(15):

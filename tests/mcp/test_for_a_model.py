@@ -44,6 +44,14 @@ def test_the_model_is_told_of_mounts_and_allowed_hosts(start_mcp, tmp_path):
     assert client.tool("exec_command", command=f"cat {tmp_path}/note /data/note").text == "shownshown"
 
 
+def test_the_limits_are_settings(start_mcp, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"mcp": {"text_bytes": 5000, "image_side": 64, "image_count": 1}}))
+    client = start_mcp("--config", tmp_path / "config.json")
+    result = client.run("from PIL import Image; print('x' * 9999); display(*[Image.new('L', (128, 32))] * 2)")
+    assert 4000 < len(result.text) <= 5000 and checked_sizes(result) == [(64, 16)]
+    assert "offset: 3000" in client.tool("read_file", path=re.search(r"/tmp/\S+\.txt", result.text)[0]).text
+
+
 def test_a_plain_value_is_just_its_text(mcp):
     assert mcp.run("6 * 7") == {"content": [{"type": "text", "text": "42"}], "isError": False}
     assert mcp.run("pass").text == "(no output)"

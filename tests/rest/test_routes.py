@@ -2,6 +2,7 @@ import hashlib
 import json
 import random
 import re
+from collections import Counter
 
 import jsonschema
 import pytest
@@ -130,6 +131,29 @@ def test_metrics_are_prometheus_text(server, box):
     with server.open("GET", "/metrics") as response:
         assert response.getheader("Content-Type").startswith("text/plain; version=0.0.4")
         assert b"# TYPE cellblock_" in response.read()
+
+
+def test_each_refusal_is_counted_once_whoever_makes_it(server):
+    def counts():
+        text = server.request("GET", "/metrics")[1].decode()
+        return Counter({code: int(count) for code, count in re.findall(r'refusals\w*{code="(\w+)"} (\d+)', text)})
+
+    before = counts()
+    refusals = [
+        server.with_key("wrong").refusal("GET", "/v1/sandboxes"),
+        server.refusal("POST", "/v1/sandboxes", b"{"),
+        server.refusal("GET", "/v1/sandboxes/absent"),
+    ]
+    assert counts() - before == Counter(refusal.code for refusal in refusals)
+
+
+def test_a_large_reply_arrives_whole_with_or_without_a_stream(server, box):
+    code = "display({'text/html': 'é&' * 400_000}, raw=True)"
+    with box.stream(code=code) as events:
+        assert list(events)[-1].results == box.run(code).results
+    assert box.run(code).results[0]["html"] == "é&" * 400_000
+    with server.open("POST", f"{box.path}/run", {"code": code}) as abandoned:
+        assert abandoned.status == 200
 
 
 def operations(document):

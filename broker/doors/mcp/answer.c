@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define NOTES_MAX_BYTES 3500
 /* For the label and the mark of a cut, in each part and in the notes. */
 #define MARK_BYTES 60
 
@@ -18,9 +17,9 @@ static const char *const labels[PART_COUNT] = {
     [PART_RESULTS] = "[result]\n",    [PART_ERROR] = "[error]\n",
 };
 
-void answer_init(struct answer *self)
+void answer_init(struct answer *self, struct answer_limits limits)
 {
-    *self = (struct answer){ .images = json_array() };
+    *self = (struct answer){ .limits = limits, .images = json_array() };
 }
 
 void answer_free(struct answer *self)
@@ -64,10 +63,19 @@ static size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
+static size_t budget(const struct answer *self)
+{
+    return self->failed ? smaller(self->limits.error_text_bytes, self->limits.text_bytes) : self->limits.text_bytes;
+}
+
+static size_t room_for_notes(const struct answer *self)
+{
+    return budget(self) / 3;
+}
+
 static size_t room_for_parts(const struct answer *self)
 {
-    return (self->failed ? FAILED_ANSWER_MAX_BYTES : ANSWER_MAX_BYTES) - smaller(self->notes.size, NOTES_MAX_BYTES) -
-           (PART_COUNT + 1) * MARK_BYTES;
+    return budget(self) - smaller(self->notes.size, room_for_notes(self)) - (PART_COUNT + 1) * MARK_BYTES;
 }
 
 static size_t size_if_capped(const struct answer *self, size_t cap)
@@ -124,7 +132,7 @@ json_t *answer_text(const struct answer *self)
         buffer_append_text(&text, "(no output)");
     if (self->notes.size > 0) {
         start_line(&text);
-        clip_text(&text, self->notes.data, self->notes.size - 1, NOTES_MAX_BYTES);
+        clip_text(&text, self->notes.data, self->notes.size - 1, room_for_notes(self));
     }
     return text.size ? json_bytes(text.data, text.size) : json_string("(image)");
 }

@@ -2,17 +2,15 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "broker/doors/mcp/settings.h"
 
 #include <jansson.h>
 #include <stdbool.h>
 
-#define ANSWER_MAX_BYTES 16000
-/* Clients cut the text of a failure sooner, and would lose the traceback at its end. */
-#define FAILED_ANSWER_MAX_BYTES 10500
-
 enum part { PART_COMPILER, PART_MAIN, PART_STDERR, PART_RESULTS, PART_ERROR, PART_COUNT };
 
 struct answer {
+    struct answer_limits limits;
     struct buffer parts[PART_COUNT]; /* Valid UTF-8. */
     struct buffer notes;
     json_t *images;     /* An array of {format, data}, with data in base64. */
@@ -21,7 +19,7 @@ struct answer {
     bool worth_saving; /* Cut text could not be had by asking again. */
 };
 
-void answer_init(struct answer *self);
+void answer_init(struct answer *self, struct answer_limits limits);
 void answer_free(struct answer *self);
 
 /* Appends a JSON string as a terminal would finally show it, on lines of its own. Any other value is passed over. */

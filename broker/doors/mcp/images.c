@@ -46,15 +46,15 @@ bool image_measure(const unsigned char *data, size_t size, struct image_shape *s
 }
 
 /* Returns a new block and lowers `*room`, or returns NULL. The type comes from the bytes, and not from their label. */
-static json_t *block_for(const json_t *image, size_t *room)
+static json_t *block_for(const json_t *image, size_t max_side, size_t *room)
 {
     const json_t *text = json_object_get(image, "data");
     auto_buffer struct buffer bytes = { 0 };
     struct image_shape shape;
     if (!json_is_string(text) || json_string_length(text) / 2 > *room ||
         base64_decode(&bytes, json_string_value(text), json_string_length(text)) < 0 || bytes.size > *room ||
-        !image_measure((const unsigned char *)buffer_text(&bytes), bytes.size, &shape) ||
-        shape.width > IMAGE_MAX_SIDE || shape.height > IMAGE_MAX_SIDE)
+        !image_measure((const unsigned char *)buffer_text(&bytes), bytes.size, &shape) || shape.width > max_side ||
+        shape.height > max_side)
         return NULL;
     *room -= bytes.size;
     /* Kernels may wrap their base64 in lines, which clients refuse. */
@@ -64,30 +64,31 @@ static json_t *block_for(const json_t *image, size_t *room)
                      shape.media_type);
 }
 
-static json_t *blocks_for(const json_t *images)
+static json_t *blocks_for(const struct answer *answer)
 {
+    const json_t *images = answer->images;
     json_t *blocks = json_array();
-    size_t room = IMAGES_MAX_BYTES;
-    for (size_t i = 0; i < json_array_size(images) && i < IMAGES_MAX_COUNT; i++) {
-        json_t *block = block_for(json_array_get(images, i), &room);
+    size_t room = answer->limits.image_bytes;
+    for (size_t i = 0; i < json_array_size(images) && i < answer->limits.image_count; i++) {
+        json_t *block = block_for(json_array_get(images, i), answer->limits.image_side, &room);
         if (block)
             json_array_append_new(blocks, block);
     }
     return blocks;
 }
 
-bool images_fit(const json_t *images)
+bool images_fit(const struct answer *answer)
 {
-    json_auto_t *blocks = blocks_for(images);
-    return json_array_size(blocks) == json_array_size(images);
+    json_auto_t *blocks = blocks_for(answer);
+    return json_array_size(blocks) == json_array_size(answer->images);
 }
 
 json_t *images_admit(struct answer *answer)
 {
-    json_t *blocks = blocks_for(answer->images);
+    json_t *blocks = blocks_for(answer);
     size_t shown = json_array_size(blocks);
     if (shown < answer->image_count)
-        answer_note(answer, "%zu of %zu images are not shown: they are damaged, too large, or past the first %d.",
-                    answer->image_count - shown, answer->image_count, IMAGES_MAX_COUNT);
+        answer_note(answer, "%zu of %zu images are not shown: they are damaged, too large, or past the first %zu.",
+                    answer->image_count - shown, answer->image_count, answer->limits.image_count);
     return blocks;
 }

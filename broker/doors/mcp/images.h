@@ -4,11 +4,6 @@
 
 #include "broker/doors/mcp/answer.h"
 
-#define IMAGE_MAX_SIDE 1568
-#define IMAGES_MAX_COUNT 20
-/* Before base64. With it, and with the text, a result stays under 1,000,000 bytes. */
-#define IMAGES_MAX_BYTES 690000
-
 struct image_shape {
     const char *media_type;
     unsigned width, height;
@@ -17,6 +12,6 @@ struct image_shape {
 /* Whether this looks like a whole PNG or JPEG file. */
 bool image_measure(const unsigned char *data, size_t size, struct image_shape *shape);
 /* Whether every one of an answer's `images` can be shown as it is. */
-bool images_fit(const json_t *images);
+bool images_fit(const struct answer *answer);
 /* Returns a new array of MCP image blocks for those that can, and adds a note about the others. */
 json_t *images_admit(struct answer *answer);

@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 #include "base/terminal_text.h"
-#include "broker/doors/mcp/images.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -59,7 +58,7 @@ static bool add_image(struct answer *answer, const char *format, json_t *data)
 {
     if (!json_is_string(data))
         return false;
-    if (answer->image_count++ < IMAGES_MAX_COUNT)
+    if (answer->image_count++ < answer->limits.image_count)
         json_array_append_new(answer->images, json_pack("{ss sO}", "format", format, "data", data));
     return true;
 }

@@ -2,16 +2,15 @@
 
 #include "base/clip.h"
 #include "base/json.h"
-#include "broker/doors/mcp/answer.h"
 
 #include <string.h>
 
-/* Arrays and nested objects are cut once about this much has been copied. */
-#define STRUCTURED_MAX_BYTES (64 << 10)
+/* Arrays and nested objects are cut once this many times the limit on one string has been copied. */
+#define STRINGS_PER_REPLY 4
 #define BYTES_PER_VALUE 8
 
 struct copier {
-    size_t copied;
+    size_t text_bytes, copied;
     bool cut;
 };
 
@@ -25,8 +24,9 @@ static bool is_binary(const json_t *object, const char *key)
 
 static bool is_full(struct copier *self)
 {
-    self->cut |= self->copied > STRUCTURED_MAX_BYTES;
-    return self->copied > STRUCTURED_MAX_BYTES;
+    bool full = self->copied > STRINGS_PER_REPLY * self->text_bytes;
+    self->cut |= full;
+    return full;
 }
 
 static json_t *copy_value(struct copier *self, json_t *value, int depth);
@@ -40,7 +40,7 @@ static json_t *copy_object(struct copier *self, json_t *object, int depth)
         if (depth > 2 && is_full(self))
             break;
         self->copied += strlen(key);
-        if (!is_binary(object, key) && strlen(key) < ANSWER_MAX_BYTES)
+        if (!is_binary(object, key) && strlen(key) < self->text_bytes)
             json_object_set_new(copy, key, copy_value(self, member, depth + 1));
     }
     return copy;
@@ -60,14 +60,14 @@ static json_t *copy_value(struct copier *self, json_t *value, int depth)
     if (!json_is_string(value))
         return json_incref(value);
     auto_buffer struct buffer text = { 0 };
-    self->cut |= clip_text(&text, json_string_value(value), json_string_length(value), ANSWER_MAX_BYTES);
+    self->cut |= clip_text(&text, json_string_value(value), json_string_length(value), self->text_bytes);
     self->copied += text.size;
     return json_bytes(buffer_text(&text), text.size);
 }
 
-json_t *structured_content(const json_t *reply)
+json_t *structured_content(const json_t *reply, size_t text_bytes)
 {
-    struct copier copier = { 0 };
+    struct copier copier = { .text_bytes = text_bytes };
     json_t *copy = copy_object(&copier, (json_t *)reply, 0);
     if (copier.cut)
         json_object_set_new(copy, "truncated", json_true());

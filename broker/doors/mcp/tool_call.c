@@ -13,12 +13,15 @@
 #include "broker/doors/mcp/structured.h"
 #include "broker/ops/call.h"
 
+#include <string.h>
+
 /* Outside the workspace, so that it is in no repository and no reply's `files`. */
 #define SAVED_OUTPUT_FOLDER "/tmp/cellblock-output"
 /* The steps after the operation may meet a busy context or a rule that asks for approval. */
 #define SAVE_TIMEOUT_MS 5000
 #define FIT_TIMEOUT_MS 30000
-#define MAX_PAGE_BYTES 14000
+/* What a page of a file leaves of the text limit, for its notes. */
+#define PAGE_MARGIN_BYTES 2000
 
 enum step { STEP_OPERATE, STEP_SAVE, STEP_FIT };
 
@@ -78,12 +81,13 @@ static bool has_sandbox(const struct tool_call *self)
 
 static void fit_images(struct tool_call *self)
 {
-    if (!has_sandbox(self) || images_fit(self->answer.images)) {
+    if (!has_sandbox(self) || images_fit(&self->answer)) {
         finish(self);
         return;
     }
-    json_t *args = json_pack("{sO si si}", "images", self->answer.images, "max_side", IMAGE_MAX_SIDE, "max_total_bytes",
-                             IMAGES_MAX_BYTES);
+    json_t *args =
+        json_pack("{sO sI sI}", "images", self->answer.images, "max_side", (json_int_t)self->answer.limits.image_side,
+                  "max_total_bytes", (json_int_t)self->answer.limits.image_bytes);
     follow_up(self, STEP_FIT, "fit_images", args, FIT_TIMEOUT_MS);
 }
 
@@ -109,7 +113,7 @@ static void after_operation(struct tool_call *self, const json_t *reply, const s
     }
     render_reply(&self->answer, self->request.operation->name, reply);
     if (self->structured)
-        self->structured_content = structured_content(reply);
+        self->structured_content = structured_content(reply, self->answer.limits.text_bytes);
     /* `default` would make a new sandbox if this one has just ended. */
     if (json_get_text(reply, "sandbox_id"))
         json_object_set(self->scope, "sandbox_id", json_object_get(reply, "sandbox_id"));
@@ -174,8 +178,10 @@ static json_t *arguments_for(const struct tool_call *self)
     if (*request->options->sandbox_id && has_sandbox(self) && (!named || json_is_null(named)))
         json_object_set_new(args, "sandbox_id", json_text(request->options->sandbox_id));
     /* A larger page would be cut, and the next offset would then skip what was cut. */
-    if (json_get_integer(args, "max_bytes", 0) > MAX_PAGE_BYTES)
-        json_object_set_new(args, "max_bytes", json_integer(MAX_PAGE_BYTES));
+    json_int_t page_bytes = (json_int_t)self->answer.limits.text_bytes - PAGE_MARGIN_BYTES;
+    if (strcmp(request->operation->name, "read_file") == 0 &&
+        json_get_integer(args, "max_bytes", INT64_MAX) > page_bytes)
+        json_object_set_new(args, "max_bytes", json_integer(page_bytes));
     return args;
 }
 
@@ -189,7 +195,7 @@ struct tool_call *tool_call_new(const struct tool_request *request)
     self->request_id = xstrdup(request->request_id);
     self->deadline = timer_new(loop, on_deadline, self);
     self->sink.done = on_done;
-    answer_init(&self->answer);
+    answer_init(&self->answer, answer_limits_from(json_object_get(request->broker->config, "mcp")));
     if (request->progress_token) {
         self->progress = progress_new(loop, request->progress_token, request->progress, request->arg);
         self->sink.event = on_event;

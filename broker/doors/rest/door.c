@@ -38,6 +38,7 @@ static void serve_readiness(struct rest_door *self, struct http_request *request
         return;
     }
     struct error err;
+    http_leave_refusal_uncounted(request);
     error_set_code(&err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
     http_refuse(request, &err);
 }

@@ -179,8 +179,7 @@ static void stream_done(struct exchange *exchange, int status, const json_t *rep
     report_skipped(exchange);
     json_auto_t *line = json_pack("{ss}", "type", "done");
     json_object_update_missing(line, (json_t *)reply);
-    http_stream_json_line(exchange->request, line);
-    http_stream_end(exchange->request);
+    http_stream_end_with_json(exchange->request, line);
 }
 
 static void stream_failed(struct exchange *exchange, const struct error *err)
