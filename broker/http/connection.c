@@ -39,16 +39,11 @@ void http_connection_expect_progress(struct http_connection *self)
     set_deadline(self, self->server->limits.stall_ms);
 }
 
-void http_connection_expect_request(struct http_connection *self)
-{
-    set_deadline(self, self->server->limits.idle_ms);
-    list_remove(&self->link);
-    list_append(&self->server->connections, &self->link);
-}
-
 /* So that connections which never send a request cannot lock everyone else out. */
 static void make_room(struct http_server *server)
 {
+    if (server->connection_count < server->limits.connections)
+        return;
     list_each (connection, &server->connections, struct http_connection, link) {
         if (!connection->request && !connection->hung_up) {
             connection->hung_up = true;
@@ -58,6 +53,14 @@ static void make_room(struct http_server *server)
     }
 }
 
+void http_connection_expect_request(struct http_connection *self)
+{
+    set_deadline(self, self->server->limits.idle_ms);
+    list_remove(&self->link);
+    list_append(&self->server->connections, &self->link);
+    make_room(self->server);
+}
+
 static struct http_connection *connection_new(struct http_server *server, struct MHD_Connection *handle)
 {
     struct http_connection *self = xnew(struct http_connection);
@@ -65,8 +68,8 @@ static struct http_connection *connection_new(struct http_server *server, struct
     self->handle = handle;
     self->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     self->deadline = timer_new(server->loop, on_deadline, self);
-    if (++server->connection_count >= server->limits.connections)
-        make_room(server);
+    server->connection_count++;
+    make_room(server);
     list_append(&server->connections, &self->link);
 
     struct epoll_event event = { .events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = self };
@@ -82,6 +85,8 @@ static void connection_destroy(struct http_connection *self)
     timer_destroy(&self->deadline);
     list_remove(&self->link);
     self->server->connection_count--;
+    /* A daemon that had run out of connections or descriptors listens again only on its next run. */
+    http_server_wake(self->server);
     free(self->target);
     free(self);
 }
