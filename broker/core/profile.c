@@ -15,8 +15,6 @@
 #include <string.h>
 
 #define STANDARD "standard"
-/* `python` and `pip`, for an interpreter that has no commands of those names. */
-#define PYTHON_SHIMS "/opt/cellblock/python/bin"
 
 const struct field limit_fields[] = {
     { "memory_mb", FIELD_INTEGER, .min = 16, .max = 1 << 24 },
@@ -231,9 +229,8 @@ json_t *profile_environment(const struct profile *self, const char *home)
                   "1", "NPM_CONFIG_PREFIX", SANDBOX_WORKSPACE "/.local", "NPM_CONFIG_UPDATE_NOTIFIER", "false");
     json_object_update(variables, self->runtime->env);
     const char *path = json_get_text(variables, "PATH");
-    json_object_set_new(
-        variables, "PATH",
-        json_textf(SANDBOX_WORKSPACE "/.local/bin:%s:" PYTHON_SHIMS, path ? path : SANDBOX_DEFAULT_PATH));
+    json_object_set_new(variables, "PATH",
+                        json_textf(SANDBOX_WORKSPACE "/.local/bin:%s", path ? path : SANDBOX_DEFAULT_PATH));
     json_object_update(variables, (json_t *)self->env);
     return variables;
 }
