@@ -114,6 +114,9 @@ int launch_console(const struct launch *launch, struct error *err)
         return error_errno(err, "make a folder in /tmp");
     int code = run_console(folder, launch, err);
     nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    /* The console's own last words are "Shutting down kernel". */
+    if (code == 0)
+        fputs("cellblock: detached; that does not stop the context\n", stderr);
     return code;
 }
 

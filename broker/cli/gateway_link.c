@@ -96,13 +96,13 @@ static void write_handshake(struct buffer *out, const char *url, const char *key
 static int read_refusal(struct gateway_link *self, struct buffer *answer, size_t head_size, struct error *err)
 {
     json_auto_t *body = NULL;
-    while (!(body = json_loads(answer->data + head_size, 0, NULL)) && answer->size < MAX_ANSWER_BYTES)
+    while (!(body = json_loads(buffer_text(answer) + head_size, 0, NULL)) && answer->size < MAX_ANSWER_BYTES)
         if (!wait_for(self, POLLIN, REFUSAL_WAIT_MS) || receive_bytes(self, answer, err) < 0)
             break;
     if (json_get_text(body, "message"))
         return error_set(err, ERR_INVALID, "%s", json_get_text(body, "message"));
     return error_set(err, ERR_UNAVAILABLE, "the server answered \"%.*s\"; a proxy must let WebSockets through",
-                     (int)strcspn(answer->data, "\r"), answer->data);
+                     (int)strcspn(buffer_text(answer), "\r"), buffer_text(answer));
 }
 
 /* It may take as long as an admin takes to approve. */

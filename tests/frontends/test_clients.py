@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -99,6 +100,11 @@ def test_the_debugging_example_mends_the_agents_context(box, bridged, tmp_path):
     assert box.run("revenue(orders)").text == "1337.5"
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextlib.contextmanager
 def jupyterlab(box, environment, folder):
     """Yields the address of `cellblock attach --lab`, which is kept off the network."""
@@ -113,7 +119,9 @@ def jupyterlab(box, environment, folder):
         command = [BINARY, "attach", box.id, "--lab", "--", *options]
         lab = subprocess.Popen(command, env=clean_environment(**environment), cwd=folder, stderr=output)
     try:
-        yield wait_until(lambda: re.search(r"http://127\.0\.0\.1:[1-9]\d*(?=/lab)", log.read_text()), 120)[0]
+        port = int(wait_until(lambda: re.search(r"http://127\.0\.0\.1:([1-9]\d*)/lab", log.read_text()), 120)[1])
+        wait_until(lambda: is_listening(port))
+        yield f"http://127.0.0.1:{port}"
     finally:
         lab.terminate()
         assert lab.wait(60) == 0, log.read_text()

@@ -49,3 +49,5 @@ assert.equal((await run(kernel, 'after_restart = 1')).status, 'ok');
 await kernel.shutdown();
 assert.equal(await services.KernelAPI.getKernelModel(kernel.id, serverSettings), undefined);
 manager.dispose();
+// The library leaves a timer running for ten seconds.
+process.exit(0);
