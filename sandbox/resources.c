@@ -56,14 +56,35 @@ static void read_usage(struct sandbox *self)
     self->usage = now;
 }
 
+/* Figures are asked for around calls, which is when the watched limits need a look. */
+static void wake_patrol(struct sandbox *self)
+{
+    if (self->workspace_on_disk || !has(self, CGROUP_MEMORY))
+        lease_tell(self->lease, MESSAGE_LOOK, 0);
+}
+
 struct sandbox_usage sandbox_usage(struct sandbox *self)
 {
     if (self->state == SANDBOX_READY) {
         read_usage(self);
-        if (self->workspace_on_disk || !has(self, CGROUP_MEMORY))
-            lease_tell(self->lease, MESSAGE_LOOK, 0);
+        wake_patrol(self);
     }
     return self->usage;
+}
+
+uint64_t sandbox_cpu_us(struct sandbox *self)
+{
+    if (self->state != SANDBOX_READY || !has(self, CGROUP_CPU_TIME))
+        return sandbox_usage(self).cpu_us;
+    wake_patrol(self);
+    return self->usage.cpu_us = larger(self->usage.cpu_us, cgroup_read(self->cgroup, COUNTER_CPU_US));
+}
+
+uint64_t sandbox_memory_peak_bytes(struct sandbox *self)
+{
+    /* cgroup v2 has kept a peak only since Linux 5.19. */
+    uint64_t peak = self->state == SANDBOX_READY ? cgroup_read(self->cgroup, COUNTER_MEMORY_PEAK) : 0;
+    return peak > 0 ? peak : sandbox_usage(self).memory_peak_bytes;
 }
 
 uint64_t sandbox_oom_kills(struct sandbox *self)

@@ -46,6 +46,9 @@ MUST_USE int sandbox_check_mounts(const struct sandbox_mount *mounts, size_t cou
 struct sandbox_enforcement sandbox_enforcement(const struct sandbox *self);
 /* A few reads of kernel counters. Zeroes before `ready`; the last values read after `ended`. */
 struct sandbox_usage sandbox_usage(struct sandbox *self);
+/* One figure of the same, for one read where there is a cgroup. */
+uint64_t sandbox_cpu_us(struct sandbox *self);
+uint64_t sandbox_memory_peak_bytes(struct sandbox *self);
 /* How many processes the memory limit has killed. Up to date when a process's `exited` runs. */
 uint64_t sandbox_oom_kills(struct sandbox *self);
 /* How many times the processes were killed because a watched workspace grew past its limit. Up to date likewise. */

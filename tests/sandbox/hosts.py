@@ -12,7 +12,7 @@ import harness
 NOBODY = 65534
 PYTHON = "/usr/bin/python3 -I -S"
 # No pool and no preloads, so that a test pays only for the sandboxes and imports that it uses.
-LEAN = {"sandboxes": {"pool": 0}, "kernel": {"preload": []}}
+LEAN = {"sandboxes": {"pool": 0}, "kernel": {"preload": [], "start_timeout_s": 600}}
 
 
 @contextlib.contextmanager
@@ -61,6 +61,13 @@ class Operator:
 def python(box, source, **options):
     """Runs `source` as a child of the sandbox's pid 1."""
     return box.exec(f'exec {PYTHON} -c "$SOURCE"', env={"SOURCE": source}, **options)
+
+
+def start_kernel(box):
+    """Waits for as long as an emulated CPU takes."""
+    task = f"{box.path}/tasks/{box.post('run', code='1', background=True).task_id}"
+    result = harness.wait_until(lambda: box.server.call("GET", f"{task}?wait_s=60&wait_for=end").result, 600)
+    assert not result["error"], result
 
 
 def output(reply):

@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from sandbox.hosts import cgroup_folders, descendants, is_alive, named, output, python, read_proc
+from sandbox.hosts import cgroup_folders, descendants, is_alive, named, output, python, read_proc, start_kernel
 
 import harness
 
@@ -18,9 +18,8 @@ def with_temp_folder(operator, folder=None):
 
 
 def populate(server):
-    """Returns the broker's processes and cgroups, with a kernel, a daemon and a paused sandbox among them."""
+    """Returns the broker's processes and cgroups, with a daemon and a paused sandbox among them."""
     busy, paused = server.create(), server.create(limits=ON_DISK)
-    output(busy.run("1"))
     for box in (busy, paused):
         output(box.exec(DAEMON))
     paused.post("pause")
@@ -32,6 +31,7 @@ def populate(server):
 def test_a_killed_broker_leaves_nothing(operator):
     folder, serving = with_temp_folder(operator)
     with serving as server:
+        start_kernel(server.create())
         processes, groups = populate(server)
         assert list(folder.glob("*/*/file"))
         server.process.kill()
@@ -83,7 +83,7 @@ def test_sandboxes_give_back_all_that_they_took(operator):
     folder, serving = with_temp_folder(operator)
     with serving as server:
         with server.sandbox() as box:
-            output(box.run("1"))
+            start_kernel(box)
             trees = [group.parent for group in cgroup_folders(named(server, "cellblock-init")[0])]
         harness.wait_until(lambda: not named(server, "cellblock-init") and len(named(server, "cellblock-ward")) == 1)
         spawner = named(server, "cellblock-spawner")[1]

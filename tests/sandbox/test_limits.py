@@ -3,7 +3,7 @@
 import os
 import time
 
-from sandbox.hosts import cgroup_folders, is_alive, named, output, python, read_proc
+from sandbox.hosts import cgroup_folders, is_alive, named, output, python, read_proc, start_kernel
 
 import harness
 
@@ -67,6 +67,7 @@ def test_memory_is_counted_across_processes_and_files(server):
 
 def test_a_kernel_past_the_memory_limit_is_named_so(server):
     with server.sandbox(limits={"memory_mb": 128, "disk_mb": 16}) as box:
+        start_kernel(box)
         assert output(box.run(HOLD_MEMORY % (16, 0))) == "held\n"
         assert box.run(HOLD_MEMORY % (192, 80)).error_name == "OutOfMemory"
         assert box.run("1 + 1").text == "2"
