@@ -99,6 +99,9 @@ static int status_of(const struct visit *self, const struct error *err)
 {
     if (err->kind == ERR_GONE)
         return self->plane == PLANE_CONTROL ? 404 : 502;
+    /* Older SDKs show the text of an interpreter's 404 only, and this text says what to install. */
+    if (self->plane == PLANE_INTERPRETER && err->kind == ERR_INVALID && strstr(err->code, "language"))
+        return 404;
     return strcmp(err->code, "disk_full") == 0 ? 507 : error_http_status(err);
 }
 

@@ -78,7 +78,7 @@ test('contexts are made, listed, restarted and removed', async () => {
   await fresh.removeCodeContext(context)
   await assert.rejects(fresh.runCode('1', { context }), sdk.NotFoundError)
   await assert.rejects(fresh.restartCodeContext(context), sdk.NotFoundError)
-  await assert.rejects(fresh.runCode('1', { language: 'klingon' }), sdk.SandboxError)
+  await assert.rejects(fresh.runCode('1', { language: 'klingon' }), /klingon/)
 })
 
 test('every MIME type has its field', async () => {
