@@ -89,7 +89,7 @@ static void run_handler(struct call_private *self)
         return;
     }
     if (is_measured(self))
-        self->cpu_before_us = sandbox_usage(call->box->sandbox).cpu_us;
+        self->cpu_before_us = sandbox_cpu_us(call->box->sandbox);
     self->stage = STAGE_RUNNING;
     call->operation->run(call);
     call->context = NULL;
@@ -322,9 +322,9 @@ void admission_record_end(struct call_private *self)
         return;
     }
     if (self->stage == STAGE_RUNNING && call->cpu_ms < 0 && is_measured(self)) {
-        struct sandbox_usage usage = sandbox_usage(call->box->sandbox);
-        call->cpu_ms = usage.cpu_us > self->cpu_before_us ? (int64_t)(usage.cpu_us - self->cpu_before_us) / 1000 : 0;
-        call->memory_bytes = (int64_t)usage.memory_peak_bytes;
+        uint64_t cpu_us = sandbox_cpu_us(call->box->sandbox);
+        call->cpu_ms = cpu_us > self->cpu_before_us ? (int64_t)(cpu_us - self->cpu_before_us) / 1000 : 0;
+        call->memory_bytes = (int64_t)sandbox_memory_peak_bytes(call->box->sandbox);
     }
     struct audit_result result = {
         .reply = self->answer.reply, .failure = err, .cpu_ms = call->cpu_ms, .memory_bytes = call->memory_bytes
