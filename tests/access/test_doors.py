@@ -7,7 +7,7 @@ import pytest
 import websocket
 from access.support import DEFAULT_RUN, new_key, records, rules, sha256
 
-CODE = "print('door', 6 * 7)"
+CODE = "print(f'door {6 * 7}')"
 
 
 def through_rest(user):
@@ -45,10 +45,14 @@ def through_jupyter(user):
     request = {"header": header, "parent_header": {}, "metadata": {}, "content": {"code": CODE}, "channel": "shell"}
     with contextlib.closing(websocket.create_connection(url, timeout=90, suppress_origin=True)) as channels:
         channels.send(json.dumps(request))
-        seen = ""
-        while '"execute_reply"' not in seen or not any(end in seen for end in ("door 42", '"error"')):
-            seen += channels.recv()
-        return seen
+        said, awaited = "", {"execute_reply", "idle"}
+        while awaited:
+            message = json.loads(channels.recv())
+            content = message["content"]
+            if message["parent_header"].get("msg_id") == "1":
+                said += content.get("text", "") + content.get("evalue", "")
+                awaited -= {message["header"]["msg_type"], content.get("execution_state")}
+        return said
 
 
 DOORS = {
