@@ -23,7 +23,7 @@ struct run_flags {
     const char *code, *language, *sandbox, *context, *output, *save_notebook;
     struct strings inputs, variables, operands;
     double timeout_s;
-    bool json, no_save;
+    bool json, no_save, wait_for_stdin;
 };
 
 struct run {
@@ -33,7 +33,7 @@ struct run {
     struct client *client;
     char *sandbox_id;
     bool owns_sandbox;
-    bool reader_gone, missed_output;
+    bool reader_gone, missed_output, stdin_unread;
     json_t *inputs, *new_files; /* Sets of paths. */
     bool has_unnamed_files;
     struct saved_files saved;
@@ -106,7 +106,8 @@ static int add_script(struct run *self, const char *path, const struct buffer *b
         set_text(self->args, "language", language_of_file(path));
     }
     json_t *piped = NULL;
-    if (!is_stdin && input_read_stdin(buffer_text(&code), &piped, err) < 0)
+    self->stdin_unread = !is_stdin && !self->flags->wait_for_stdin && !input_stdin_is_meant(buffer_text(&code));
+    if (!is_stdin && !self->stdin_unread && input_read_stdin(&piped, err) < 0)
         return -1;
     return piped ? json_object_set_new(self->args, "stdin", piped) : 0;
 }
@@ -288,6 +289,8 @@ static int run_notebook(struct run *self, struct error *err)
 
 static void report_results(struct run *self)
 {
+    if (self->stdin_unread && input_stdin_has_bytes())
+        print_note("input came on stdin too late for the run, which saw none; --wait-stdin waits for it");
     if (!self->flags->no_save && self->has_unnamed_files && !client_has_given_up(self->client))
         find_unnamed_files(self);
     if (!self->flags->no_save)
@@ -367,6 +370,7 @@ static int parse(struct run_flags *flags, int argc, char **argv)
                 { "timeout", 't', "SECONDS", "for the script, or each cell; default 50", .number = &flags->timeout_s },
                 { "env", 'e', "NAME[=VALUE]", "set a variable, or pass one on (repeatable)",
                   .list = &flags->variables },
+                { "wait-stdin", 0, NULL, "read stdin to its end, however slow", .on = &flags->wait_for_stdin },
                 { "json", 0, NULL, "print the reply as JSON, and nothing else", .on = &flags->json },
                 { "save-notebook", 0, "FILE", "write the executed notebook here", .text = &flags->save_notebook },
                 { "sandbox", 0, "ID", "run in this sandbox of a server", .text = &flags->sandbox },

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #define MAX_STDIN_BYTES ((size_t)6 << 20)
@@ -38,7 +39,7 @@ int input_read_file(const char *path, size_t limit, struct buffer *out, struct e
 
 /* Standard input has to be read before the run. But a parent often hands down a pipe that it never writes or closes,
  * so a silent one is waited for only if the code looks as if it wants it. */
-static bool stdin_has_input(const char *code)
+bool input_stdin_is_meant(const char *code)
 {
     static const char *const words[] = { "stdin", "input(", "fileinput", "open(0", "read(0", "Sync(0" };
     struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
@@ -50,12 +51,16 @@ static bool stdin_has_input(const char *code)
     return poll(&input, 1, SILENT_PIPE_MS) > 0;
 }
 
-int input_read_stdin(const char *code, json_t **text, struct error *err)
+bool input_stdin_has_bytes(void)
+{
+    int count = 0;
+    return !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &count) == 0 && count > 0;
+}
+
+int input_read_stdin(json_t **text, struct error *err)
 {
     *text = NULL;
     auto_buffer struct buffer piped = { 0 };
-    if (!stdin_has_input(code))
-        return 0;
     if (input_read_file("-", MAX_STDIN_BYTES, &piped, err) < 0)
         return error_wrap(err, "pass large data as a file, with --input");
     auto_buffer struct buffer plain = { 0 };

@@ -30,8 +30,8 @@ def start(request, tmp_path, server_env):
     pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
     with contextlib.ExitStack() as stack:
 
-        def started(code):
-            command = [harness.BINARY, "run", "--timeout", "3600", "-c", code]
+        def started(code, *flags):
+            command = [harness.BINARY, "run", "--timeout", "3600", "-c", code, *flags]
             process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, env=env, text=True, **pipes))
             stack.callback(process.kill)
             return process
@@ -169,6 +169,16 @@ def test_output_streams_and_ctrl_c_lets_the_code_tidy_up(start):
     process.send_signal(signal.SIGINT)
     assert process.stdout.read() == "tidied\n"
     assert process.wait(60) == 130 and "KeyboardInterrupt" in process.stderr.read()
+
+
+def test_input_that_comes_late_is_waited_for_or_reported(start):
+    waiting = start("wc -c", "-l", "bash", "--wait-stdin")
+    hasty = start("import time; print('ready'); time.sleep(3600)")
+    assert hasty.stdout.readline() == "ready\n"
+    print("late", file=hasty.stdin, flush=True)
+    hasty.terminate()
+    assert "--wait-stdin" in hasty.stderr.read()
+    assert waiting.communicate("late") == ("4\n", "")
 
 
 def test_a_closed_reader_ends_an_endless_script_quietly(start, server):
