@@ -33,7 +33,7 @@ struct run {
     struct client *client;
     char *sandbox_id;
     bool owns_sandbox;
-    bool reader_gone, missed_output, stdin_unread;
+    bool reader_gone, write_failed, missed_output, stdin_unread;
     json_t *inputs, *new_files; /* Sets of paths. */
     bool has_unnamed_files;
     struct saved_files saved;
@@ -189,10 +189,12 @@ static void on_event(void *arg, const json_t *event)
         return;
     self->missed_output |= strcmp(json_get_text(event, "type"), "skipped") == 0;
     self->reader_gone = !output_show_event(event);
-    if (self->reader_gone && errno != EPIPE)
+    if (!self->reader_gone)
+        return;
+    self->write_failed = errno != EPIPE;
+    if (self->write_failed)
         print_note("write to stdout: %s", strerror(errno));
-    if (self->reader_gone)
-        signals_note(SIGPIPE);
+    signals_note(SIGPIPE);
 }
 
 /* The code gets a KeyboardInterrupt, so that it can tidy up and say where it was. */
@@ -318,6 +320,8 @@ static int execute(struct run *self)
         if (self->flags->save_notebook && notebook_save(self->notebook, self->flags->save_notebook, &err) < 0)
             code = -1;
     }
+    if (self->write_failed)
+        return EXIT_OUR_FAULT;
     if (self->client && client_caught_signal(self->client))
         return EXIT_BY_SIGNAL + client_caught_signal(self->client);
     if (code < 0)

@@ -190,6 +190,12 @@ def test_a_closed_reader_ends_an_endless_script_quietly(start, server):
     assert server.call("GET", "/v1/sandboxes").sandboxes == before
 
 
+def test_output_that_cannot_be_written_is_a_failure(remote):
+    with open("/dev/full", "w") as full:
+        done = remote("run", "-c", "print(1)", capture_output=False, stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 125 and "No space left" in done.stderr
+
+
 def test_sigterm_ends_a_run_whose_reader_has_stalled(start):
     process = start("while True: print('y' * 99999)")
     harness.wait_until(lambda: unread_bytes(process.stdout) > 30_000)

@@ -136,6 +136,12 @@ def test_a_listed_origin_gets_cors_headers_and_a_listed_host_reaches_mcp(serve):
     assert server.request("POST", "/mcp", ping, {"Host": "other.example"})[0] == 403
 
 
+def test_the_limits_on_json_are_settings(serve):
+    server = serve(config={"http": {"max_json_depth": 8, "max_json_bytes": 2000}})
+    assert "depth limit of 8" in server.refusal("POST", RUN, b"[" * 9 + b"]" * 9).message
+    assert "2000 bytes" in server.refusal("POST", RUN, b" " * 2001).message
+
+
 def test_a_half_closed_client_gets_a_reply_that_is_ready(server, connect):
     wire = connect(server)
     wire.send_head("GET", "/healthz")
