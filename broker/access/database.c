@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #define APPLICATION_ID 0x43454c4c /* "CELL" */
 #define RESERVE_BYTES (2 << 20)
@@ -155,13 +156,26 @@ void database_checkpoint(struct database *self)
         sqlite3_wal_checkpoint_v2(self->connection, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
 }
 
+/* Returns an errno value. It asks first, because a failing allocation takes the last free blocks for a moment. */
+static int allocate_reserve(int fd)
+{
+    struct stat file;
+    struct statvfs disk;
+    if (fstat(fd, &file) < 0 || fstatvfs(fd, &disk) < 0)
+        return errno;
+    /* Some file systems report no size at all. */
+    if (disk.f_blocks > 0 && disk.f_bfree * disk.f_frsize + (uint64_t)file.st_blocks * 512 < RESERVE_BYTES)
+        return ENOSPC;
+    return posix_fallocate(fd, 0, RESERVE_BYTES);
+}
+
 int database_hold_reserve(struct database *self, struct error *err)
 {
     if (self->reserve_held || !self->reserve_path)
         return 0;
     auto_fd int fd = open(self->reserve_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd >= 0)
-        errno = posix_fallocate(fd, 0, RESERVE_BYTES);
+        errno = allocate_reserve(fd);
     if (fd < 0 || errno) {
         error_errno(err, "write %s", self->reserve_path);
         unlink(self->reserve_path);
@@ -177,8 +191,6 @@ void database_spend_reserve(struct database *self)
         return;
     unlink(self->reserve_path);
     self->reserve_held = false;
-    /* After a checkpoint the log is written from its start again, in space that it already has. */
-    database_checkpoint(self);
 }
 
 static int read_integer(struct database *self, const char *sql, int64_t *value, struct error *err)

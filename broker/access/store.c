@@ -60,8 +60,9 @@ static int run_transaction(struct store *self, struct list *batch, struct error 
     if (work_and_commit(self->database, batch, err) == 0)
         return 0;
     database_rollback(self->database);
+    /* After a checkpoint the log is written from its start again, in space that it already has. */
     if (err->kind == ERR_NO_SPACE)
-        database_spend_reserve(self->database);
+        database_checkpoint(self->database);
     return -1;
 }
 
@@ -70,8 +71,12 @@ static void run_alone(struct store *self, struct list *one_job)
     struct store_job *job = list_first(one_job, struct store_job, link);
     struct error err;
     int result = run_transaction(self, one_job, &err);
-    if (result < 0 && err.kind == ERR_NO_SPACE)
+    if (result < 0 && err.kind == ERR_NO_SPACE) {
+        /* Whatever filled the disk can take freed space too, so the reserve goes only when it is needed. */
+        if (!job->needs_room)
+            database_spend_reserve(self->database);
         result = run_transaction(self, one_job, &err);
+    }
     if (result < 0)
         job->err = err;
 }

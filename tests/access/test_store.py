@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import itertools
 import json
 import os
 import shlex
@@ -86,6 +85,19 @@ def fill(path):
             filler.write(bytes(4096))
 
 
+def run_until_refused(box):
+    """The database has some room inside its files. Returns the ids of the runs that fitted."""
+    run_ids = []
+    for attempt in range(1000):
+        status, data = box.server.request("POST", f"{box.path}/exec", {"command": f"touch ran-{attempt}"})
+        if status != 200:
+            break
+        run_ids.append(json.loads(data)["run_id"])
+    assert status == 507 and b"not run" in data and b"full" in data
+    assert box.get(f"ran-{attempt}")[0] == 404
+    return run_ids
+
+
 @pytest.mark.root
 def test_a_full_disk_refuses_new_code_finishes_the_old_and_loses_nothing(small_disk, serve, tmp_path):
     inside, outside, binary = small_disk
@@ -94,15 +106,7 @@ def test_a_full_disk_refuses_new_code_finishes_the_old_and_loses_nothing(small_d
     task = box.start("exec", command="echo started; until [ -e go ]; do sleep 0.02; done")
     fill(outside / "filler")
 
-    run_ids = []
-    for attempt in itertools.count():
-        status, data = server.request("POST", f"{box.path}/exec", {"command": f"touch ran-{attempt}"})
-        if status != 200:
-            break
-        run_ids.append(json.loads(data)["run_id"])
-        assert attempt < 1000
-    assert status == 507 and b"not run" in data and b"full" in data
-    assert box.get(f"ran-{attempt}")[0] == 404
+    run_ids = run_until_refused(box)
     assert server.refusal("POST", "/v1/keys", {}).status == 507
     box.put("go", b"")
     run_ids.append(box.finish(task).run_id)
@@ -114,7 +118,7 @@ def test_a_full_disk_refuses_new_code_finishes_the_old_and_loses_nothing(small_d
     assert [server.with_key(user.key).request("GET", "/v1/sandboxes")[0] for user in (kept, revoked)] == [200, 401]
     fill(outside / "filler")
     assert server.refusal("POST", "/v1/sandboxes", {"workspace": "new"}).status == 507
-    assert server.refusal("POST", "/v1/sandboxes/default/exec", {"command": "true"}).status == 507
+    run_until_refused(harness.Box(server, "default"))
     (outside / "filler").unlink()
     assert server.call("POST", "/v1/sandboxes/default/exec", {"command": "echo again"}).stdout == "again\n"
     assert verify_log(server, tmp_path).returncode == 0
