@@ -117,7 +117,10 @@ static bool profile_exists(void *arg, const char *name)
 
 static void on_key_revoked(void *arg, struct principal *principal)
 {
-    registry_end_all(((struct broker *)arg)->registry, principal, "key_revoked", "its key was revoked");
+    struct broker *self = arg;
+    registry_end_all(self->registry, principal, "key_revoked", "its key was revoked");
+    /* Its jobs, and what an admin's key does in others' sandboxes. */
+    calls_cancel_all(self->calls, principal);
 }
 
 /* No sandbox can be made without it, so the broker stops as it would for SIGTERM, for its supervisor to restart. */
@@ -207,7 +210,7 @@ static void end_all_work(struct broker *self)
     access_close_approvals(self->access);
     registry_empty_pool(self->registry);
     registry_end_all(self->registry, NULL, "shutdown", SHUTDOWN);
-    calls_cancel_all(self->calls);
+    calls_cancel_all(self->calls, NULL);
 }
 
 static void on_drain_check(void *arg)

@@ -39,7 +39,12 @@ void admission_give_up(struct call_private *self)
     approval_cancel(&self->approval);
     list_remove(&self->box_observer.link);
     list_remove(&self->waiter.link);
-    error_set_code(&err, ERR_CONFLICT, "cancelled", "the call was cancelled before it began");
+    if (self->call.principal->revoked)
+        error_set(&err, ERR_UNAUTHENTICATED, "this key has been revoked");
+    else if (self->call.broker->calls->refusing_code)
+        error_set_code(&err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
+    else
+        error_set_code(&err, ERR_CONFLICT, "cancelled", "the call was cancelled before it began");
     call_fail(&self->call, &err);
 }
 

@@ -12,6 +12,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 const struct field request_settings[] = {
     { "code_bytes", FIELD_INTEGER, .min = 1, .max = 64 << 20, .fallback = "1048576",
@@ -155,10 +156,12 @@ void calls_refuse_code(struct calls *self)
     self->refusing_code = true;
 }
 
-void calls_cancel_all(struct calls *self)
+void calls_cancel_all(struct calls *self, const struct principal *caller)
 {
-    list_each (call, &self->all, struct call_private, link)
-        call_cancel(&call->call);
+    list_each (call, &self->all, struct call_private, link) {
+        if (!caller || strcmp(call->call.principal->key_id, caller->key_id) == 0)
+            call_cancel(&call->call);
+    }
 }
 
 struct call *call_start(struct broker *broker, const struct call_request *request, struct sink *sink)
@@ -268,6 +271,11 @@ void call_refuse(struct call *call, enum error_kind kind, const char *format, ..
     struct error err;
     error_set(&err, kind, "%s", message);
     call_fail(call, &err);
+}
+
+bool call_is_abandoned(const struct call *call)
+{
+    return !private_of(call)->sink && !private_of(call)->retry;
 }
 
 bool call_has_listener(const struct call *call)

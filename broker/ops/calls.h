@@ -6,6 +6,7 @@
 
 struct broker;
 struct calls;
+struct principal;
 
 /* The config section "requests". */
 extern const struct field request_settings[];
@@ -19,5 +20,5 @@ size_t calls_count(const struct calls *self);
 size_t calls_awaited(const struct calls *self);
 /* From now on, calls that would run code get a 503. */
 void calls_refuse_code(struct calls *self);
-/* Cancels every call, whether or not its client has left. */
-void calls_cancel_all(struct calls *self);
+/* Cancels the calls of `caller`, or all of them if it is NULL, whether or not their clients have left. */
+void calls_cancel_all(struct calls *self, const struct principal *caller);

@@ -43,6 +43,11 @@ void execution_begin(struct execution *self)
     self->disk_kills_before = sandbox_disk_kills(box->sandbox);
 }
 
+bool execution_reaches_agent(const struct execution *self)
+{
+    return !self->call->frontend && !call_is_abandoned(self->call);
+}
+
 static void on_files_known(void *arg, const struct strings *paths)
 {
     auto_free struct execution *self = arg;
@@ -57,8 +62,7 @@ static json_t *notices_for(const struct execution *self)
 {
     struct box *box = self->call->box;
     json_t *notices = json_array();
-    /* A frontend shows no notices, so they wait for the agent. */
-    if (!self->call->frontend)
+    if (execution_reaches_agent(self))
         box_take_notices(box, notices);
     if (self->mark && box->sandbox && sandbox_disk_kills(box->sandbox) > self->disk_kills_before)
         json_array_append_new(notices, json_textf("The workspace grew past its limit of %" PRId64

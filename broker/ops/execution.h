@@ -31,6 +31,8 @@ uint64_t execution_deadline_ms(const struct execution *self);
 void execution_launched(struct execution *self);
 /* The code is about to start. */
 void execution_begin(struct execution *self);
+/* False for a frontend's cell and for a call whose client has gone: news that is told once must wait for another. */
+bool execution_reaches_agent(const struct execution *self);
 /* Both end the call and free(self), which must be the first member of the handler's state. The first steals `reply`,
  * and adds sandbox_id, run_id, files and the sandbox's notices. */
 void execution_reply(struct execution *self, json_t *reply);

@@ -53,6 +53,8 @@ void call_reply_status(struct call *self, int status, json_t *reply);
 void call_fail(struct call *self, const struct error *err);
 PRINTF_LIKE(3, 4) void call_refuse(struct call *self, enum error_kind kind, const char *format, ...);
 
+/* Whether its client has gone and no retry can fetch the reply, which nobody will then read. */
+bool call_is_abandoned(const struct call *self);
 /* Whether anyone takes events, so that building them can be skipped. */
 bool call_has_listener(const struct call *self);
 /* Steals `event`. The table itself sends `accepted`, once the handler has returned without ending the call. */

@@ -3,12 +3,17 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/utf8.h"
+#include "broker/access/access.h"
 #include "broker/core/frontend.h"
 #include "broker/ops/context_lookup.h"
 #include "broker/ops/execution.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "kernel_mgr/context.h"
+
+#include <string.h>
+
+#define UNREAD "From an earlier call that was cancelled: "
 
 struct run {
     struct execution execution;
@@ -40,6 +45,25 @@ static void on_result(void *arg, const json_t *result)
         call_emit(call, json_pack("{ss sO}", "type", "result", "result", result));
 }
 
+/* The context tells its news once, and this reply will not be read. */
+static void save_news(struct context *context, const json_t *reply)
+{
+    const json_t *notices = json_object_get(reply, "notices"), *error = json_object_get(reply, "error");
+    for (size_t i = 0; i < json_array_size(notices); i++) {
+        const char *text = json_string_value(json_array_get(notices, i));
+        bool is_marked = strncmp(text, UNREAD, strlen(UNREAD)) == 0;
+        auto_free char *notice = xasprintf("%s%s", is_marked ? "" : UNREAD, text);
+        context_add_notice(context, notice);
+    }
+    if (!json_get_bool(reply, "state_lost"))
+        return;
+    context_mark_state_lost(context);
+    if (json_is_object(error) && strcmp(json_get_text(error, "source"), "broker") == 0) {
+        auto_free char *notice = xasprintf(UNREAD "%s", json_get_text(error, "value"));
+        context_add_notice(context, notice);
+    }
+}
+
 static void on_done(void *arg, json_t *reply, const struct error *err)
 {
     struct run *self = arg;
@@ -51,7 +75,10 @@ static void on_done(void *arg, json_t *reply, const struct error *err)
     }
     json_object_set_new(reply, "context_id", json_string(context_id));
     json_object_set_new(reply, "duration_ms", json_integer((json_int_t)(clock_monotonic_ms() - call->arrived_ms)));
-    if (!call->frontend && box_take_state_lost(call->box))
+    struct context *context = box_context(call->box, context_id);
+    if (context && call_is_abandoned(call))
+        save_news(context, reply);
+    if (execution_reaches_agent(&self->execution) && box_take_state_lost(call->box))
         json_object_set_new(reply, "state_lost", json_true());
     execution_reply(&self->execution, json_incref(reply));
 }
@@ -60,7 +87,7 @@ static void on_done(void *arg, json_t *reply, const struct error *err)
 static void on_cancel(struct call *call)
 {
     struct run *self = call->state;
-    cell_cancel(self->cell, json_get_bool(call->args, "background"));
+    cell_cancel(self->cell, json_get_bool(call->args, "background") || call->principal->revoked);
 }
 
 static struct cell_request request_from(const struct execution *execution)
@@ -82,6 +109,14 @@ static struct cell_request request_from(const struct execution *execution)
                                   .frontend_request = call->frontend ? frontend_cell_message(call->frontend) : NULL };
 }
 
+/* A frontend's cell that outlives its context, as while it awaits approval, must not make another. */
+static struct context *context_of(const struct call *call, struct error *err)
+{
+    const char *id = json_get_text(call->args, "context_id");
+    return call->frontend ? context_lookup(call->box, id, err)
+                          : context_for_run(call->box, id, json_get_text(call->args, "language"), err);
+}
+
 static void run_code(struct call *call)
 {
     static const struct call_hooks hooks = { .cancel = on_cancel };
@@ -91,9 +126,7 @@ static void run_code(struct call *call)
     struct error err;
     struct run *self = xnew(struct run);
     struct context *context = NULL;
-    if (execution_init(&self->execution, call, &err) < 0 ||
-        !(context = context_for_run(call->box, json_get_text(call->args, "context_id"),
-                                    json_get_text(call->args, "language"), &err))) {
+    if (execution_init(&self->execution, call, &err) < 0 || !(context = context_of(call, &err))) {
         execution_fail(&self->execution, &err);
         return;
     }

@@ -79,6 +79,20 @@ def test_a_paused_sandbox_refuses_work_and_resumes_with_its_state(box):
     assert box.run("kept").text == "5"
 
 
+def test_calls_in_a_sandbox_that_is_paused_under_them_end_at_their_deadlines(box):
+    box.run("1")
+    with (
+        box.stream(code=SPIN, timeout_s=2) as cell,
+        box.stream("exec", command="sleep 600", timeout_s=2) as command,
+    ):
+        box.post("pause")
+        ran, killed = list(cell)[-1], list(command)[-1]
+    assert ran.timed_out and killed.timed_out
+    box.post("resume")
+    assert box.run("1").text == "1"
+    wait_until(lambda: "sleep" not in box.exec("cat /proc/[0-9]*/comm").stdout)
+
+
 def test_expiry_can_pause_instead(server):
     with server.sandbox(on_expiry="pause") as box:
         server.call("PATCH", box.path, {"ttl_s": 0.05})

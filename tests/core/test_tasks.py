@@ -3,6 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import Box
+
+SPIN = "print('on', flush=True)\nwhile True: pass"
 GATED = {
     "run": {"code": "print('é1', flush=True); open('gate').read(); print('語2')"},
     "exec": {"command": "echo é1; cat gate; echo 語2"},
@@ -95,3 +98,31 @@ def test_a_disconnect_interrupts_a_call_with_no_key(box):
     with box.stream(code="kept = 1; print('on', flush=True)\nwhile True: pass", timeout_s=600) as events:
         assert next(event for event in events if event.type == "stdout")
     assert box.run("kept").text == "1"
+
+
+def test_the_next_reply_tells_what_an_abandoned_call_cost(box):
+    box.run("kept = 1")
+    dies = "import os, signal\nsignal.signal(signal.SIGINT, lambda *_: os.abort())\n"
+    with box.stream(code=dies + "print('on', flush=True)\nwhile True: pass", timeout_s=600) as events:
+        assert next(event for event in events if event.type == "stdout")
+    reply = box.run("kept")
+    assert (reply.error_name, reply.state_lost) == ("NameError", True) and "SIGABRT" in str(reply.notices)
+    assert not box.run("1").state_lost
+
+
+def test_revoking_a_key_ends_its_jobs_and_its_calls_in_others_sandboxes(server, box):
+    made = server.call("POST", "/v1/keys", {"name": "operator", "admin": True})
+    guest = Box(server.with_key(made.key), box.id)
+    job = {"language": "bash", "code": "echo on; sleep 600", "timeout_s": 60}
+    with (
+        guest.stream(headers={"Idempotency-Key": "kept"}, code=SPIN, timeout_s=600) as cell,
+        guest.stream("exec", command="echo on; sleep 600", timeout_s=600) as command,
+        guest.server.open("POST", "/v1/jobs", job, {"Accept": "application/x-ndjson"}) as job_lines,
+    ):
+        for events in cell, command, map(json.loads, job_lines):
+            assert next(event for event in events if event["type"] == "stdout")
+        server.call("DELETE", f"/v1/keys/{made.key_id}")
+        assert list(cell)[-1].error_name == "KeyboardInterrupt"
+        assert list(command)[-1].signal == "SIGKILL"
+        assert not json.loads(list(job_lines)[-1]).get("timed_out")
+    assert box.run("1").text == "1"

@@ -64,12 +64,17 @@ bool connection_is_addressee(const struct connection *self, const struct jmsg *m
     return self->attachment && session && json_object_get(self->sessions, session);
 }
 
+/* A revoked key's own sandboxes end, but an admin's key may be watching someone else's. */
+static void detach_if_revoked(struct connection *self)
+{
+    if (self->attachment && self->attachment->principal->revoked)
+        connection_detach(self, "the key was revoked");
+}
+
 void connection_deliver(struct connection *self, enum jmsg_channel channel, struct jmsg *message)
 {
     lane_observe(&self->lanes[JMSG_SHELL], message);
-    /* A revoked key's own sandboxes end, but an admin's key may be watching someone else's. */
-    if (self->attachment && self->attachment->principal->revoked)
-        connection_detach(self, "the key was revoked");
+    detach_if_revoked(self);
     if (channel != JMSG_IOPUB && !connection_is_addressee(self, message))
         return;
     if (jmsg_is(message, "kernel_info_reply")) {
@@ -139,6 +144,7 @@ static void finish_arrival(void *arg)
     auto_free struct arrival *arrival = arg;
     struct connection *self = arrival->connection;
     self->parsing = false;
+    detach_if_revoked(self);
     if (self->attachment) {
         websocket_set_paused(self->outlet.socket, false);
         admit(self, arrival);
