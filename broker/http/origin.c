@@ -48,6 +48,12 @@ int http_check_host(const struct http_request *self, struct error *err)
                           "the host name %.200s is not in the setting http.allowed_hosts", host);
 }
 
+/* A page cannot add a header to a WebSocket's request. */
+static bool is_programs_websocket(const struct http_request *self)
+{
+    return http_header_has(self, "Upgrade", "websocket") && http_api_key(self);
+}
+
 /* Programs that are not browsers, such as WebSocket libraries, send the server's own address as their Origin. A name
  * would not do, since a page's name can be made to resolve to us. */
 static bool is_harmless_origin(const struct http_request *self, const char *origin)
@@ -61,7 +67,8 @@ static bool is_harmless_origin(const struct http_request *self, const char *orig
         return true;
     const char *own = http_header(self, "Host");
     return own && strcasecmp(own, authority) == 0 &&
-           (is_address(host) || is_listed(json_object_get(self->server->settings, "allowed_hosts"), host));
+           (is_address(host) || is_programs_websocket(self) ||
+            is_listed(json_object_get(self->server->settings, "allowed_hosts"), host));
 }
 
 static bool answer_preflight(struct http_request *self)

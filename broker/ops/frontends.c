@@ -66,7 +66,9 @@ static void get_notebook(struct call *call)
 /* The checks and the receipt are the whole of it: the door that asked keeps the attachment. */
 static void attach_frontend(struct call *call)
 {
-    context_start(call->context, NULL, NULL);
+    /* A start takes a place in the queue, which attaching to a busy context would fill. */
+    if (context_info(call->context).state == CONTEXT_STOPPED)
+        context_start(call->context, NULL, NULL);
     call_reply(call, json_pack("{ss ss}", "sandbox_id", call->box->id, "context_id", context_info(call->context).id));
 }
 

@@ -12,6 +12,8 @@ from frontends.frontend import Frontend, start_kernel
 from harness import Box, wait_until
 
 KERNELS = "/jupyter/api/kernels"
+SPECS = "/jupyter/api/kernelspecs"
+DENY = {"action": "deny"}
 
 
 def new_key(server, **policy):
@@ -51,6 +53,38 @@ def test_each_live_context_is_a_kernelspec_for_its_owner_alone(server):
                 assert refusal.value.status_code == status
 
 
+@pytest.mark.parametrize("action", ["deny", "approve"])
+@pytest.mark.parametrize("operation, shown, narrowed", [("list_sandboxes", 1, 200), ("list_contexts", 0, 403)])
+def test_kernelspecs_show_no_more_than_the_policy_lets_a_key_list(server, action, operation, shown, narrowed):
+    limited = new_key(server, default="allow", operations={operation: {"action": action}})
+    default = Box(limited, "default")
+    with limited.sandbox() as box:
+        box.post("contexts")
+        own = f"{default.run('1').sandbox_id}.python"
+        assert list(limited.call("GET", SPECS).kernelspecs) == ["python3"] + [own] * shown
+        assert limited.request("GET", f"/jupyter/{box.id}/api/kernelspecs")[0] == narrowed
+    limited.call("DELETE", default.path)
+
+
+def test_listing_kernelspecs_counts_against_the_rate(server):
+    rule = {"action": "allow", "rate": {"max": 1, "per_s": 3600}}
+    limited = new_key(server, default="allow", operations={"list_sandboxes": rule})
+    assert [limited.request("GET", SPECS)[0] for _ in range(2)] == [200, 429]
+
+
+def test_a_frontend_on_another_machine_reaches_the_server_by_name(server, box, attach):
+    name = f"sandboxes.example:{server.address[1]}"
+    headers = {"Host": name, "Authorization": f"token {server.key}"}
+    assert "python3" in server.call("GET", SPECS, headers=headers).kernelspecs
+    # Tornado sends no Origin, and websocket-client the server's own.
+    for origin in [], [f"Origin: http://{name}"]:
+        assert attach(box, host=name, header=[f"Authorization: token {server.key}", *origin]).run("1").text == "1"
+    for page in name, "elsewhere.example":
+        with pytest.raises(websocket.WebSocketBadStatusException) as refusal:
+            attach(box, host=name, header=[f"Origin: http://{page}"])
+        assert refusal.value.status_code == 403
+
+
 def test_a_model_has_the_forms_that_jupyter_server_and_a_proxy_need(server, box, person):
     assert person.run("1").text == "1"
     model = server.with_key(None).call("GET", person.path, headers={"Authorization": f"token {server.key}"})
@@ -78,7 +112,7 @@ def test_a_new_sandbox_takes_no_environment_and_ends_with_its_kernel(server):
 
 
 def test_a_refused_attachment_leaves_no_sandbox_behind(server):
-    limited = new_key(server, default="allow", operations={"run_code": {"action": "deny"}})
+    limited = new_key(server, default="allow", operations={"run_code": DENY, "delete_sandbox": DENY})
     assert limited.request("POST", KERNELS, {"name": "python3"})[0] == 403
     assert [box for box in limited.call("GET", "/v1/sandboxes").sandboxes if box["state"] != "ended"] == []
 
@@ -157,11 +191,25 @@ def test_an_approver_sees_all_the_code_of_a_cell_before_it_runs(server, attach):
         assert person.finish(request).text == "42"
 
 
+def test_a_cell_approved_after_its_context_was_deleted_makes_no_new_one(server, attach):
+    operations = {"run_code": {"action": "approve"}, "attach_frontend": {"action": "allow"}}
+    with new_key(server, default="allow", operations=operations).sandbox() as box:
+        attach(box).start("open('ran', 'w')")
+        (waiting,) = wait_until(lambda: server.call("GET", "/v1/approvals").approvals)
+        server.call("DELETE", f"{box.path}/contexts/python")
+        server.call("POST", f"/v1/approvals/{waiting['approval_id']}/approve", {})
+        ended = re.compile(f"operation=run_code sandbox_id={box.id} .*status=(\\d+)")
+        assert wait_until(lambda: ended.search(server.log()))[1] == "404"
+        assert server.call("GET", f"{box.path}/contexts").contexts == []
+
+
 def test_a_revoked_key_sees_no_more_output(server, box, attach):
     made = server.call("POST", "/v1/keys", {"name": "operator", "admin": True})
-    watcher = attach(Box(server.with_key(made.key), box.id))
+    watcher, asker = (attach(Box(server.with_key(made.key), box.id)) for _ in range(2))
     box.run("print('before')")
     watcher.wait_for("stream")
     server.call("DELETE", f"/v1/keys/{made.key_id}")
+    asker.send("kernel_info_request", {})
+    assert asker.wait_until_closed().code == 1001 and "kernel_info_reply" not in str(asker.seen)
     box.run("print('afterwards')")
     assert watcher.wait_until_closed().reason == "the key was revoked" and "afterwards" not in str(watcher.seen)

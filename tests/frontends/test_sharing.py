@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from frontends.frontend import start_kernel
 
 from harness import wait_until
 
@@ -53,6 +54,15 @@ def test_a_frontend_attaches_while_the_agent_is_busy_and_interrupts_only_its_own
     box.put("go", b"")
     assert box.finish(task).text == "'whole'"
     assert person.run("'ran' in globals()").text == "False"
+
+
+def test_attaching_again_and_again_leaves_the_queue_to_the_agent(box):
+    task = box.start(code=HOLD)
+    for _ in range(257):
+        start_kernel(box)
+    queued = box.post("run", code="'agent'", background=True).task_id
+    box.put("go", b"")
+    assert box.finish(task).error is None and box.finish(f"{box.path}/tasks/{queued}").text == "'agent'"
 
 
 def test_an_interrupt_stops_the_running_cell_whoever_sent_it(server, box, person):

@@ -4,8 +4,10 @@ import json
 import struct
 
 import pytest
-from frontends.frontend import V1
-from websocket import ABNF
+from frontends.frontend import V1, Frontend
+from websocket import ABNF, WebSocketBadStatusException
+
+from harness import wait_until
 
 ECHO = """
 from ipykernel.comm import Comm
@@ -104,10 +106,29 @@ def test_a_stalled_frontend_holds_no_agent_up_and_is_told_what_it_missed(box, pe
     assert person.run("print('in step again')").stdout == "in step again\n"
 
 
+def test_a_frontend_that_reads_none_of_its_widget_messages_is_disconnected(server, box, person):
+    flood = box.run(ECHO + "for _ in range(48): channel.send({}, buffers=[bytes(2**20)])\n'done'")
+    assert flood.text == "'done'"
+    wait_until(lambda: server.call("GET", person.path).connections == 0)
+    assert Frontend(server, person.path).run("1").text == "1"
+
+
+def test_a_context_takes_64_connections(server, box, person):
+    others = [Frontend(server, person.path) for _ in range(63)]
+    with pytest.raises(WebSocketBadStatusException) as refusal:
+        Frontend(server, person.path)
+    assert refusal.value.status_code == 429
+    for other in others:
+        other.close()
+    wait_until(lambda: server.call("GET", person.path).connections == 1)
+    assert Frontend(server, person.path).run("1").text == "1"
+
+
 def test_a_frontend_that_floods_a_busy_kernel_is_disconnected(box, person):
     person.start("input()")
     for _ in range(40):
         person.start("0," * 2**13)
     closed = person.wait_until_closed()
     assert closed.code == 1008 and "waiting" in closed.reason
+    person.close()
     assert box.run("1").text == "1"

@@ -27,7 +27,6 @@ struct visit {
 
     void (*next)(struct visit *self, const json_t *reply); /* What follows the call under way. */
     char *new_sandbox_id;                                  /* Made by this request, and not yet handed over. */
-    struct error failure;                                  /* Held while that sandbox is deleted again. */
     bool opens_socket, restarts;
 };
 
@@ -36,15 +35,24 @@ static struct visit *visit_of(struct exchange *exchange)
     return container_of(exchange, struct visit, exchange);
 }
 
+/* Nobody will learn its id, whatever the key's policy says of deleting. */
+static void discard_new_sandbox(struct visit *self)
+{
+    auto_free char *id = take_ptr(&self->new_sandbox_id);
+    struct box *box = id ? registry_find(self->exchange.broker->registry, id) : NULL;
+    if (box)
+        box_end(box, "deleted", "the frontend that it was made for did not attach");
+}
+
 static void release(struct exchange *exchange)
 {
     struct visit *self = visit_of(exchange);
     struct attachment *restarted = self->restarts ? map_get(&self->attachments->by_id, self->name) : NULL;
     if (restarted)
         restarted->restarting = false;
+    discard_new_sandbox(self);
     free(self->scope);
     free(self->name);
-    free(self->new_sandbox_id);
     free(self);
 }
 
@@ -63,22 +71,10 @@ static void reply(struct visit *self, int status, json_t *body)
     json_decref(body);
 }
 
-static void send_failure(struct visit *self, const json_t *unused)
-{
-    (void)unused;
-    http_refuse(self->exchange.request, &self->failure);
-}
-
 static void on_failed(struct exchange *exchange, const struct error *err)
 {
-    struct visit *self = visit_of(exchange);
-    auto_free char *sandbox_id = take_ptr(&self->new_sandbox_id);
-    if (self->failure.kind == ERR_NONE)
-        self->failure = *err;
-    if (sandbox_id)
-        call_then(self, "delete_sandbox", json_pack("{ss}", "sandbox_id", sandbox_id), send_failure);
-    else
-        send_failure(self, NULL);
+    discard_new_sandbox(visit_of(exchange));
+    http_refuse(exchange->request, err);
 }
 
 static void refuse_missing(struct visit *self, const char *what, const char *name)
@@ -104,14 +100,20 @@ static json_t *visible_specs(struct visit *self)
 {
     struct registry *registry = self->exchange.broker->registry;
     struct principal *principal = self->exchange.principal;
-    if (!self->scope)
-        return specs_list(self->exchange.broker, principal, NULL);
-    struct box *box = strcmp(self->scope, "default") == 0 ? registry_default(registry, principal, NULL)
-                                                          : registry_find(registry, self->scope);
-    if (box && box_visible_to(box, principal))
-        return specs_list(self->exchange.broker, principal, box);
-    refuse_missing(self, "live sandbox", self->scope);
-    return NULL;
+    struct box *only = NULL;
+    if (self->scope) {
+        only = strcmp(self->scope, "default") == 0 ? registry_default(registry, principal, NULL)
+                                                   : registry_find(registry, self->scope);
+        if (!only || !box_visible_to(only, principal)) {
+            refuse_missing(self, "live sandbox", self->scope);
+            return NULL;
+        }
+    }
+    struct error err;
+    json_t *specs = specs_list(self->exchange.broker, principal, only, &err);
+    if (!specs)
+        on_failed(&self->exchange, &err);
+    return specs;
 }
 
 static void list_specs(struct visit *self)
@@ -159,6 +161,7 @@ static void on_attached(struct visit *self, const json_t *target)
         return;
     }
     attachment->owns_sandbox = self->new_sandbox_id != NULL;
+    free(take_ptr(&self->new_sandbox_id));
     attachment->for_one_socket = self->opens_socket;
     if (self->opens_socket)
         open_socket(self, attachment);
@@ -205,7 +208,8 @@ static void on_start_body(struct exchange *exchange, json_t *body)
     struct visit *self = visit_of(exchange);
     const char *name = json_get_text(body, "name");
     json_auto_t *specs = NULL;
-    if (!name || !*name || (self->scope && strcmp(name, NEW_SANDBOX_SPEC) == 0)) {
+    name = name && *name ? name : NEW_SANDBOX_SPEC;
+    if (self->scope && strcmp(name, NEW_SANDBOX_SPEC) == 0) {
         specs = visible_specs(self);
         if (!specs)
             return;

@@ -1,7 +1,9 @@
 #include "broker/doors/jupyter/specs.h"
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/access/policy.h"
 #include "broker/core/registry.h"
 #include "kernel_mgr/context.h"
 
@@ -31,17 +33,41 @@ static void add_contexts(json_t *specs, const struct box *box)
     }
 }
 
-json_t *specs_list(struct broker *broker, const struct principal *principal, const struct box *only)
+/* Returns -1 past the rule's rate. Frontends poll, so what needs approval is left out rather than asked for. */
+static int may_list(struct principal *principal, const char *operation, struct error *err)
 {
-    json_t *specs = json_object();
+    struct admission_request request = { .principal = principal, .operation = operation };
+    struct verdict verdict;
+    if (policy_decide(principal->policy, &request, clock_monotonic_ms(), &verdict, err) < 0)
+        return err->kind == ERR_FORBIDDEN ? false : -1;
+    if (verdict.needs_approval)
+        error_set_code(err, ERR_FORBIDDEN, "policy_denied", "this key's policy wants approval for %s", operation);
+    return !verdict.needs_approval;
+}
+
+static int add_listable(json_t *specs, struct registry *registry, struct principal *principal, struct error *err)
+{
+    int lists_all = may_list(principal, "list_sandboxes", err);
+    const struct box *own = registry_default(registry, principal, NULL);
+    for (const struct box *box = NULL; (box = registry_next(registry, box));)
+        if (box == own || (lists_all > 0 && box_visible_to(box, principal)))
+            add_contexts(specs, box);
+    return lists_all < 0 ? -1 : 0;
+}
+
+json_t *specs_list(struct broker *broker, struct principal *principal, const struct box *only, struct error *err)
+{
+    json_auto_t *specs = json_object();
+    int lists_contexts = may_list(principal, "list_contexts", err);
+    if (lists_contexts < 0 || (only && !lists_contexts))
+        return NULL;
     if (only) {
         add_contexts(specs, only);
     } else {
         add_spec(specs, NEW_SANDBOX_SPEC, "Python (new sandbox)", "python");
-        for (struct box *box = registry_next(broker->registry, NULL); box; box = registry_next(broker->registry, box))
-            if (box_visible_to(box, principal))
-                add_contexts(specs, box);
+        if (lists_contexts && add_listable(specs, broker->registry, principal, err) < 0)
+            return NULL;
     }
     const char *first = json_object_iter_key(json_object_iter(specs));
-    return json_pack("{ss so}", "default", first ? first : "", "kernelspecs", specs);
+    return json_pack("{ss sO}", "default", first ? first : "", "kernelspecs", specs);
 }

@@ -7,5 +7,6 @@
 /* The name that ordinary notebooks ask for. */
 #define NEW_SANDBOX_SPEC "python3"
 
-/* A new {default, kernelspecs}. With `only`, it holds that sandbox's contexts and nothing else. */
-json_t *specs_list(struct broker *broker, const struct principal *principal, const struct box *only);
+/* A new {default, kernelspecs}. With `only`, it holds that sandbox's contexts and nothing else.
+ * It shows what list_sandboxes and list_contexts would, and counts against their rates. */
+json_t *specs_list(struct broker *broker, struct principal *principal, const struct box *only, struct error *err);
