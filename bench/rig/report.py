@@ -93,7 +93,7 @@ def table(heading: list[str], rows: list[list[str]]) -> str:
 def write_section(name: str, text: str) -> None:
     """Replaces what stands between `<!-- NAME -->` and `<!-- end -->` on the page."""
     pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, count = pattern.subn(lambda _: text + "\n", PAGE.read_text())
+    page, count = pattern.subn(lambda _: text + "\n", PAGE.read_text(), count=1)
     if count != 1:
         raise RuntimeError(f"{PAGE} has no section marked {name}")
     PAGE.write_text(page)

@@ -1,4 +1,4 @@
-"""Operations on a few contexts, at random and all at once. The sanitizers and the server's clean exit judge the rest."""
+"""Operations on a few contexts, at random and all at once, under the sanitizers."""
 
 import json
 import os
