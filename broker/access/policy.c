@@ -20,8 +20,8 @@ static const struct field rate_fields[] = {
 static const struct field rule_fields[] = {
     { .name = "action",
       .type = FIELD_STRING,
-      .fallback = "\"allow\"",
-      .choices = (const char *const[]){ "allow", "deny", "approve", NULL } },
+      .choices = (const char *const[]){ "allow", "deny", "approve", NULL },
+      .help = "Without one, the broader rule decides, or else the call is allowed" },
     { .name = "reason", .type = FIELD_STRING, .max = 500, .help = "Told to a caller who is denied" },
     { .name = "rate", .type = FIELD_OBJECT, .fields = rate_fields },
     { .name = "timeout_s", .type = FIELD_NUMBER, .min = 0.001, .max = 86400, .help = "How long to wait for approval" },
@@ -46,8 +46,17 @@ const struct field policy_fields[] = {
 
 /* The times of the last `max` calls, as a ring. */
 struct window {
-    size_t count, oldest;
+    size_t max, count, next;
     uint64_t times_ms[];
+};
+
+#define MAX_APPLICABLE 3
+
+/* The rules for one call, from the narrowest. The last decides, and the rates of all count. */
+struct applicable {
+    size_t count;
+    const char *names[MAX_APPLICABLE];
+    const json_t *items[MAX_APPLICABLE];
 };
 
 struct policy {
@@ -78,55 +87,76 @@ static bool member_is(const json_t *object, const char *key, const char *text)
     return value && strcmp(value, text) == 0;
 }
 
-static int count_call(struct policy *self, const char *rule_name, const json_t *rate, uint64_t now_ms,
-                      struct error *err)
+/* Returns the rule's window if it has room for another call. */
+static struct window *window_with_room(struct policy *self, const char *rule_name, const json_t *rate, uint64_t now_ms,
+                                       struct error *err)
 {
     size_t max = (size_t)json_get_integer(rate, "max", 1);
     double per_s = json_get_number(rate, "per_s", 1);
     struct window *window = map_get(&self->windows, rule_name);
     if (!window) {
         window = xcalloc(1, sizeof(*window) + max * sizeof(window->times_ms[0]));
+        window->max = max;
         map_put(&self->windows, rule_name, window);
     }
-    if (window->count < max) {
-        window->times_ms[window->count++] = now_ms;
-        return 0;
+    uint64_t free_at_ms = window->times_ms[window->next] + (uint64_t)(per_s * 1000);
+    if (window->count < max || now_ms >= free_at_ms)
+        return window;
+    int wait_s = (int)((free_at_ms - now_ms + 999) / 1000);
+    error_set(err, ERR_RATE_LIMITED, "this key's rate limit for %s is %zu in %g s; try again in %d s", rule_name, max,
+              per_s, wait_s);
+    err->retry_after_s = wait_s;
+    return NULL;
+}
+
+/* A call that one rate refuses counts against none. */
+static int count_call(struct policy *self, const struct applicable *rules, uint64_t now_ms, struct error *err)
+{
+    struct window *windows[MAX_APPLICABLE];
+    size_t count = 0;
+    for (size_t i = 0; i < rules->count; i++) {
+        const json_t *rate = json_object_get(rules->items[i], "rate");
+        if (rate && !(windows[count++] = window_with_room(self, rules->names[i], rate, now_ms, err)))
+            return -1;
     }
-    uint64_t free_at_ms = window->times_ms[window->oldest] + (uint64_t)(per_s * 1000);
-    if (now_ms < free_at_ms) {
-        int wait_s = (int)((free_at_ms - now_ms + 999) / 1000);
-        error_set(err, ERR_RATE_LIMITED, "this key's rate limit for %s is %zu in %g s; try again in %d s", rule_name,
-                  max, per_s, wait_s);
-        err->retry_after_s = wait_s;
-        return -1;
+    for (size_t i = 0; i < count; i++) {
+        struct window *window = windows[i];
+        window->times_ms[window->next] = now_ms;
+        window->next = (window->next + 1) % window->max;
+        window->count += window->count < window->max;
     }
-    window->times_ms[window->oldest] = now_ms;
-    window->oldest = (window->oldest + 1) % max;
     return 0;
 }
 
-static const char *applicable_rule(const json_t *rules, const struct admission_request *request)
+/* A rule with no action goes on to the broader one, so that adding a rate never lifts a denial or an approval. */
+static struct applicable applicable_rules(const json_t *rules, const struct admission_request *request)
 {
-    if (json_object_get(rules, request->operation))
-        return request->operation;
-    if (request->governed_by && json_object_get(rules, request->governed_by))
-        return request->governed_by;
-    return request->runs_code ? POLICY_ANY_CODE : request->operation;
+    const char *names[MAX_APPLICABLE] = { request->operation, request->governed_by,
+                                          request->runs_code ? POLICY_ANY_CODE : NULL };
+    struct applicable found = { 0 };
+    for (size_t i = 0; i < MAX_APPLICABLE; i++) {
+        const json_t *rule = names[i] ? json_object_get(rules, names[i]) : NULL;
+        if (!rule)
+            continue;
+        found.names[found.count] = names[i];
+        found.items[found.count++] = rule;
+        if (json_object_get(rule, "action"))
+            break;
+    }
+    return found;
 }
 
 int policy_decide(struct policy *self, const struct admission_request *request, uint64_t now_ms,
                   struct verdict *verdict, struct error *err)
 {
-    const json_t *rules = json_object_get(self->description, "operations");
-    const char *rule_name = applicable_rule(rules, request);
-    const json_t *rule = json_object_get(rules, rule_name);
+    struct applicable rules = applicable_rules(json_object_get(self->description, "operations"), request);
+    const json_t *rule = rules.count > 0 ? rules.items[rules.count - 1] : NULL;
     if (rule ? member_is(rule, "action", "deny") : member_is(self->description, "default", "deny")) {
         const char *reason = json_get_text(rule, "reason");
         return error_set_code(err, ERR_FORBIDDEN, "policy_denied", "this key's policy denies %s%s%s",
                               request->operation, reason ? ": " : "", reason ? reason : "");
     }
-    const json_t *rate = json_object_get(rule, "rate");
-    if (rate && count_call(self, rule_name, rate, now_ms, err) < 0)
+    if (count_call(self, &rules, now_ms, err) < 0)
         return -1;
     *verdict = (struct verdict){
         .needs_approval = member_is(rule, "action", "approve"),
@@ -137,16 +167,18 @@ int policy_decide(struct policy *self, const struct admission_request *request, 
 
 static bool holds_back(const json_t *rule)
 {
-    return rule && !member_is(rule, "action", "allow");
+    return member_is(rule, "action", "deny") || member_is(rule, "action", "approve");
 }
 
 const char *policy_loophole(const json_t *description)
 {
     const json_t *rules = json_object_get(description, "operations");
-    if (member_is(description, "default", "deny") || json_object_get(rules, POLICY_ANY_CODE))
+    const json_t *any_code = json_object_get(rules, POLICY_ANY_CODE);
+    if (any_code ? holds_back(any_code) : member_is(description, "default", "deny"))
         return NULL;
-    if (!holds_back(json_object_get(rules, "run_code")) && !holds_back(json_object_get(rules, "exec_command")))
+    if (!holds_back(json_object_get(rules, "run_code")) && !holds_back(json_object_get(rules, "exec_command")) &&
+        !holds_back(json_object_get(rules, "run_job")))
         return NULL;
     return "This policy holds back one way to run code, but run_code, exec_command, run_job and others each run code. "
-           "A rule named \"" POLICY_ANY_CODE "\" covers them all.";
+           "The action of a rule named \"" POLICY_ANY_CODE "\" covers them all.";
 }

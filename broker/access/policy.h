@@ -3,7 +3,7 @@
 
 #include "broker/access/access.h"
 
-/* In a policy, the name of the rule for every operation that runs code and has no rule of its own. */
+/* In a policy, the name of the rule for every operation that runs code and has no action of its own. */
 #define POLICY_ANY_CODE "any_code"
 
 struct policy;

@@ -73,7 +73,8 @@ def test_a_run_is_audited_and_then_denied(server, door):
     assert door == "piston" or run.code_sha256 == sha256(CODE)
 
     denied = {"action": "deny", "reason": "closed for the day"}
-    server.call("PATCH", f"/v1/keys/{user.about.key_id}", {"policy": rules(any_code=denied, attach_frontend={})})
+    policy = rules(any_code=denied, attach_frontend={"action": "allow"})
+    server.call("PATCH", f"/v1/keys/{user.about.key_id}", {"policy": policy})
     answer = DOORS[door](user)
     assert "closed for the day" in answer and "door 42" not in answer
     assert records(user, type="refusal", error="policy_denied")[-1].door == door

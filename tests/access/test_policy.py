@@ -51,6 +51,29 @@ def test_any_code_covers_every_way_to_run_code(server):
     assert user.call("POST", EXEC, {"command": "echo allowed"}).stdout == "allowed\n"
 
 
+def test_a_rate_alone_lifts_no_approval_or_denial(server):
+    rate = {"rate": {"max": 60, "per_s": 60}}
+    for any_code, code in [({"action": "deny"}, "policy_denied"), (APPROVE | {"timeout_s": 0.05}, "approval_expired")]:
+        user = new_key(server, policy=rules(any_code=any_code, run_code=rate))
+        assert user.refusal("POST", DEFAULT_RUN, {"code": "1"}).code == code
+
+
+def test_a_narrow_rate_and_the_shared_one_both_count(server):
+    def at_most(calls):
+        return {"rate": {"max": calls, "per_s": 3600}}
+
+    user = new_key(server, policy=rules("deny", any_code=at_most(2), exec_command=at_most(1)))
+    missing = "/v1/sandboxes/missing"
+    assert [user.request("POST", f"{missing}/exec", {"command": "true"})[0] for _ in range(3)] == [404, 429, 429]
+    assert [user.request("POST", f"{missing}/run", {"code": "1"})[0] for _ in range(2)] == [404, 429]
+
+
+@pytest.mark.parametrize("held_back", ["run_code", "exec_command", "run_job"])
+def test_a_shared_rate_does_not_silence_the_notice_of_a_loophole(server, held_back):
+    policy = rules(any_code={"rate": {"max": 9, "per_s": 1}}, **{held_back: APPROVE})
+    assert "any_code" in new_key(server, policy=policy).about.notices[0]
+
+
 def test_a_rate_limit_is_per_key_and_says_when_to_retry(server):
     policy = rules(list_workspaces={"rate": {"max": 3, "per_s": 3600}})
     user = new_key(server, policy=policy)
