@@ -8,10 +8,12 @@
 #include "broker/core/jobs.h"
 #include "broker/core/languages.h"
 #include "broker/core/registry.h"
+#include "broker/core/shown_paths.h"
 #include "broker/core/workspaces.h"
 #include "broker/doors/mcp/settings.h"
 #include "broker/http/server.h"
 #include "broker/ops/calls.h"
+#include "broker/ops/operation.h"
 #include "kernel_mgr/kernel_host.h"
 #include "sandbox/spawner.h"
 
@@ -115,6 +117,30 @@ static size_t line_of(const struct buffer *text, const json_t *path)
     return line;
 }
 
+static bool policy_may_name(void *arg, const char *name)
+{
+    (void)arg;
+    const struct operation *operation = operation_named(name);
+    return operation && !(operation->flags & OP_INTERNAL);
+}
+
+static bool is_profile(void *configured, const char *name)
+{
+    return json_object_get(configured, name) || strcmp(name, "standard") == 0 || strcmp(name, "restricted") == 0;
+}
+
+static int check_file(json_t *config, json_t *fault_path, struct error *err)
+{
+    if (schema_check(config_fields, config, fault_path, err) < 0)
+        return -1;
+    struct access_options access = { .settings = json_object_get(config, "access"),
+                                     .operation_exists = policy_may_name,
+                                     .profile_exists = is_profile,
+                                     .arg = json_object_get(config, "profiles") };
+    json_array_append_new(fault_path, json_string("access"));
+    return access_check_keys(&access, fault_path, err);
+}
+
 static json_t *load_file(const char *path, struct error *err)
 {
     auto_buffer struct buffer saved = { 0 }, text = { 0 };
@@ -126,7 +152,7 @@ static json_t *load_file(const char *path, struct error *err)
     json_auto_t *config = json_parse_request(text.data, text.size, err), *fault_path = json_array();
     if (!config)
         error_wrap(err, "%s", path);
-    else if (schema_check(config_fields, config, fault_path, err) < 0)
+    else if (check_file(config, fault_path, err) < 0)
         error_wrap(err, "%s, line %zu", path, line_of(&text, fault_path));
     else
         return take_ptr(&config);
@@ -146,4 +172,25 @@ json_t *config_load(const char *path, struct error *err)
 int config_recheck(json_t *config, struct error *err)
 {
     return schema_check(config_fields, config, NULL, err);
+}
+
+int config_check_state_is_hidden(const json_t *config, const char *state_folder, struct error *err)
+{
+    auto_free char *state = realpath(state_folder, NULL);
+    if (!state)
+        return error_errno(err, "find the state folder %s", state_folder);
+    const char *name;
+    json_t *profile, *mount;
+    size_t i;
+    json_object_foreach (json_object_get(config, "profiles"), name, profile) {
+        json_array_foreach (json_object_get(profile, "mounts"), i, mount) {
+            auto_free char *host = realpath(json_get_text(mount, "host"), NULL);
+            if (host && (strcmp(host, "/") == 0 || path_is_within(state, host)))
+                return error_set(err, ERR_INVALID,
+                                 "profiles.%s.mounts[%zu]: %s holds the state folder %s, so code could read the "
+                                 "server's keys and every workspace; mount less, or choose another --state-dir",
+                                 name, i, host, state);
+        }
+    }
+    return 0;
 }

@@ -9,3 +9,5 @@ extern const struct field config_fields[];
 json_t *config_load(const char *path, struct error *err);
 /* After flags have been laid over it. */
 MUST_USE int config_recheck(json_t *config, struct error *err);
+/* For a server: refuses a mount that would show `state_folder`, which must exist, to a sandbox. */
+MUST_USE int config_check_state_is_hidden(const json_t *config, const char *state_folder, struct error *err);

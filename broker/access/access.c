@@ -134,22 +134,53 @@ static int add_admin_key(struct access *self, struct error *err)
     return 0;
 }
 
+static void hash_of_declared(char sha256[SHA256_HEX_SIZE], const json_t *declared)
+{
+    const char *key = json_get_text(declared, "key");
+    if (key)
+        sha256_hex(sha256, key, strlen(key));
+    else
+        snprintf(sha256, SHA256_HEX_SIZE, "%s", json_get_text(declared, "key_sha256"));
+}
+
+/* Adds the key to the sets `names` and `hashes`. */
+static int check_unique(const json_t *declared, json_t *names, json_t *hashes, struct error *err)
+{
+    const char *name = json_get_text(declared, "name");
+    char sha256[SHA256_HEX_SIZE];
+    hash_of_declared(sha256, declared);
+    if (json_object_get(names, name))
+        return error_set(err, ERR_INVALID, "another key has this name");
+    if (json_object_get(hashes, sha256))
+        return error_set(err, ERR_INVALID, "another key has the same secret");
+    json_object_set_new(names, name, json_true());
+    json_object_set_new(hashes, sha256, json_true());
+    return 0;
+}
+
+int access_check_keys(const struct access_options *options, json_t *fault_path, struct error *err)
+{
+    json_auto_t *names = json_object(), *hashes = json_object();
+    size_t i;
+    json_t *declared;
+    json_array_foreach (json_object_get(options->settings, "keys"), i, declared) {
+        json_auto_t *steps = json_pack("[sI]", "keys", (json_int_t)i);
+        if (check_unique(declared, names, hashes, err) == 0 && key_check_names(options, declared, steps, err) == 0)
+            continue;
+        json_array_extend(fault_path, steps);
+        return error_wrap(err, "access.keys[%zu] (%s)", i, json_get_text(declared, "name"));
+    }
+    return 0;
+}
+
 static int add_declared_key(struct access *self, const json_t *declared, struct error *err)
 {
     /* The id follows the name, so that a key keeps what it owns when its secret is replaced. */
     auto_free char *key_id = xasprintf("config-%s", json_get_text(declared, "name"));
-    const char *key = json_get_text(declared, "key");
     char sha256[SHA256_HEX_SIZE];
-    if (key)
-        sha256_hex(sha256, key, strlen(key));
-    else
-        snprintf(sha256, sizeof(sha256), "%s", json_get_text(declared, "key_sha256"));
-    if (map_get(&self->keys_by_id, key_id))
-        return error_set(err, ERR_INVALID, "another key has this name");
+    hash_of_declared(sha256, declared);
     if (map_get(&self->keys_by_hash, sha256))
-        return error_set(err, ERR_INVALID, "another key has the same secret");
-    if (key_check_names(self, declared, err) < 0)
-        return -1;
+        return error_set(err, ERR_INVALID, "the admin key has the same secret");
     const char *loophole = policy_loophole(json_object_get(declared, "policy"));
     if (loophole)
         log_warning("policy_loophole", "key_id", key_id, "notice", loophole);

@@ -55,6 +55,10 @@ struct access_options {
     void *arg;
 };
 
+/* Checks what the schema cannot: that the declared keys differ, and name only what exists. It needs no loop or store.
+ * `fault_path` receives the steps from the section to the fault. Settings must pass this before access_new. */
+MUST_USE int access_check_keys(const struct access_options *options, json_t *fault_path, struct error *err);
+
 /* Blocks while it loads the keys. The admin key is CELLBLOCK_API_KEY, or else one kept in the state folder. With a
  * temporary store there are no keys, only the local admin, and nothing is read. */
 struct access *access_new(const struct access_options *options, struct error *err);

@@ -33,8 +33,9 @@ struct principal *principal_new(json_t *description);
 void principal_update(struct principal *self, json_t *description);
 
 void key_generate(char text[KEY_TEXT_SIZE]);
-/* Whether the operations and profiles that `description` names exist. */
-MUST_USE int key_check_names(const struct access *self, const json_t *description, struct error *err);
+/* Whether the operations and profiles that `description` names exist. `fault_path` may be NULL. */
+MUST_USE int key_check_names(const struct access_options *options, const json_t *description, json_t *fault_path,
+                             struct error *err);
 struct key *key_add(struct access *self, json_t *description, const char *sha256);
 MUST_USE int keys_load_stored(struct access *self, struct error *err);
 

@@ -72,7 +72,7 @@ int chain_append_cut_short(struct database *database, EVP_PKEY *key, struct erro
     auto_statement sqlite3_stmt *row = database_query(database, err, "SELECT record FROM running", "");
     int more;
     while ((more = database_step(database, row, err)) > 0) {
-        json_auto_t *facts = column_object(row, 0, err);
+        json_auto_t *facts = column_object(database, row, 0, err);
         if (!facts)
             return -1;
         json_object_update_new(facts, json_pack("{ss sn sn sn sn}", "outcome", "cut_short", "output_sha256",

@@ -120,13 +120,13 @@ const char *column_text(sqlite3_stmt *statement, int column)
     return text ? text : "";
 }
 
-json_t *column_object(sqlite3_stmt *statement, int column, struct error *err)
+json_t *column_object(struct database *self, sqlite3_stmt *statement, int column, struct error *err)
 {
     json_auto_t *value = json_loads(column_text(statement, column), JSON_ALLOW_NUL, NULL);
     if (json_is_object(value))
         return take_ptr(&value);
-    error_set_code(err, ERR_UNAVAILABLE, "database_damaged", "the database is damaged: a stored %s is not JSON",
-                   sqlite3_column_name(statement, column));
+    auto_free char *detail = xasprintf("a stored %s is not JSON", sqlite3_column_name(statement, column));
+    report_damage(self, detail, err);
     return NULL;
 }
 

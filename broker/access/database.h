@@ -28,8 +28,8 @@ void statement_reset(sqlite3_stmt **statement);
 
 /* Never NULL. */
 const char *column_text(sqlite3_stmt *statement, int column);
-/* A new object, or NULL if the stored text is not one. */
-json_t *column_object(sqlite3_stmt *statement, int column, struct error *err);
+/* A new object, or NULL if the stored text is not one, which counts as damage. */
+json_t *column_object(struct database *self, sqlite3_stmt *statement, int column, struct error *err);
 
 /* A commit always survives the end of this process. A `synced` one also survives a power cut. */
 MUST_USE int database_begin(struct database *self, bool synced, struct error *err);

@@ -44,19 +44,34 @@ void key_generate(char text[KEY_TEXT_SIZE])
     random_hex(text + strlen(text), KEY_TEXT_SIZE - strlen(text));
 }
 
-int key_check_names(const struct access *self, const json_t *description, struct error *err)
+static int check_operation_names(const struct access_options *options, const json_t *policy, json_t *fault_path,
+                                 struct error *err)
 {
-    const struct access_options *options = &self->options;
     const char *name;
-    json_t *value;
-    json_object_foreach (json_object_get(json_object_get(description, "policy"), "operations"), name, value) {
-        if (strcmp(name, POLICY_ANY_CODE) != 0 && !options->operation_exists(options->arg, name))
-            return error_set(err, ERR_INVALID, "policy.operations: there is no operation named \"%s\"", name);
+    json_t *rule;
+    json_object_foreach (json_object_get(policy, "operations"), name, rule) {
+        if (strcmp(name, POLICY_ANY_CODE) == 0 || options->operation_exists(options->arg, name))
+            continue;
+        json_auto_t *steps = json_pack("[sso]", "policy", "operations", json_text(name));
+        json_array_extend(fault_path, steps);
+        return error_set(err, ERR_INVALID, "policy.operations: there is no operation named \"%s\"", name);
     }
+    return 0;
+}
+
+int key_check_names(const struct access_options *options, const json_t *description, json_t *fault_path,
+                    struct error *err)
+{
+    if (check_operation_names(options, json_object_get(description, "policy"), fault_path, err) < 0)
+        return -1;
     size_t i;
-    json_array_foreach (json_object_get(description, "profiles"), i, value) {
-        if (!options->profile_exists(options->arg, json_string_value(value)))
-            return error_set(err, ERR_INVALID, "profiles: there is no profile named \"%s\"", json_string_value(value));
+    json_t *name;
+    json_array_foreach (json_object_get(description, "profiles"), i, name) {
+        if (options->profile_exists(options->arg, json_string_value(name)))
+            continue;
+        json_auto_t *steps = json_pack("[sI]", "profiles", (json_int_t)i);
+        json_array_extend(fault_path, steps);
+        return error_set(err, ERR_INVALID, "profiles: there is no profile named \"%s\"", json_string_value(name));
     }
     return 0;
 }
@@ -116,7 +131,7 @@ static int read_keys(struct store_job *job, struct database *database, struct er
         database_query(database, err, "SELECT key_id, sha256, description FROM keys ORDER BY rowid", "");
     int more;
     while ((more = database_step(database, row, err)) > 0) {
-        json_auto_t *description = column_object(row, 2, err);
+        json_auto_t *description = column_object(database, row, 2, err);
         if (!description)
             return -1;
         json_object_set_new(description, "key_id", json_text(column_text(row, 0)));
@@ -136,7 +151,7 @@ static json_t *stored_description(struct database *database, const char *key_id,
 {
     auto_statement sqlite3_stmt *row =
         database_query(database, err, "SELECT description FROM keys WHERE key_id = ?", "t", key_id);
-    return database_step(database, row, err) < 0 ? NULL : column_object(row, 0, err);
+    return database_step(database, row, err) < 0 ? NULL : column_object(database, row, 0, err);
 }
 
 /* Merging here, in the order of the queue, keeps overlapping changes from undoing each other. */
@@ -222,7 +237,7 @@ static int check_room_for_key(const struct access *self, struct error *err)
 void keys_create(struct access *self, const json_t *args, key_fn *done, void *arg)
 {
     struct error err;
-    if (key_check_names(self, args, &err) < 0 || check_room_for_key(self, &err) < 0) {
+    if (key_check_names(&self->options, args, NULL, &err) < 0 || check_room_for_key(self, &err) < 0) {
         done(arg, NULL, &err);
         return;
     }
@@ -264,7 +279,7 @@ static int check_changeable(struct access *self, const char *key_id, struct erro
 void keys_update(struct access *self, const char *key_id, const json_t *args, key_fn *done, void *arg)
 {
     struct error err;
-    if (check_changeable(self, key_id, &err) < 0 || key_check_names(self, args, &err) < 0) {
+    if (check_changeable(self, key_id, &err) < 0 || key_check_names(&self->options, args, NULL, &err) < 0) {
         done(arg, NULL, &err);
         return;
     }

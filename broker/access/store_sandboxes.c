@@ -72,7 +72,7 @@ static int read_sandbox(struct store_job *job, struct database *database, struct
     int found = database_step(database, row, err);
     if (found <= 0)
         return found;
-    if (!(self->found = column_object(row, 1, err)))
+    if (!(self->found = column_object(database, row, 1, err)))
         return -1;
     self->owner = xstrdup(column_text(row, 0));
     return 0;

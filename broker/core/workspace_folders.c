@@ -66,17 +66,24 @@ static int take_lock(const char *folder, const char *name, struct error *err)
     return take_fd(&fd);
 }
 
+/* Comes before the lock, whose file a newer layout may not have. A folder with no format yet is still being made. */
 static int check_format(const char *folder, struct error *err)
 {
-    auto_free char *path = xasprintf("%s/format", folder);
+    auto_free char *path = path_below(folder, "format");
     if (access(path, F_OK) < 0)
-        return file_replace(path, FORMAT, strlen(FORMAT), 0600, err);
+        return 0;
     auto_buffer struct buffer format = { 0 };
-    if (file_read(path, 64, &format, err) < 0)
+    if (file_read(path, 4096, &format, err) < 0)
         return -1;
     if (strcmp(buffer_text(&format), FORMAT) != 0)
         return error_set(err, ERR_CONFLICT, "this workspace was written by a newer cellblock (see %s)", path);
     return 0;
+}
+
+static int write_format_once(const char *folder, struct error *err)
+{
+    auto_free char *path = path_below(folder, "format");
+    return access(path, F_OK) == 0 ? 0 : file_replace(path, FORMAT, strlen(FORMAT), 0600, err);
 }
 
 /* Returns how much the workspace may hold, or -1 if it is new and the key has no room for it. */
@@ -112,10 +119,10 @@ struct workspace *workspace_folder_acquire(const char *root, const char *key_id,
     auto_free char *folder = path_below(key_folder, name);
     auto_free char *files = path_below(folder, "files");
     int64_t room = room_for(key_folder, name, limits, err);
-    if (room < 0 || make_folders(folder, 0700, err) < 0)
+    if (room < 0 || check_format(folder, err) < 0 || make_folders(folder, 0700, err) < 0)
         return NULL;
     auto_fd int lock_fd = take_lock(folder, name, err);
-    if (lock_fd < 0 || check_format(folder, err) < 0 || make_folders(files, 0755, err) < 0)
+    if (lock_fd < 0 || write_format_once(folder, err) < 0 || make_folders(files, 0755, err) < 0)
         return NULL;
     futimens(lock_fd, NULL);
     struct workspace *workspace = xnew(struct workspace);
@@ -198,6 +205,8 @@ int workspace_folder_delete(const char *root, const char *key_id, const char *na
     auto_free char *folder = xasprintf("%s/%s/%s", root, key_id, name);
     if (access(folder, F_OK) < 0)
         return error_set(err, ERR_NOT_FOUND, "there is no workspace named \"%s\"", name);
+    if (check_format(folder, err) < 0)
+        return -1;
     auto_fd int root_fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root_fd < 0)
         return error_errno(err, "open %s", root);

@@ -136,6 +136,22 @@ def test_a_bad_declared_key_stops_the_server(tmp_path, declared, said):
     assert said in message and "hunter2" not in message and SECRET not in message
 
 
+@pytest.mark.parametrize(
+    "second, fault",
+    [
+        ({"name": "b", "policy": rules(run_code={}, run_cod={})}, '"run_cod"'),
+        ({"name": "b", "profiles": ["restricted", "small", "large"]}, '"large"'),
+    ],
+)
+def test_an_unknown_name_in_a_declared_key_is_reported_with_its_line(tmp_path, second, fault):
+    keys = [{"name": "a", "key": SECRET}, second | {"key_sha256": sha256("b")}]
+    text = json.dumps({"profiles": {"small": {}}, "access": {"keys": keys}}, indent=1)
+    (tmp_path / "config.json").write_text(text)
+    message = failed_start(tmp_path / "state", "--config", tmp_path / "config.json")
+    line = text[: text.index(fault)].count("\n") + 1
+    assert f"line {line}: access.keys[1] (b)" in message and fault in message
+
+
 def test_the_command_line_manages_keys(server, tmp_path):
     policy = tmp_path / "policy.json"
     policy.write_text(json.dumps(rules(exec_command={"action": "deny"}), indent=1).replace("\n", "\r\n"), "utf-16")

@@ -1,5 +1,6 @@
 """The state folder under a killed broker, a full disk and a damaged or foreign database."""
 
+import base64
 import contextlib
 import http.client
 import json
@@ -196,6 +197,62 @@ def test_a_harmed_state_folder_is_refused_and_left_as_it_is(state, harm):
     before = {path: path.read_bytes() for path in state.iterdir() if path.is_file()}
     assert said in failed_start(state)
     assert {path: path.read_bytes() for path in before} == before
+
+
+def spoil_a_page(folder):
+    with contextlib.closing(sqlite3.connect(folder / "state.db")) as database:
+        [(page,)] = database.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'sandboxes'")
+        # Another connection's change makes the server drop the pages that it has cached.
+        database.executescript("INSERT INTO facts VALUES ('note', ''); PRAGMA wal_checkpoint(TRUNCATE)")
+    overwrite(folder / "state.db", (page - 1) * 4096, b"\xff" * 4096)
+
+
+def spoil_a_row(folder):
+    run_sql(folder, "UPDATE sandboxes SET description = 'rubbish'")
+
+
+@pytest.mark.parametrize("spoil", [spoil_a_page, spoil_a_row])
+def test_damage_found_while_serving_stops_code_and_every_write(serve, state, spoil):
+    def stored():
+        return [(state / name).read_bytes() for name in ("state.db", "state.db-wal")]
+
+    server = serve(state_dir=state, config={"audit": {"retention_days": 0}})
+    user, box = new_key(server), server.create()
+    earlier = records(server, type="run")[0]
+    spoil(state)
+    found = server.refusal("GET", f"/v1/sandboxes/{earlier.sandbox_id}")
+    assert (found.status, found.code) == (503, "database_damaged") and "backup" in found.message
+    before = stored()
+
+    assert "not run" in server.refusal("POST", f"{box.path}/exec", {"command": "touch ran"}).message
+    assert box.get("ran")[0] == 404
+    assert server.refusal("POST", "/v1/keys", {}).code == "database_damaged"
+    assert "until the server restarts" in server.refusal("DELETE", f"/v1/keys/{user.about.key_id}").message
+    assert user.refusal("GET", "/v1/sandboxes").status == 401
+    assert run_record(server, earlier.run_id) == earlier
+    server.process.terminate()
+    assert server.process.wait(60) == 0 and stored() == before
+
+
+def test_a_workspace_of_a_newer_format_is_neither_opened_nor_deleted(state):
+    folder = state / "workspaces/admin/later"
+    (folder / "layers").mkdir(parents=True)
+    (folder / "format").write_text("2\n")
+    for command in (["run", "--workspace", "later", "-c", "1"], ["workspaces", "delete", "later"]):
+        done = harness.cellblock(*command, "--state-dir", state, cwd=state)
+        assert done.returncode != 0 and "newer cellblock" in done.stderr
+        assert sorted(path.name for path in folder.iterdir()) == ["format", "layers"]
+
+
+@pytest.mark.parametrize("members", [{"seq": 1, "type": "run"}, {"type": "seal", "complete": True}])
+def test_verify_refuses_a_receipt_or_an_export_of_a_newer_format(state, members):
+    record = json.dumps({"format": 2} | members)
+    (state / "record").write_text(record)
+    sign = ["openssl", "pkeyutl", "-sign", "-rawin", "-inkey", state / "audit-key.pem", "-in", state / "record"]
+    signature = base64.b64encode(subprocess.check_output(sign)).decode()
+    line = json.dumps({"record": record, "signature": signature})
+    done = harness.cellblock("verify", "-", "--state-dir", state, input=line)
+    assert done.returncode == 1 and "newer cellblock" in done.stderr
 
 
 def test_a_second_server_is_refused_while_run_works_beside_the_first(server, tmp_path):
