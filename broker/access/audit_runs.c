@@ -14,6 +14,7 @@ struct audit_run {
     struct audit *audit;
     json_t *facts;
     json_t *to_hash; /* The code, and later the reply. Either can be large, so the store's thread hashes it. */
+    json_t *files;   /* Of a job that has `code` as well. */
     uint64_t began_us;
     bool finishing;
     struct timer *next_turn; /* Stands in for the store when nothing is recorded. */
@@ -33,6 +34,10 @@ static int write_beginning(struct store_job *job, struct database *database, str
     if (self->to_hash)
         digest_code(sha256, self->to_hash);
     json_object_set_new(self->facts, "code_sha256", json_text(self->to_hash ? sha256 : NULL));
+    if (self->files) {
+        digest_code(sha256, self->files);
+        json_object_set_new(self->facts, "files_sha256", json_string(sha256));
+    }
     auto_buffer struct buffer text = { 0 };
     json_append(&text, self->facts, 0);
     return database_run(database, err, "INSERT INTO running VALUES (?, ?, ?)", "ttt",
@@ -66,6 +71,7 @@ static void on_written(struct store_job *job, const struct error *err)
         log_error("audit_failed", "run_id", json_get_text(self->facts, "run_id"), "error", failure.message);
     }
     json_decref(take_ptr(&self->to_hash));
+    json_decref(take_ptr(&self->files));
     if (err || self->finishing) {
         timer_destroy(&self->next_turn);
         json_decref(self->facts);
@@ -115,6 +121,8 @@ struct audit_run *audit_begin(struct audit *self, const char *run_id, const stru
     run->facts = beginning_facts(run_id, subject);
     json_t *code = digest_code_of(subject->args);
     run->to_hash = json_is_string(code) ? json_incref(code) : json_deep_copy(code);
+    if (json_is_string(code))
+        run->files = json_deep_copy(json_object_get(subject->args, "files"));
     store_submit(self->store, &run->job);
     return run;
 }

@@ -71,6 +71,14 @@ def test_commands_jobs_tasks_and_failures_have_receipts(server, box):
         assert (record.outcome, record.output_sha256) == (outcome, output_sha256(reply)), reply
 
 
+def test_a_jobs_receipt_binds_the_files_beside_its_code(server):
+    files = [{"name": "library.sh", "content": "echo sourced"}]
+    reply = server.call("POST", "/v1/jobs", {"language": "bash", "code": ". library.sh", "files": files})
+    record = run_record(server, reply.run_id)
+    assert (reply.stdout, record.code_sha256) == ("sourced\n", sha256(". library.sh"))
+    assert record.files_sha256 == hashlib.sha256(canonical(files)).hexdigest()
+
+
 def test_openssl_alone_checks_a_receipt(server, box, public_key, tmp_path):
     receipt = server.call("GET", f"/v1/receipts/{box.exec('true', agent_id='é').run_id}")
     (tmp_path / "signature").write_bytes(base64.b64decode(receipt.signature))
