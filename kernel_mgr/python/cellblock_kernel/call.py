@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import io
 import os
+import signal
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
@@ -98,6 +99,7 @@ def as_script(
         with environment.overridden(options.get("env") or {}):
             yield
     finally:
+        signal.alarm(0)  # A script's would end with it. Here it would strike a later call, or kill the kernel.
         streams.flush()
         streams.restore()
         stdin.supply(None)

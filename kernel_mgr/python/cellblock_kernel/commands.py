@@ -19,6 +19,7 @@ from .call import memory_file
 
 # These get the script as a file. On standard input, any command in it could swallow the lines that follow.
 _SHELLS = ("bash", "sh", "zsh")
+_CANNOT_RUN = 127
 
 
 def install(shell: Any) -> None:
@@ -28,6 +29,17 @@ def install(shell: Any) -> None:
     magics = shell.magics_manager
     shell.find_cell_magic("script")  # Loads it, where IPython does so lazily.
     magics.registry["ScriptMagics"].shebang = magics.magics["cell"]["script"] = run_script
+    os.system = _system
+    _system.__module__, _system.__qualname__ = "os", "system"  # The name under which it is pickled for a pool.
+
+
+def _system(command: Any) -> int:
+    """C's `system` ignores SIGINT while it waits, so an interrupted cell would carry on."""
+    try:
+        status = subprocess.call(os.fspath(command), shell=True, close_fds=False)
+    except OSError:
+        status = _CANNOT_RUN
+    return status << 8 if status >= 0 else -status
 
 
 def run(command: str) -> int:

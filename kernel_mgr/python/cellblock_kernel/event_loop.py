@@ -29,6 +29,13 @@ def wait_readable(poller: zmq.Poller, loop: asyncio.AbstractEventLoop | None) ->
     return [socket for socket, _ in ready]
 
 
+def forget_finished_loop() -> None:
+    """After `asyncio.run` or a loop's `close`, `get_event_loop` would fail in every later cell."""
+    state = getattr(getattr(asyncio.events, "_event_loop_policy", None), "_local", None)
+    if state is not None and (state._loop is None or state._loop.is_closed()):
+        state._loop, state._set_called = None, False
+
+
 class EventLoop:
     """Made on first use, since most contexts never need one."""
 

@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
 from IPython.core.formatters import DisplayFormatter
+from IPython.lib.pretty import PrettyPrinter
 
-from . import charts, plots
+from . import charts, notices, plots
 
 Formatted = tuple[dict[str, Any], dict[str, Any]]
 
 MAX_HISTORY_CHARACTERS = 1000
-_SCALAR_TYPES = frozenset(map(id, (bool, int, float, str)))
+_SCALAR_TYPES = frozenset(map(id, (bool, int, float, str, bytes)))
+
+
+def _enumerate_both_ends(printer: Any, items: Any) -> Iterator[tuple[int, Any]]:
+    """IPython would end a long collection after its first items, and tell nobody that it is cut."""
+    numbered, half = enumerate(items), printer.max_seq_length // 2
+    if half and (cut := len(items) - 2 * half) > 1:
+        yield from itertools.islice(numbered, half)
+        printer.text(",")
+        printer.breakable()
+        printer.text(f"[... {cut} items cut ...]")
+        notices.mark_truncated()
+        yield from itertools.islice(numbered, cut, None)
+    else:
+        yield from numbered
 
 
 class Formatter(DisplayFormatter):
     # The additions that the call asked for, such as "data" and "chart".
     extras: list[str] = []
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        PrettyPrinter._enumerate = _enumerate_both_ends
 
     def format(self, obj: Any, include: Any = None, exclude: Any = None) -> Formatted:
         bundle = charts.bundle_of(obj) if include or exclude else self._scalar_bundle(obj) or charts.bundle_of(obj)
@@ -45,6 +66,8 @@ class Formatter(DisplayFormatter):
             return None
         if any(kind in other.type_printers for mime, other in self.formatters.items() if mime != "text/plain"):
             return None
+        if kind in (str, bytes) and len(obj) > self.parent.kernel.wire.limits.stream_bytes:
+            return {"text/plain": self.parent.kernel.wire.limits.clip_repr(obj)}
         text = self.formatters["text/plain"](obj)
         return None if text is None else {"text/plain": text}
 

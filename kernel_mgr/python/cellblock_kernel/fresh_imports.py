@@ -9,13 +9,15 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from . import user_site
 from .tracebacks import library_of
 
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+# Functions that import without an import statement. The last is behind `%run`.
+_IMPORTERS = frozenset({"import_module", "__import__", "run_module", "run_path", "run_line_magic"})
 
 
 @dataclass
@@ -90,9 +92,22 @@ class FreshImports:
         self._namesakes: dict[str, dict[str, Any]] = {}
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)  # type: ignore[arg-type]
 
-    def around(self, statement: CodeType) -> contextlib.AbstractContextManager[None]:
+    def around(self, statement: CodeType, namespace: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
         packages = _imported_packages(statement)
-        return self._importing(packages) if packages else contextlib.nullcontext()
+        if packages or (self._sources and self._imports_indirectly(statement, namespace)):
+            return self._importing(packages)
+        return contextlib.nullcontext()
+
+    def _imports_indirectly(self, statement: CodeType, namespace: dict[str, Any]) -> bool:
+        """Whether the statement, or a function of the cells that it names, may import a module of the user's."""
+        if "reload" in statement.co_names:  # That needs the old module in its place.
+            return False
+        named = map(namespace.get, statement.co_names)
+        codes = [value.__code__ for value in named if type(value) is FunctionType and value.__globals__ is namespace]
+        return any(
+            not _IMPORTERS.isdisjoint(code.co_names) or not _imported_packages(code).isdisjoint(self._sources)
+            for code in (statement, *codes)
+        )
 
     @contextlib.contextmanager
     def _importing(self, packages: set[str]) -> Iterator[None]:

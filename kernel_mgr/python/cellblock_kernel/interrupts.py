@@ -5,8 +5,8 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import signal
-import time
 from threading import get_ident
+from time import monotonic  # Bound early: tests that the user runs may mock it.
 from types import FrameType
 
 # The broker repeats the signal until the call ends. Clean-up code gets this long before the next one counts.
@@ -21,12 +21,12 @@ _raised_at = 0.0
 
 def _on_signal(_number: int, _frame: FrameType | None) -> None:
     global _pending, _raised_at
-    if not _allowed or time.monotonic() - _raised_at < GRACE_S:
+    if not _allowed or monotonic() - _raised_at < GRACE_S:
         return
     if _deferring:
         _pending = True
         return
-    _raised_at = time.monotonic()
+    _raised_at = monotonic()
     raise KeyboardInterrupt
 
 

@@ -67,16 +67,25 @@ class Kernel(IPythonKernel):
         poller.register(fd, zmq.POLLIN)
         while True:
             try:
-                if shell.socket not in wait_readable(poller, self.shell.event_loop.existing()):
+                if shell.socket not in self._wait(poller):
                     return
             except zmq.ZMQError:
                 raise
+            except KeyboardInterrupt:
+                continue
             except BaseException as error:  # From a signal handler that the code left behind.
                 print(*self.shell.describe(error)["traceback"], file=sys.stderr)
                 continue
             if received := shell.receive():
                 self.wire.await_subscriber()
                 self.dispatch(shell, *received, self.answer)
+
+    def _wait(self, poller: zmq.Poller) -> list[Any]:
+        if (loop := self.shell.event_loop.existing()) is None:
+            return wait_readable(poller, None)
+        # A background task that never yields keeps the next call waiting, whose deadline must reach it.
+        with interrupts.Allowed():
+            return wait_readable(poller, loop)
 
     def dispatch(self, channel: Channel, route: list[bytes], request: Message, answer: Callable[..., None]) -> None:
         """Whatever goes wrong, a request gets its reply and its `idle`."""

@@ -16,7 +16,7 @@ class Limits:
     stream_bytes: int = 2**20
     results_bytes: int = 32 * 2**20
 
-    def clip(self, text: str) -> str:
+    def clip(self, text: str, already_cut: int = 0) -> str:
         """Keeps the head and the tail of text that is over the limit."""
         limit = min(self.stream_bytes, self.results_bytes // 2)
         if len(text) * _WORST_BYTES_PER_CHARACTER <= limit or (len(text) <= limit and len(to_utf8(text)) <= limit):
@@ -25,7 +25,14 @@ class Limits:
         head = to_utf8(text[:half])[:half].decode(errors="ignore")
         tail = to_utf8(text[-half:])[-half:].decode(errors="ignore")
         notices.mark_truncated()
-        return f"{head}\n[... {len(text) - len(head) - len(tail)} characters cut ...]\n{tail}"
+        return f"{head}\n[... {already_cut + len(text) - len(head) - len(tail)} characters cut ...]\n{tail}"
+
+    def clip_repr(self, value: Any) -> str:
+        """For str and bytes, whose whole repr might not fit in memory beside them."""
+        end = self.stream_bytes
+        if len(value) <= 2 * end:
+            return self.clip(repr(value))
+        return self.clip(repr(value[:end] + value[-end:]), len(value) - 2 * end)
 
     def fit_bundle(self, bundle: dict[str, Any]) -> dict[str, Any]:
         """Clips plain text. Other formats are of no use in part, so the largest are left out until the rest fit."""

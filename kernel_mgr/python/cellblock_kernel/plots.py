@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import functools
+import io
 import os
 import sys
 import weakref
@@ -20,6 +22,8 @@ _USABLE_BACKENDS = frozenset({"agg", "cairo", "pdf", "pgf", "ps", "svg", "widget
 
 # For each figure shown during this cell, a hash of how it looked.
 _shown: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# The figure that was closed last after being shown, with its hash. A script would still have it open.
+_last_closed: list[tuple[Any, int]] = []
 
 
 def install(shell: Any) -> None:
@@ -28,6 +32,10 @@ def install(shell: Any) -> None:
     when_imported("matplotlib.figure", functools.partial(_adjust_figures, shell))
     when_imported("matplotlib.pyplot", functools.partial(_adjust_pyplot, shell))
     shell.events.register("post_execute", functools.partial(_end_cell, shell))
+
+
+def forget_figures() -> None:
+    _last_closed.clear()
 
 
 def is_figure(value: Any) -> bool:
@@ -60,9 +68,15 @@ def _show_open_figures(shell: Any) -> None:
     registry = pyplot._pylab_helpers.Gcf
     try:
         for manager in sorted(registry.get_all_fig_managers(), key=lambda manager: manager.num):
-            _show(manager.canvas.figure, shell)
+            _show(figure := manager.canvas.figure, shell)
+            if not _is_blank(figure):
+                _last_closed[:] = [(figure, _shown[figure])]
     finally:
         registry.destroy_all()
+
+
+def _is_blank(figure: Any) -> bool:
+    return len(figure.get_children()) == 1  # Its background.
 
 
 def _end_cell(shell: Any) -> None:
@@ -99,10 +113,16 @@ def _adjust_figures(shell: Any, module: Any) -> None:
 
 def _draw_once(draw_twice: Any, figure: Any) -> str | None:
     """matplotlib draws a figure once to measure it and again to crop it. Cropping the pixels does the same."""
+    from matplotlib.backend_bases import FigureCanvasBase
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from PIL import Image
 
-    canvas = figure.canvas
-    if type(canvas).__name__ != "FigureCanvasAgg" or not figure.axes or figure.get_facecolor()[3] < 1:
+    # A closed figure loses its canvas. Drawn another way, it would pass for changed.
+    canvas = FigureCanvasAgg(figure) if type(figure.canvas) is FigureCanvasBase else figure.canvas
+    if not figure.axes and not _is_blank(figure):  # IPython would take a figure of text or pixels for empty.
+        figure.savefig(encoded := io.BytesIO(), format="png", bbox_inches="tight")
+        return base64.b64encode(encoded.getvalue()).decode()
+    if type(canvas) is not FigureCanvasAgg or not figure.axes or figure.get_facecolor()[3] < 1:
         return draw_twice(figure)
     canvas.draw()
     left, bottom, right, top = figure.get_tightbbox(canvas.get_renderer()).extents * figure.dpi
@@ -117,7 +137,7 @@ def _draw_once(draw_twice: Any, figure: Any) -> str | None:
 
 
 def _adjust_pyplot(shell: Any, pyplot: Any) -> None:
-    switch_to, show_with_backend = pyplot.switch_backend, pyplot.show
+    switch_to, show_with_backend, save_current = pyplot.switch_backend, pyplot.show, pyplot.savefig
 
     @functools.wraps(switch_to)
     def switch_backend(newbackend: Any) -> None:
@@ -128,7 +148,19 @@ def _adjust_pyplot(shell: Any, pyplot: Any) -> None:
     def show(*arguments: Any, **options: Any) -> None:
         if _is_widget_backend(pyplot.get_backend()):
             show_with_backend(*arguments, **options)
-        else:
+        elif pyplot.get_fignums():
             _show_open_figures(shell)
+        elif _last_closed:  # It comes again if the code has changed it since.
+            [(figure, look)] = _last_closed
+            _shown.setdefault(figure, look)
+            _show(figure, shell)
+            _last_closed[:] = [(figure, _shown[figure])]
 
-    pyplot.switch_backend, pyplot.show = switch_backend, show
+    @functools.wraps(save_current)
+    def savefig(*arguments: Any, **options: Any) -> Any:
+        """After `show`, this would save a blank page."""
+        if _last_closed and (not pyplot.get_fignums() or _is_blank(pyplot.gcf())):
+            return _last_closed[0][0].savefig(*arguments, **options)
+        return save_current(*arguments, **options)
+
+    pyplot.switch_backend, pyplot.show, pyplot.savefig = switch_backend, show, savefig

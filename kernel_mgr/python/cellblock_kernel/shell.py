@@ -17,7 +17,7 @@ from IPython.core.inputtransformer2 import leading_empty_lines
 from traitlets import Type
 
 from . import allow_list, call, commands, interrupts, script_end, tracebacks
-from .event_loop import EventLoop
+from .event_loop import EventLoop, forget_finished_loop
 from .formatting import Formatter, ResultHook
 from .fresh_imports import FreshImports
 
@@ -77,6 +77,7 @@ class Shell(ZMQInteractiveShell):
     def begin_cell(self, options: Any) -> None:
         self.options = options if isinstance(options, dict) else None
         self.failure = None
+        forget_finished_loop()
         if "_oh" not in self.user_ns:  # After globals().clear(), no value could be shown again.
             self.init_user_ns()
         self._cell_label = (self.options or {}).get("filename") or f"<cell {self.execution_count}>"
@@ -118,7 +119,7 @@ class Shell(ZMQInteractiveShell):
     async def run_code(self, code_obj: CodeType, result: Any = None, *, async_: bool = False) -> bool:
         """Runs one top-level statement. True ends the cell."""
         try:
-            with self.fresh_imports.around(code_obj):
+            with self.fresh_imports.around(code_obj, self.user_ns):
                 if async_:
                     self.event_loop.run(eval(code_obj, self.user_global_ns, self.user_ns))
                 else:
@@ -147,7 +148,9 @@ class Shell(ZMQInteractiveShell):
         return tracebacks.describe(error, self._cell_labels, self.kernel.wire.limits)
 
     def showtraceback(self, exc_tuple: Any = None, *_arguments: Any, **_options: Any) -> None:
-        error = (exc_tuple or sys.exc_info())[1] or getattr(sys, "last_value", None)
+        error = (exc_tuple or sys.exc_info())[1]
+        if error is None:
+            error = getattr(sys, "last_value", None)
         if error is None:
             print("No traceback available to show.", file=sys.stderr)
         else:

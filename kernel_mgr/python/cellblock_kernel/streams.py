@@ -14,9 +14,9 @@ from typing import Any
 
 from .encoding import REPLACE
 
-# `print` writes its text and its newline apart. Past this many writes in a call, they are joined to save time.
-EAGER_WRITES = 1000
 MAX_HELD_BYTES = 8192
+# How long a thread waits for another to finish its line.
+LINE_PATIENCE_S = 0.5
 _KERNEL_THREADS = 1
 _C_UNBUFFERED = 2
 
@@ -33,41 +33,76 @@ def write_all(fd: int, data: bytes) -> None:
             waiting.poll()
 
 
+class Turns:
+    """`print` writes its text and its newline apart. Threads take turns by the line, so that lines stay whole."""
+
+    def __init__(self) -> None:
+        self._lock = _thread.allocate_lock()
+        self._writer: int | None = None
+        self._lines = 0
+        self._is_patient = True
+
+    def take(self) -> None:
+        while self._is_patient and self._writer != _thread.get_ident():
+            lines = self._lines
+            if self._lock.acquire(timeout=LINE_PATIENCE_S):
+                self._writer = _thread.get_ident()
+            elif lines == self._lines:  # This code leaves lines open, so waiting would only slow it down.
+                self._is_patient = False
+
+    def give_up(self) -> None:
+        if self._writer == _thread.get_ident():
+            self._writer = None
+            self._lines += 1
+            self._lock.release()
+
+
 class Pipe(io.BufferedIOBase):
-    """Writes at once, so that a crash loses nothing. Beside other writers, each thread's lines are kept whole."""
+    """Writes at once, so that a crash loses nothing, unless `joins_lines` is set."""
 
     mode = "wb"
 
     def __init__(self, fd: int, name: str) -> None:
         self.name = name
         self.raw = io.FileIO(fd, "wb", closefd=False)
-        self.eager_writes = EAGER_WRITES
         self._fd = fd
+        self.reset(joins_lines=False)
+
+    def reset(self, joins_lines: bool) -> None:
+        self._joins_lines = joins_lines
         self._held: dict[int, bytes] = {}
+        self._turns = Turns()
 
     def write(self, data: Any) -> int:
         chunk = data if type(data) is bytes else memoryview(data).tobytes()
+        if self._joins_lines:
+            self._write_whole_lines(chunk)
+        elif chunk:
+            turns = self._turns
+            if _thread._count() > _KERNEL_THREADS:
+                turns.take()
+            write_all(self._fd, chunk)
+            if chunk[-1] in b"\r\n":
+                turns.give_up()
+        return len(chunk)
+
+    def _write_whole_lines(self, chunk: bytes) -> None:
         thread = _thread.get_ident()
         text = self._held.pop(thread, b"") + chunk
-        if self.eager_writes and _thread._count() <= _KERNEL_THREADS:
-            self.eager_writes -= 1
-        elif b"\n" not in chunk and b"\r" not in chunk and len(text) < MAX_HELD_BYTES:
+        if b"\n" in chunk or b"\r" in chunk or len(text) >= MAX_HELD_BYTES:
+            write_all(self._fd, text)
+        else:
             self._held[thread] = text
-            return len(chunk)
-        write_all(self._fd, text)
-        return len(chunk)
 
     def flush(self) -> None:
         write_all(self._fd, self._held.pop(_thread.get_ident(), b""))
+        self._turns.give_up()
 
     def flush_all_threads(self) -> None:
         for thread in list(self._held):
             with contextlib.suppress(OSError):  # The code may have closed the descriptor.
                 write_all(self._fd, self._held.pop(thread, b""))
-
-    def share_with_parent(self) -> None:
-        self._held.clear()
-        self.eager_writes = 0
+        self._turns.give_up()
 
     def close(self) -> None:
         """Stays open: a discarded wrapper closes its buffer, and the next call still needs it."""
@@ -102,7 +137,7 @@ class Streams:
         self.null_fd: int | None = None
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__ = self._texts  # type: ignore[misc]
         _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, _C_UNBUFFERED, ctypes.c_size_t(0))
-        os.register_at_fork(before=self.flush, after_in_child=self._share_with_parent)
+        os.register_at_fork(before=self.flush, after_in_child=self.join_lines)
 
     def attach(self, fds: list[int]) -> None:
         """Takes over the broker's pipes. Our own copies stay put when code redirects 1 and 2."""
@@ -129,14 +164,17 @@ class Streams:
             os.dup2(fd, target)
         sys.stdout, sys.stderr = self._texts
         for pipe, text in zip(self._pipes, self._texts):
-            pipe.eager_writes = EAGER_WRITES
+            pipe.reset(joins_lines=False)
             if text.errors != REPLACE or text.encoding != "utf-8" or not text.write_through:
                 text.reconfigure(encoding="utf-8", errors=REPLACE, write_through=True)
 
     def join_lines(self) -> None:
-        """Until the next `restore`, the start of a line waits for its end or for a flush."""
+        """Until the next `restore`, the start of a line waits for its end or for a flush.
+
+        Processes cannot take turns as threads do, so this is how a forked child keeps its lines whole.
+        """
         for pipe in self._pipes:
-            pipe.eager_writes = 0
+            pipe.reset(joins_lines=True)
 
     def flush(self) -> None:
         for stream, own, pipe in zip((sys.stdout, sys.stderr), self._texts, self._pipes):
@@ -151,7 +189,3 @@ class Streams:
     def write_mark(self, mark: bytes) -> None:
         for fd in self._private_fds:
             write_all(fd, mark)
-
-    def _share_with_parent(self) -> None:
-        for pipe in self._pipes:
-            pipe.share_with_parent()

@@ -24,8 +24,9 @@ _OWN_MODULES = ("cellblock_kernel.remote", "cellblock_kernel.variables", "encodi
 
 def serve_forks(kernel: Kernel, preloads: list[str], join: ctypes.CDLL, request_fd: int) -> None:
     """Returns only in a new kernel process, confined in its sandbox."""
-    for name in (*_OWN_MODULES, *preloads):
-        _preload(name)
+    with kernel.shell.builtin_trap:  # As in a cell: pandas looks for `get_ipython` to choose how it shows tables.
+        for name in (*_OWN_MODULES, *preloads):
+            _preload(name)
     warm_up.run(kernel)
     gc.collect()
     gc.freeze()

@@ -66,7 +66,7 @@ def remember_for_debugger(error: BaseException) -> None:
     first = error.__traceback__
     while first is not None and library_of(first.tb_frame.f_code.co_filename):
         first = first.tb_next
-    error.__traceback__ = first
+    BaseException.with_traceback(error, first)  # A frozen dataclass refuses assignments.
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, first
     sys.last_exc = error  # type: ignore[attr-defined]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import notices
+from . import notices, plots
 from .kernel import Kernel
 
 # Each runs if its modules are preloaded.
@@ -43,6 +43,7 @@ def _leave_no_trace(kernel: Kernel) -> None:
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     notices.take()
+    plots.forget_figures()
     if "matplotlib.font_manager" in sys.modules:
         # Open fonts hold descriptors, which do not survive the way into a sandbox.
         sys.modules["matplotlib.font_manager"]._get_font.cache_clear()

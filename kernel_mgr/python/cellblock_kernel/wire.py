@@ -5,11 +5,11 @@ from __future__ import annotations
 import collections
 import hmac
 import itertools
-import json
 import os
 import threading
 from datetime import datetime, timezone
-from os import getpid  # Bound early: tests that the user runs may mock it.
+from json import loads  # Bound early, like getpid: tests that the user runs may mock them.
+from os import getpid
 from typing import Any
 
 import zmq
@@ -61,7 +61,7 @@ class Signer:
         signature, *parts = frames[start + 1 : start + 6]
         if not hmac.compare_digest(signature, self._sign(parts)):
             raise ValueError("bad signature")
-        header, parent, metadata, content = (json.loads(part.decode(errors="replace")) for part in parts)
+        header, parent, metadata, content = (loads(part.decode(errors="replace")) for part in parts)
         if not all(isinstance(part, dict) for part in (header, metadata, content)):
             raise ValueError("a part is not an object")
         return frames[:start], {
