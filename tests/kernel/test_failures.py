@@ -17,6 +17,7 @@ ERRORS = {
     "import asyncio; await asyncio.sleep(0); raise asyncio.CancelledError": "CancelledError",
     "class Odd:\n    def __repr__(self): raise OSError\nOdd()": "OSError",
     "class Mute(Exception):\n    def __str__(self): raise OSError\nraise Mute": "Mute",
+    "import dataclasses\n@dataclasses.dataclass(frozen=True)\nclass Frozen(Exception): pass\nraise Frozen": "Frozen",
     "def a(): b()\ndef b(): a()\na()": "RecursionError",
     "input('name? ')": "EOFError",
 }
@@ -27,7 +28,8 @@ ENDLESS = {
     "await": "import asyncio; await asyncio.sleep(600)",
     "loop in a coroutine": "async def spin():\n    while True: pass\nawait spin()",
     "asyncio.run": "import asyncio; asyncio.run(asyncio.sleep(600))",
-    "os.system": "import os; os.system('sleep 600')",
+    "os.system": "import os\nwhile True: os.system('sleep 600')",
+    "a mocked clock": "from unittest import mock\nwith mock.patch('time.monotonic', int):\n    while True: pass",
     "shell escape": "!sleep 600 | cat",
     "process pool": "import multiprocessing, time\nwith multiprocessing.Pool(1) as pool: pool.map(time.sleep, [600])",
     "repr": "class Slow:\n    def __repr__(self):\n        while True: pass\nSlow()",
@@ -45,10 +47,10 @@ def test_each_failure_has_its_name_and_spares_the_context(box):
 
 
 @pytest.mark.parametrize("leave", ["exit()", "quit(0)", "import sys; sys.exit()", "raise SystemExit(False)"])
-def test_a_clean_exit_ends_only_the_cell(box, leave):
-    reply = box.run(f"kept = 1; print('before')\n{leave}\nprint('after')")
+def test_a_clean_exit_ends_only_the_cell(shared_box, leave):
+    reply = shared_box.run(f"kept = 1; print('before')\n{leave}\nprint('after')")
     assert (reply.stdout, reply.stderr, reply.error) == ("before\n", "", None)
-    assert box.run("kept, input()", stdin="open").text == "(1, 'open')"
+    assert shared_box.run("kept, input()", stdin="open").text == "(1, 'open')"
 
 
 def test_traceback_has_the_users_lines_and_no_others(box):
@@ -58,9 +60,9 @@ def test_traceback_has_the_users_lines_and_no_others(box):
     assert trace.count("File ") == 2 and "\x1b" not in trace and "s3cret" not in trace
 
 
-def test_traceback_keeps_causes_and_groups(box):
+def test_traceback_keeps_causes_and_groups(shared_box):
     code = "try: {}['inner']\nexcept KeyError as cause: raise ExceptionGroup('all', [ValueError('one')]) from cause"
-    trace = box.run(code).error["traceback"]
+    trace = shared_box.run(code).error["traceback"]
     assert "KeyError: 'inner'" in trace and "ValueError: one" in trace
 
 
@@ -70,10 +72,10 @@ def test_failed_shell_escape_is_noticed(box, code):
     assert box.run("!true").notices == []
 
 
-def test_a_call_queued_behind_a_failure_runs(box):
-    first = box.start(code="import time; print('started'); time.sleep(0.3); 1 / 0")
-    assert box.run("print('second')").stdout == "second\n"
-    assert box.finish(first).error_name == "ZeroDivisionError"
+def test_a_call_queued_behind_a_failure_runs(shared_box):
+    first = shared_box.start(code="import time; print('started'); time.sleep(0.3); 1 / 0")
+    assert shared_box.run("print('second')").stdout == "second\n"
+    assert shared_box.finish(first).error_name == "ZeroDivisionError"
 
 
 @pytest.mark.parametrize("name", ENDLESS)
@@ -85,15 +87,25 @@ def test_a_deadline_interrupts_and_keeps_state_and_output(box, name):
     assert box.exec("cat /proc/[0-9]*/comm").stdout.count("sleep") == 0
 
 
-def test_an_interrupted_await_runs_its_clean_up(box):
-    box.run("import asyncio")
-    reply = box.run("try: await asyncio.sleep(600)\nfinally: print('cleaned')", timeout_s=0.7)
+def test_an_interrupted_await_runs_its_clean_up(shared_box):
+    shared_box.run("import asyncio")
+    reply = shared_box.run("try: await asyncio.sleep(600)\nfinally: print('cleaned')", timeout_s=0.7)
     assert reply.timed_out and reply.stdout == "cleaned\n"
+
+
+def test_a_deadline_ends_a_background_task_that_never_yields(box):
+    box.run(
+        "import asyncio, os\nasync def spin():\n    while not os.path.exists('go'): await asyncio.sleep(0.01)\n"
+        "    open('spinning', 'w').close()\n    while True: pass\ntask = asyncio.create_task(spin())"
+    )
+    box.exec("touch go; until [ -e spinning ]; do sleep 0.01; done")
+    assert not box.run("pass", timeout_s=0.3).state_lost
+    assert box.run("task.done()").text == "True"
 
 
 def test_native_code_is_killed_and_files_stay(box):
     box.run("kept = 1; open('file', 'w').close()")
-    reply = box.run("sum(range(10**13))", timeout_s=0.5)
+    reply = box.run("import ctypes; sum(map(ctypes.CDLL(None).sleep, [600] * 9999))", timeout_s=0.5)
     assert reply.timed_out and reply.state_lost
     assert box.run("import os; 'kept' in globals(), os.path.exists('file')").text == "(False, True)"
 

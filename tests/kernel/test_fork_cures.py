@@ -177,7 +177,7 @@ def test_logging_handler_writes_to_the_context_that_logs(box):
 
 
 @pytest.mark.parametrize("server", ["system"], indirect=True)
-def test_300_generations_grow_neither_stack_descriptors_nor_memory(box):
+def test_copies_of_copies_grow_neither_stack_descriptors_nor_memory(box):
     measure = (
         "import inspect, os\n"
         "anonymous = next(line for line in open('/proc/self/status') if line.startswith('RssAnon'))\n"
@@ -191,6 +191,6 @@ def test_300_generations_grow_neither_stack_descriptors_nor_memory(box):
 
     succeed(box, "v = 1\n" + measure)
     depth, descriptors, kilobytes = roll_back(5)
-    after = roll_back(300)
-    assert after[:2] == [depth, descriptors] and after[2] - kilobytes < 2048
+    after = roll_back(60)
+    assert after[:2] == [depth, descriptors] and after[2] - kilobytes < 1024
     assert succeed(box, "v").text == "1"

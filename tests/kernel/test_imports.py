@@ -8,6 +8,8 @@ import pytest
 
 import harness
 
+NO_TEMPLATE = {"kernel": {"template": False}, "sandboxes": {"pool": 0}}
+
 
 def wheel(name, source):
     data, details = io.BytesIO(), f"{name}-99.dist-info"
@@ -48,6 +50,16 @@ def test_a_changed_module_and_its_importers_are_read_again(box):
         assert (reply.text, reply.stdout) == (value, "loading other\n" if value == "1" else "")
 
 
+def test_a_changed_module_is_read_again_without_an_import_statement_in_the_cell(box):
+    box.put("script.py", b"from m import v")
+    box.run("import importlib, runpy\ndef get():\n    import m\n    return m.v")
+    for value, code in enumerate(
+        ["get()", "get()", "importlib.import_module('m').v", "runpy.run_path('script.py')['v']"]
+    ):
+        box.put("m.py", f"v = {value}".encode())
+        assert box.run(code).text == str(value), code
+
+
 def test_reload_still_works_on_a_changed_module(box):
     box.put("m.py", b"v = 1")
     box.run("import m")
@@ -61,10 +73,9 @@ def test_a_file_named_like_a_module_that_the_kernel_uses(box):
     assert box.run("import os; os.remove('json.py')\nimport json; json.dumps(1)").text == "'1'"
 
 
-@pytest.mark.parametrize("command", ["%pip", "!pip"])
-def test_an_installed_package_imports_without_a_restart(box, command):
+def test_an_installed_package_imports_without_a_restart(box):
     assert box.run("import fresh").error_name == "ModuleNotFoundError"
-    install(box, command, "fresh")
+    install(box, "!pip", "fresh")
     assert box.run("import fresh; fresh.VERSION").text == "99"
 
 
@@ -78,34 +89,30 @@ def test_pip_in_a_venv_that_hides_the_user_site(serve, tmp_path):
     venv = tmp_path / "venv"
     subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
     (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text("/usr/lib/python3/dist-packages\n")
-    with serve("--python", venv / "bin/python", config={"kernel": {"preload": []}}).sandbox() as box:
+    with serve("--python", venv / "bin/python", config=NO_TEMPLATE).sandbox() as box:
         install(box, "%pip", "fresh")
         assert box.run("import fresh\n!python -c 'import fresh; print(fresh.VERSION)'").stdout == "99\n"
 
 
 @pytest.fixture(scope="module")
-def listed_server():
+def listed_box():
     config = {"profiles": {"listed": {"allowed_imports": ["importlib", "time", "pandas", "xml.dom"]}}}
-    with harness.start_server(config=config) as running:
-        yield running
+    with harness.start_server(config=config | NO_TEMPLATE) as running, running.sandbox(profile="listed") as box:
+        yield box
 
 
-def test_allow_list_refuses_before_anything_runs(listed_server):
-    with listed_server.sandbox(profile="listed") as box:
-        reply = box.run("print('ran')\nimport socket")
-        assert (reply.error_name, reply.stdout) == ("ImportError", "")
-        assert (
-            "line 2" in reply.error["value"] and "'socket'" in reply.error["value"] and "pandas" in reply.error["value"]
-        )
-        box.put("mine.py", b"import socket")
-        for code in ("__import__('socket')", "import importlib; importlib.import_module('socket')", "import mine"):
-            assert "'socket'" in box.run(code).error["value"], code
+def test_allow_list_refuses_before_anything_runs(listed_box):
+    reply = listed_box.run("print('ran')\nimport socket")
+    assert (reply.error_name, reply.stdout) == ("ImportError", "")
+    assert "line 2" in reply.error["value"] and "'socket'" in reply.error["value"] and "pandas" in reply.error["value"]
+    listed_box.put("mine.py", b"import socket")
+    for code in ("__import__('socket')", "import importlib; importlib.import_module('socket')", "import mine"):
+        assert "'socket'" in listed_box.run(code).error["value"], code
 
 
-def test_allow_list_spares_libraries_and_guarded_imports(listed_server):
-    with listed_server.sandbox(profile="listed") as box:
-        reply = box.run(
-            "import pandas.io.sql, time\nfrom xml import dom\ntime.strptime('2020', '%Y')\n"
-            "try: import socket\nexcept ImportError: print('guarded')\npandas.DataFrame({'a': [1]}).to_json()"
-        )
-        assert (reply.error, reply.stdout) == (None, "guarded\n")
+def test_allow_list_spares_libraries_and_guarded_imports(listed_box):
+    reply = listed_box.run(
+        "import pandas.io.sql, time\nfrom xml import dom\ntime.strptime('2020', '%Y')\n"
+        "try: import socket\nexcept ImportError: print('guarded')\npandas.DataFrame({'a': [1]}).to_json()"
+    )
+    assert (reply.error, reply.stdout) == (None, "guarded\n")

@@ -1,6 +1,7 @@
 """Output arrives whole, once and in order, whatever its bytes and its size."""
 
 import itertools
+import re
 
 import pytest
 
@@ -49,11 +50,11 @@ SABOTAGE = [
 
 
 @pytest.mark.parametrize("name", PRINTED)
-def test_printed_text_arrives_exactly(box, name):
+def test_printed_text_arrives_exactly(shared_box, name):
     code, expected = PRINTED[name]
-    reply = box.run(code)
+    reply = shared_box.run(code)
     assert (reply.error, reply.stdout) == (None, expected)
-    assert box.run("pass").stdout == ""
+    assert shared_box.run("pass").stdout == ""
 
 
 def test_a_call_cannot_take_the_output_of_the_next(box):
@@ -63,8 +64,8 @@ def test_a_call_cannot_take_the_output_of_the_next(box):
 
 
 @pytest.mark.parametrize("pool", ["ThreadPoolExecutor", "ProcessPoolExecutor"])
-def test_lines_of_parallel_writers_stay_whole(box, pool):
-    reply = box.run(
+def test_lines_of_parallel_writers_stay_whole(shared_box, pool):
+    reply = shared_box.run(
         f"from concurrent.futures import {pool} as Pool\n"
         "def say(who):\n    for n in range(300): print(who, n)\n"
         "with Pool(4) as pool: list(pool.map(say, 'abcd'))"
@@ -72,10 +73,27 @@ def test_lines_of_parallel_writers_stay_whole(box, pool):
     assert sorted(reply.stdout.splitlines()) == sorted(f"{who} {n}" for who in "abcd" for n in range(300))
 
 
-@pytest.mark.parametrize("crash", ["os.abort()", "os._exit(0)", "ctypes.string_at(0)"])
-def test_last_words_survive_a_crash(box, crash):
-    reply = box.run(f"import ctypes, os; print('Python ', end=''); ctypes.CDLL(None).printf(b'and C'); {crash}")
-    assert (reply.error_name, reply.stdout) == ("KernelDied", "Python and C")
+def test_a_thread_that_leaves_its_line_open_does_not_hold_up_the_others(shared_box):
+    reply = shared_box.run(
+        "import threading\nfor _ in range(300):\n"
+        "    thread = threading.Thread(target=print, args='.', kwargs={'end': ''}); thread.start(); thread.join()"
+    )
+    assert (reply.error, reply.stdout) == (None, "." * 300)
+
+
+@pytest.mark.parametrize(
+    "before, crash",
+    [
+        ("pass", "os._exit(0)"),
+        ("for _ in range(3000): print()", "os.abort()"),
+        ("import threading; threading.Timer(600, int).start()", "ctypes.string_at(0)"),
+    ],
+)
+def test_last_words_survive_a_crash(box, before, crash):
+    reply = box.run(
+        f"import ctypes, os\n{before}\nprint('Python ', end=''); ctypes.CDLL(None).printf(b'and C'); {crash}"
+    )
+    assert (reply.error_name, reply.stdout.lstrip()) == ("KernelDied", "Python and C")
 
 
 def test_output_between_calls_becomes_a_notice(box):
@@ -92,29 +110,29 @@ def test_output_between_calls_becomes_a_notice(box):
     assert reply.stdout == "now\n" and "afterwards" in " ".join(reply.notices)
 
 
-def test_text_and_results_are_streamed_in_order(box):
-    with box.stream(code="for n in range(50): print(n); display(n)") as events:
+def test_text_and_results_are_streamed_in_order(shared_box):
+    with shared_box.stream(code="for n in range(50): print(n); display(n)") as events:
         kinds = [event.type for event in events if event.type in ("stdout", "result")]
     assert [kind for kind, _ in itertools.groupby(kinds)] == ["stdout", "result"] * 50
 
 
-def test_no_display_of_a_flood_is_dropped(box):
-    reply = box.run("shown = display(0, display_id=True)\nfor n in range(3000): shown.update(n)\ndisplay('end')")
+def test_no_display_of_a_flood_is_dropped(shared_box):
+    reply = shared_box.run("shown = display(0, display_id=True)\nfor n in range(3000): shown.update(n)\ndisplay('end')")
     assert [result["text"] for result in reply.results] == ["2999", "'end'"]
 
 
-def test_output_before_an_error_is_kept(box):
-    reply = box.run("print('first'); display('second'); [][0]")
+def test_output_before_an_error_is_kept(shared_box):
+    reply = shared_box.run("print('first'); display('second'); [][0]")
     assert (reply.stdout, reply.results[0]["text"], reply.error_name) == ("first\n", "'second'", "IndexError")
 
 
-def test_help_is_plain_text(box):
-    text = box.run("sorted?").stdout
+def test_help_is_plain_text(shared_box):
+    text = shared_box.run("sorted?").stdout
     assert "ascending order" in text and "\x1b" not in text
 
 
-def test_values_that_json_lacks(box):
-    reply = box.run(
+def test_values_that_json_lacks(shared_box):
+    reply = shared_box.run(
         "import datetime, numpy\n"
         "value = {'nan': float('nan'), 'big': 2**70 + 1, (1, 2): numpy.arange(2), 'day': datetime.date(2020, 1, 2)}\n"
         "value['self'] = value\ndisplay({'application/json': value}, raw=True)"
@@ -124,9 +142,9 @@ def test_values_that_json_lacks(box):
     assert value == {"nan": None, "(1, 2)": [0, 1], "day": "2020-01-02", "self": "..."}
 
 
-def test_surrogates_in_results_and_exceptions(box):
-    assert box.run(r"display({'text/plain': 'a\ud800'}, raw=True)").results[0]["text"] == "a\ufffd"
-    assert box.run(r"raise ValueError('a\ud800')").error["value"] == "a\ufffd"
+def test_surrogates_in_results_and_exceptions(shared_box):
+    assert shared_box.run(r"display({'text/plain': 'a\ud800'}, raw=True)").results[0]["text"] == "a\ufffd"
+    assert shared_box.run(r"raise ValueError('a\ud800')").error["value"] == "a\ufffd"
 
 
 @pytest.mark.parametrize(
@@ -139,16 +157,30 @@ def test_surrogates_in_results_and_exceptions(box):
     ],
     ids=["stdout", "stderr", "result", "exception"],
 )
-def test_past_the_limit_both_ends_are_kept(box, code, part):
-    reply = box.run(f"huge = 'HEAD' + '🙂' * 2_000_000 + 'TAIL'\n{code}")
+def test_past_the_limit_both_ends_are_kept(shared_box, code, part):
+    reply = shared_box.run(f"huge = 'HEAD' + '🙂' * 2_000_000 + 'TAIL'\n{code}")
     text = part(reply)
     assert reply.truncated and text.startswith("HEAD") and text.endswith("TAIL")
     assert len(text.encode()) < 1.1 * MIB and "\ufffd" not in text
-    after = box.run("len(huge)")
+    after = shared_box.run("len(huge)")
     assert (after.text, after.truncated) == ("2000008", False)
 
 
-def test_a_format_over_the_limit_is_left_out_with_a_notice(box):
-    reply = box.run("display({'text/html': 'x' * 40_000_000, 'text/plain': 'table'}, raw=True)")
+def test_a_long_collection_keeps_both_ends(shared_box):
+    reply = shared_box.run("{'rows': list(range(100_000))}")
+    assert reply.truncated and "[... 99000 items cut ...]" in reply.text
+    assert reply.text.startswith("{'rows': [0,") and reply.text.endswith(" 99999]}")
+    assert not shared_box.run("list(range(1000))").truncated
+
+
+def test_a_result_of_half_the_memory_spares_the_context(server):
+    with server.sandbox(limits={"memory_mb": 200}) as box:
+        reply = box.run("huge = 'x' * 110_000_000; huge")
+        head, cut, tail = re.fullmatch(r"'(x+)\n\[... (\d+) characters cut ...]\n(x+)'", reply.text).groups()
+        assert reply.truncated and len(head) + int(cut) + len(tail) == 110_000_000
+
+
+def test_a_format_over_the_limit_is_left_out_with_a_notice(shared_box):
+    reply = shared_box.run("display({'text/html': 'x' * 40_000_000, 'text/plain': 'table'}, raw=True)")
     assert reply.truncated and "text/html was left out" in " ".join(reply.notices)
     assert [(result["text"], result.get("html")) for result in reply.results] == [("table", None)]

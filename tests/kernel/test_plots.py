@@ -14,11 +14,13 @@ PLOT_COUNTS = {
     "fig, ax = plt.subplots()\nfig": 1,
     "fig, ax = plt.subplots(); plt.show()\nfig": 1,
     "fig, ax = plt.subplots(); display(fig); fig.savefig('a.png'); plt.show()": 1,
+    "fig, ax = plt.subplots(); plt.show(); fig.savefig('a.svg')\nfig": 1,
     "fig, ax = plt.subplots(); fig.show()": 1,
     "fig, ax = plt.subplots(); display(fig); ax.plot([1, 2]);": 2,
     "for n in 1, 2: plt.plot([1]); plt.show()": 2,
     "plt.plot([1]); plt.savefig('a.png'); plt.close()": 0,
     "plt.figure();": 0,
+    "plt.figure().text(0.5, 0.5, 'only\\ntext', size=150);": 1,
     "plt.plot([1]); 1 / 0": 1,
     "fig = matplotlib.figure.Figure(); fig.subplots()\nfig": 1,
     "import pandas; pandas.Series([1]).plot()": 1,
@@ -39,14 +41,21 @@ def test_each_way_to_show_a_figure(box):
         assert box.run("pass").results == []
 
 
+def test_a_figure_can_still_be_saved_and_changed_after_it_is_shown(box):
+    assert len(box.run(PLT + "fig, ax = plt.subplots(); plt.show(); plt.savefig('a.svg')").images) == 1
+    assert b'id="axes_1"' in box.get("a.svg")[1]
+    assert box.run("plt.show()").images == []
+    assert len(box.run("ax.set_title('later'); plt.show(); plt.show()").images) == 1
+
+
 def test_each_backend(box):
     for choice in BACKENDS:
         reply = box.run(f"{PLT}{choice}\nplt.plot([3, 1]); plt.show()")
         assert (len(reply.images), reply.stderr, reply.error) == (1, "", None), choice
 
 
-def test_a_legend_outside_the_figure_is_not_cut_off(box):
-    [image] = box.run(PLT + "plt.plot([1], label='far'); plt.legend(loc=(1.5, 0.5));").images
+def test_a_legend_outside_the_figure_is_not_cut_off(shared_box):
+    [image] = shared_box.run(PLT + "plt.plot([1], label='far'); plt.legend(loc=(1.5, 0.5));").images
     assert harness.png_size(image)[0] > 800
 
 
@@ -83,9 +92,9 @@ def test_seaborn_theme(libraries_box):
     assert (len(reply.images), reply.stderr) == (1, "")
 
 
-def test_pillow_images(box):
+def test_pillow_images(shared_box):
     for code in ("Image.new('RGB', (30, 20))", "Image.new('CMYK', (30, 20))", "Image.new('L', (30, 20)).show()"):
-        reply = box.run(f"from PIL import Image\n{code}")
+        reply = shared_box.run(f"from PIL import Image\n{code}")
         assert list(map(harness.png_size, reply.images)) == [(30, 20)] and "jpeg" not in reply.results[0]
 
 

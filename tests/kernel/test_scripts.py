@@ -35,6 +35,11 @@ SCRIPTS = {
         "print(asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 4)))",
         "4\n",
     ),
+    "os.system": (
+        "import os, pickle\n"
+        "print(os.system('exit 3'), os.system('kill $$'), pickle.loads(pickle.dumps(os.system))(':'))",
+        "768 15 0\n",
+    ),
     "alarm": (
         "import signal\nsignal.signal(signal.SIGALRM, lambda *_: print('rang'))\n"
         "signal.setitimer(signal.ITIMER_REAL, 0.01, 10); import time; time.sleep(0.3); signal.alarm(0);",
@@ -50,7 +55,7 @@ SCRIPTS = {
     ),
     "doctest in a string": ("text = '''\n>>> 1\n... 2'''\nprint(text)", "\n>>> 1\n... 2\n"),
     "indented as a whole": ("    a = 1\n    print(a)", "1\n"),
-    "bare magic": ("cd /tmp", "/tmp\n"),
+    "bare magic": ("cd /workspace", "/workspace\n"),
     "BOM and CRLF": ("\ufeffprint('''a\r\nb''')\r\n", "a\nb\n"),
     "python in a shell escape": ("!python -c 'print(6 * 7)'", "42\n"),
 }
@@ -75,14 +80,14 @@ def test_script_prints_what_python_would(box, name):
         "%%bash\ncat\n: more of the script",
     ],
 )
-def test_standard_input_reaches_every_reader(box, reader):
-    assert box.run(reader, stdin="é\n2\n").stdout == "é\n2\n"
-    assert box.run("!cat").stdout == ""
+def test_standard_input_reaches_every_reader(shared_box, reader):
+    assert shared_box.run(reader, stdin="é\n2\n").stdout == "é\n2\n"
+    assert shared_box.run("!cat").stdout == ""
 
 
-def test_unread_input_does_not_reach_the_next_call(box):
-    assert box.run("input()", stdin="line\n" * 20_000).text == "'line'"
-    assert box.run("input()").error_name == "EOFError"
+def test_unread_input_does_not_reach_the_next_call(shared_box):
+    assert shared_box.run("input()", stdin="line\n" * 20_000).text == "'line'"
+    assert shared_box.run("input()").error_name == "EOFError"
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -97,6 +102,13 @@ def test_multiprocessing_finds_what_cells_defined(box, method):
         "        print(pool.map(work, [2, 3]))"
     )
     assert (reply.stdout, reply.stderr) == ("[Pair(a=2, b=80), Pair(a=3, b=270)]\n", "")
+
+
+def test_a_loop_that_an_earlier_call_ended_is_replaced(box):
+    box.run("import asyncio\ndef main(): return asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 5))")
+    for ending in ("asyncio.run(asyncio.sleep(0))", "asyncio.get_event_loop().close()"):
+        assert box.run(ending).error is None
+        assert box.run("main()").text == "5"
 
 
 def test_a_task_goes_on_between_calls(box):
@@ -116,9 +128,14 @@ def test_a_signal_handler_that_raises_between_calls_spares_the_context(box):
     assert box.run("os.getpid()").text == pid
 
 
-def test_each_call_shows_its_warnings(box):
+def test_an_alarm_ends_with_its_call(shared_box):
+    shared_box.run("import signal; signal.alarm(600)")
+    assert shared_box.run("signal.alarm(0)").text == "0"
+
+
+def test_each_call_shows_its_warnings(shared_box):
     for _ in range(2):
-        assert "careful" in box.run("import warnings; warnings.warn('careful')").stderr
+        assert "careful" in shared_box.run("import warnings; warnings.warn('careful')").stderr
 
 
 def test_the_context_works_after_its_globals_are_cleared(box):

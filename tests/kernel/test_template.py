@@ -19,6 +19,10 @@ def test_a_new_kernel_is_preloaded_and_blank(box):
     assert "fail()" not in reply.stdout
 
 
+def test_preloaded_pandas_shows_tables_as_if_a_cell_had_imported_it(shared_box):
+    assert "..." not in shared_box.run("import pandas; pandas.DataFrame({f'column {n}': [n] for n in range(15)})").text
+
+
 def test_two_kernels_share_no_random_value(server, box):
     code = (
         "import multiprocessing, numpy, random, tempfile, uuid\n"
@@ -71,7 +75,7 @@ def test_an_ipykernel_that_does_not_fit_runs_as_stock(serve, tmp_path):
     (next(venv.glob("lib/*/site-packages")) / "future.pth").write_text(
         "/usr/lib/python3/dist-packages\nimport ipykernel; ipykernel.version_info = (99, 0, 0)\n"
     )
-    server = serve("--python", venv / "bin/python")
+    server = serve("--python", venv / "bin/python", config={"sandboxes": {"pool": 0}})
     with server.sandbox() as box:
         assert box.run("kept = 1; type(get_ipython()).__name__").text == "'ZMQInteractiveShell'"
         assert server.call("GET", f"{box.path}/contexts/python/variables").variables[0]["name"] == "kept"
