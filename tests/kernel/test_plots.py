@@ -92,6 +92,13 @@ def test_seaborn_theme(libraries_box):
     assert (len(reply.images), reply.stderr) == (1, "")
 
 
+def test_a_picture_that_was_just_shown_does_not_come_again_as_the_result(shared_box):
+    shown = "from PIL import Image; image = Image.new('L', (9, 9)); image.show()\n"
+    assert len(shared_box.run(shown + "image").images) == 1
+    assert len(shared_box.run("image").images) == 1
+    assert len(shared_box.run(shown + "image.putpixel((0, 0), 9); image").images) == 2
+
+
 def test_pillow_images(shared_box):
     for code in ("Image.new('RGB', (30, 20))", "Image.new('CMYK', (30, 20))", "Image.new('L', (30, 20)).show()"):
         reply = shared_box.run(f"from PIL import Image\n{code}")

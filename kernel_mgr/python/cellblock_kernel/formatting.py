@@ -36,13 +36,18 @@ def _enumerate_both_ends(printer: Any, items: Any) -> Iterator[tuple[int, Any]]:
 class Formatter(DisplayFormatter):
     # The additions that the call asked for, such as "data" and "chart".
     extras: list[str] = []
+    # The bundle of the Plotly, Altair or Pillow object that this cell formatted last.
+    last_chart: dict[str, Any] | None = None
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         PrettyPrinter._enumerate = _enumerate_both_ends
 
     def format(self, obj: Any, include: Any = None, exclude: Any = None) -> Formatted:
-        bundle = charts.bundle_of(obj) if include or exclude else self._scalar_bundle(obj) or charts.bundle_of(obj)
+        if bundle := charts.bundle_of(obj):
+            self.last_chart = bundle
+        elif not include and not exclude:
+            bundle = self._scalar_bundle(obj)
         data, metadata = (bundle, {}) if bundle else super().format(obj, include, exclude)
         if plots.is_figure(obj):
             plots.note_shown(obj, data)
@@ -79,7 +84,12 @@ class ResultHook(ZMQShellDisplayHook):
         if plots.is_figure(result):
             text_only: Formatted = ({"text/plain": repr(result)}, {})
             return plots.format_unless_shown(result, self.shell) or text_only
-        return super().compute_format_data(result)
+        formatter = self.shell.display_formatter
+        shown = formatter.last_chart
+        formatted = super().compute_format_data(result)
+        if shown and formatter.last_chart is not shown and formatter.last_chart == shown:  # As in `fig.show(); fig`.
+            return {"text/plain": shown["text/plain"]}, {}
+        return formatted
 
     def quiet(self) -> bool:
         """A final semicolon hides the value. Without one anywhere, there is no need to tokenize the cell."""

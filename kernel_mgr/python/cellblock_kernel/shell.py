@@ -82,6 +82,7 @@ class Shell(ZMQInteractiveShell):
             self.init_user_ns()
         self._cell_label = (self.options or {}).get("filename") or f"<cell {self.execution_count}>"
         self.display_formatter.extras = (self.options or {}).get("extras") or []
+        self.display_formatter.last_chart = None
 
     def run_source(self, source: str, store_history: bool, silent: bool) -> None:
         source = source.removeprefix("\ufeff").replace("\r\n", "\n")
