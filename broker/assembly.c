@@ -144,7 +144,8 @@ static int build_state(struct broker *self, enum broker_mode mode, struct error 
 {
     const char *folder = json_get_text(self->config, "state_dir");
     self->store = mode == BROKER_SERVE ? store_open(self->loop, folder, err) : store_open_temporary(self->loop, folder);
-    if (!self->store)
+    if (!self->store ||
+        (mode == BROKER_SERVE && config_check_state_is_hidden(self->config, store_folder(self->store), err) < 0))
         return -1;
     struct access_options access = { .loop = self->loop,
                                      .store = self->store,
