@@ -1,5 +1,7 @@
+import json
+
 import pytest
-from access.support import DEFAULT_RUN, new_key
+from access.support import DEFAULT_RUN, failed_start, new_key
 
 import harness
 
@@ -44,6 +46,16 @@ def test_a_mount_is_read_only_and_belongs_to_its_profile(broker, data):
     with broker.sandbox() as box:
         assert box.exec("ls /data").exit_code != 0
     assert (data / "q1.csv").read_text() == "region,total\n"
+
+
+@pytest.mark.parametrize("mounted", ["srv", "srv/state", "link"])
+def test_a_server_refuses_a_mount_that_holds_its_state_folder(tmp_path, mounted):
+    (tmp_path / "srv/state").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("srv")
+    mounts = [{"host": str(tmp_path / mounted), "inside": "/data"}]
+    (tmp_path / "config.json").write_text(json.dumps({"profiles": {"wide": {"mounts": mounts}}}))
+    message = failed_start(tmp_path / "srv/state", "--config", tmp_path / "config.json")
+    assert "profiles.wide.mounts[0]" in message and "holds the state folder" in message
 
 
 def test_restricted_explains_imports_and_seccomp_holds_behind_the_list(broker):
