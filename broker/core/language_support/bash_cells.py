@@ -35,8 +35,10 @@ class ScriptKernel(BashKernel):  # type: ignore[misc]
         self.folder = Path(os.environ.pop("IPYTHONDIR"))
         super().__init__(**kwargs)
         self.bashwrapper.child.delaybeforesend = None
+        places = f"__cellblock_folder={shlex.quote(str(self.folder))} __cellblock_stderr=/proc/{os.getpid()}/fd/2"
         # The display helpers announce a file on stderr, which no longer passes through this process.
-        self.run_script(SETUP.read_text() + build_cmds().replace(">&2", ">/dev/tty"), "")
+        helpers = build_cmds().replace(">&2", ">/dev/tty")
+        self.run_script(f"{places}; source {shlex.quote(str(SETUP))}\n{helpers}", "")
 
     def process_output(self, output: str) -> None:
         """Takes the rich results from the terminal. The rest of its text is the shell's notes on jobs."""
@@ -57,7 +59,9 @@ class ScriptKernel(BashKernel):  # type: ignore[misc]
 
     def run_script(self, code: str, stdin: str) -> int:
         self.folder.mkdir(exist_ok=True)
-        (self.folder / "cell").write_bytes(code.encode() + b"\n")
+        # An interactive shell answers a failed expansion by dropping one command and going on, so the cell is made one
+        # command. The empty function lets it hold nothing else, and leaves no trace under `set -x`.
+        (self.folder / "cell").write_bytes(f"{{ __cellblock_begin() {{ :; }}; {code}\n\n}}\n".encode())
         (self.folder / "stdin").write_bytes(stdin.encode())
         folder, ours = shlex.quote(str(self.folder)), f"/proc/{os.getpid()}/fd"
         usual = signal.signal(signal.SIGINT, lambda *_: self.bashwrapper.child.sendintr())

@@ -1,15 +1,30 @@
-# Read once by the shell behind a bash context. `exit` and `set -e` end the cell, and leave the shell and its variables.
+# Read by the shell behind a bash context. What would end a script ends the cell, and leaves the variables.
 unset HISTFILE PROMPT_COMMAND
-set +o history +o histexpand +o monitor -o errtrace
+set +o history +o histexpand -o errtrace
+# A cell is parsed whole, so one that turned this on would do so too late for its own lines.
+shopt -s extglob
+bind 'set enable-bracketed-paste off' 2>/dev/null
 
 # The prompt marks a cell's end, and start-up files often replace it. They assign only the first entry of this array.
-__cellblock_prompt=$PS1
+__cellblock_prompt=${__cellblock_prompt:-$PS1}
 PROMPT_COMMAND=([9]='PS1=$__cellblock_prompt')
+__cellblock_setup=${BASH_SOURCE[0]}
+__cellblock_on_exit='{ __cellblock_carry_on $?; } 2>/dev/null'
+
+__cellblock_run_exit_trap() {
+    local status=$1
+    builtin eval "builtin set -- $(builtin trap -p EXIT)"
+    builtin trap "$__cellblock_on_exit" EXIT
+    [[ ${3-} != "$__cellblock_on_exit" ]] || return 0
+    builtin set +eu
+    builtin eval "(builtin exit $status) && :; ${3-}" 2>>"$__cellblock_stderr"
+}
 
 # An interactive shell that is interrupted drops whatever it runs, however deep, and returns to its prompt.
 __cellblock_leave() {
+    __cellblock_run_exit_trap "$1"
     __cellblock_status=$1
-    kill -INT $$
+    builtin kill -INT $$
     while :; do :; done
 }
 
@@ -23,11 +38,39 @@ __cellblock_failed() {
     [[ $- != *e* || $BASHPID != "$$" ]] || __cellblock_leave "$1"
 }
 
+# Functions that were cut short still have their locals. Removing each in turn ends with the global beneath them.
+__cellblock_describe() {
+    for _ in {1..64}; do
+        builtin declare -p "$1" >/dev/null || break
+        builtin printf 'builtin unset -v %s\n' "$1"
+        builtin declare -p "$1"
+        [[ ! -R $1 ]] && builtin unset -v "$1" || break
+    done
+}
+
+# Under `set -e`, a failed expansion ends the shell with no trap but EXIT. A new shell then takes over this process.
+__cellblock_carry_on() {
+    builtin set +eux
+    __cellblock_status=$1
+    {
+        builtin compgen -v | while IFS= builtin read -r __cellblock_name; do
+            case $__cellblock_name in
+            BASH* | FUNCNAME | LINENO | RANDOM | SRANDOM | EPOCH* | HISTCMD | PIPESTATUS | _ | __cellblock_name) ;;
+            *) __cellblock_describe "$__cellblock_name" ;;
+            esac
+        done
+        builtin shopt -p
+        builtin declare -f
+        builtin alias -p
+        builtin printf 'builtin source %q\n' "$__cellblock_setup"
+    } >|"$__cellblock_folder/state"
+    builtin exec "$BASH" --rcfile "$__cellblock_folder/state" </dev/tty >/dev/tty 2>&1
+}
+
 __cellblock_report() {
     builtin printf '%s:%s;\n' "$1" "${__cellblock_status:-$?}" >/dev/tty
     __cellblock_status=
-    # Together these make an unset variable fatal to the shell, so they last for one cell.
-    set +eu
+    builtin set +eum
+    builtin trap '{ __cellblock_failed $?; } 2>/dev/null' ERR
+    builtin trap "$__cellblock_on_exit" EXIT
 }
-
-trap '{ __cellblock_failed $?; } 2>/dev/null' ERR
