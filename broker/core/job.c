@@ -50,6 +50,11 @@ struct job {
 
 static void start_step(struct job *self);
 
+static const char *stream_name(enum output_stream stream)
+{
+    return stream == STREAM_STDOUT ? "stdout" : "stderr";
+}
+
 static bool is_compiling(const struct job *self)
 {
     return self->step + 1 < self->plan->command_count;
@@ -112,6 +117,9 @@ static void check_cpu(void *arg)
 static const char *find_limit_hit(struct job *self, const struct command_result *result)
 {
     const struct stage *stage = &self->stage;
+    for (enum output_stream stream = STREAM_STDOUT; self->plan->overflow_kills && stream <= STREAM_STDERR; stream++)
+        if (clip_truncated(&stage->output[stream]))
+            return stream_name(stream);
     if (result->exit_code == 0)
         return NULL;
     if (stage->limit_hit)
@@ -226,8 +234,10 @@ static void step_text(void *arg, enum output_stream stream, const char *text, si
 {
     struct job *self = arg;
     clip_append(&self->stage.output[stream], text, size);
+    if (self->plan->overflow_kills && clip_truncated(&self->stage.output[stream]))
+        command_signal(self->command, SIGKILL);
     if (self->listener->text && !is_compiling(self))
-        self->listener->text(self->arg, stream == STREAM_STDOUT ? "stdout" : "stderr", text, size);
+        self->listener->text(self->arg, stream_name(stream), text, size);
 }
 
 static void start_step(struct job *self)

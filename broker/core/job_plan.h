@@ -26,6 +26,7 @@ struct job_plan {
     struct box_limits sandbox_limits;
     struct stage_limits compile, run;
     size_t output_limit;
+    bool overflow_kills; /* In place of keeping the head and the tail of the rest. */
 };
 
 /* `args` are those of run_job, already checked against its fields. Needs job_plan_free even on failure. */

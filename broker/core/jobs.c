@@ -79,6 +79,7 @@ static int read_limits(struct ticket *ticket, const json_t *args, struct error *
     struct job_plan *plan = &ticket->plan;
     struct box_limits for_compiling = { 0 };
     plan->output_limit = (size_t)json_get_integer(ticket->jobs->settings, "output_bytes", 0);
+    plan->overflow_kills = json_get_bool(args, "overflow_kills");
     if (read_stage_limits(ticket, args, JOB_DEFAULT_TIMEOUT_S, &plan->sandbox_limits, &plan->run, err) < 0)
         return -1;
     if (read_stage_limits(ticket, json_object_get(args, "compile"), JOB_DEFAULT_TIMEOUT_S, &for_compiling,

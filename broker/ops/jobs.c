@@ -48,10 +48,14 @@ static void run_job(struct call *call)
     static const struct call_hooks hooks = { .cancel = cancel_job };
     struct error err;
     call->state = jobs_submit(call->broker->jobs, call->principal, call->args, &listener, call, &err);
-    if (call->state)
-        call->hooks = &hooks;
-    else
+    if (!call->state) {
         call_fail(call, &err);
+        return;
+    }
+    call->hooks = &hooks;
+    /* A job may wait and compile for minutes before it prints, and a silent connection would be dropped. */
+    if (call_has_listener(call))
+        call_emit(call, json_pack("{ss}", "type", "keepalive"));
 }
 
 static int check_args_size(const json_t *args, struct error *err)
@@ -101,6 +105,8 @@ static const struct field job_fields[] = {
     { .name = "args", .type = FIELD_ARRAY, .item = &arg_field, .max = MAX_ARGS, .check = check_args_size },
     { .name = "args_optional", .type = FIELD_BOOLEAN, .internal = true,
       .help = "Drop `args` where the language takes none, in place of refusing them." },
+    { .name = "overflow_kills", .type = FIELD_BOOLEAN, .internal = true,
+      .help = "End a stage that writes more than is kept, with the stream's name as its `limit`." },
     STDIN_FIELD,
     ENV_FIELD,
     TIMEOUT_FIELD,

@@ -183,6 +183,9 @@ def test_a_job_that_waits_too_long_never_runs(serve):
     with streamed(server, "echo held; sleep 100") as holder:
         assert next(output_of(holder)) == "held\n"
         assert server.refusal("POST", JOBS, {"language": "bash", "code": "true"}).code == "queue_timeout"
+        with streamed(server, "true") as waiter:
+            first, *_, last = map(json.loads, waiter)
+        assert (waiter.status, first["type"], last["error"]["code"]) == (200, "keepalive", "queue_timeout")
 
 
 def test_the_command_line_runs_a_file_with_no_server(tmp_path):

@@ -52,7 +52,7 @@ def test_the_stand_in_key_serves_only_this_door_and_no_web_page(keyless):
 
 
 def test_a_stage_has_pistons_shape(server):
-    reply = execute(server, "bash", "echo a; sleep 0.3; echo b >&2; sleep 0.3; wc -c; exit 2")
+    reply = execute(server, "bash", "echo a; sleep 0.3; echo b >&2; sleep 0.3; wc -c; exit 2", run_timeout=60_000)
     run = reply.run
     assert set(reply) == {"language", "version", "run"}
     assert (run["stdout"], run["stderr"], run["code"], run["signal"], run["status"]) == ("a\n1\n", "b\n", 2, None, "RE")
@@ -72,6 +72,16 @@ def test_a_stage_has_pistons_shape(server):
 def test_each_end_has_its_status(server, code, limits, status, signal):
     run = execute(server, "bash", code, **limits).run
     assert (run["status"], run["signal"]) == (status, signal)
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "message"),
+    [("yes", "OL", "stdout"), ("yes >&2", "EL", "stderr"), ("head -c 1048577 /dev/zero", "OL", "stdout")],
+)
+def test_too_much_output_ends_the_program(server, code, status, message):
+    run = execute(server, "bash", code, run_timeout=60_000).run
+    assert (run["status"], run["message"]) == (status, f"{message} length exceeded")
+    assert run["signal"] == "SIGKILL" or run["code"] == 0
 
 
 def test_run_repeats_a_failed_compile(server):

@@ -105,10 +105,10 @@ json_t *piston_job_args(const json_t *body, struct error *err)
     if (!files)
         return NULL;
     /* Clients send default arguments whatever the language, so one that takes none must not refuse them. */
-    json_auto_t *args =
-        json_pack("{s:O,s:o,s:o,s:O*,s:b,s:f,s:{}}", "language", json_object_get(body, "language"), "files", files,
-                  "stdin", translate_stdin(json_object_get(body, "stdin")), "args", json_object_get(body, "args"),
-                  "args_optional", true, "timeout_s", DEFAULT_RUN_TIMEOUT_MS / 1000.0, "compile");
+    json_auto_t *args = json_pack("{s:O,s:o,s:o,s:O*,s:b,s:b,s:f,s:{}}", "language", json_object_get(body, "language"),
+                                  "files", files, "stdin", translate_stdin(json_object_get(body, "stdin")), "args",
+                                  json_object_get(body, "args"), "args_optional", true, "overflow_kills", true,
+                                  "timeout_s", DEFAULT_RUN_TIMEOUT_MS / 1000.0, "compile");
     if (add_stage_limits(args, body, "run", err) < 0 ||
         add_stage_limits(json_object_get(args, "compile"), body, "compile", err) < 0)
         return NULL;
@@ -127,6 +127,8 @@ static struct verdict judge(const json_t *stage)
     if (json_get_bool(stage, "timed_out"))
         return (struct verdict){ "TO", json_textf("Time limit exceeded%s",
                                                   limit && strcmp(limit, "wall_time") == 0 ? " (wall clock)" : "") };
+    if (limit && strncmp(limit, "std", 3) == 0)
+        return (struct verdict){ strcmp(limit, "stdout") == 0 ? "OL" : "EL", json_textf("%s length exceeded", limit) };
     if (limit)
         return (struct verdict){ signal ? "SG" : "RE", json_textf("The %s limit was exceeded", limit) };
     if (signal)
