@@ -282,7 +282,7 @@ static void nudge(void *arg)
     if (self->nudge.left > 0) {
         self->nudge.left--;
         if (self->trip.request && !self->trip.reply)
-            kernel_interrupt(self->kernel);
+            kernel_interrupt(self->kernel, self->nudge.sent++);
         /* The kernel may be waiting for a child that ignores interrupts. */
         if (self->nudge.kill_cause && self->nudge.left == NUDGES_AFTER_CHILDREN)
             kernel_kill_new_children(self->kernel);
@@ -303,6 +303,7 @@ void context_insist(struct context *self, const char *kill_cause)
         return;
     self->nudge.kill_cause = xstrdup(kill_cause);
     self->nudge.left = NUDGES;
+    self->nudge.sent = 0;
     nudge(self);
 }
 
@@ -315,7 +316,8 @@ bool context_interrupt(struct context *self)
     if (self->nudge.kill_cause)
         return true;
     bool early = !self->trip.begun || clock_monotonic_ms() - self->running_since_ms < NUDGE_MS;
-    self->nudge.left = early ? NUDGES : 1;
+    self->nudge.left = early ? NUDGES : 1 + self->recipe.spec.signal_first;
+    self->nudge.sent = 0;
     nudge(self);
     return true;
 }

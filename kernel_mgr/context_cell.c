@@ -120,13 +120,27 @@ static void set_error(struct cell *self, const char *name, const char *cause, co
     history_add_error(self->turn.context->history, name, value);
 }
 
+static bool needs_stdin_code(const struct cell *self)
+{
+    return self->turn.context->recipe.spec.set_stdin_code && json_object_get(self->options, "stdin");
+}
+
+/* New code that gives the variables in the call's `env` these `values`, and the kernel this `input`. */
+static char *surroundings_code(const struct cell *self, const json_t *values, const json_t *input)
+{
+    const struct recipe *recipe = &self->turn.context->recipe;
+    auto_free char *for_env = recipe_env_code(recipe, json_object_get(self->options, "env"), values);
+    auto_free char *for_stdin = needs_stdin_code(self) ? recipe_stdin_code(recipe, input) : NULL;
+    return xasprintf("%s%s%s", for_env ? for_env : "", for_stdin ? "\n" : "", for_stdin ? for_stdin : "");
+}
+
 static void restore_env(struct cell *self)
 {
     struct context *context = self->turn.context;
     if (!self->changed_env || !kernel_is_ready(context->kernel))
         return;
     json_auto_t *lasting = recipe_env(&context->recipe);
-    auto_free char *code = recipe_env_code(&context->recipe, json_object_get(self->options, "env"), lasting);
+    auto_free char *code = surroundings_code(self, lasting, NULL);
     context_run_first(context, code);
 }
 
@@ -276,17 +290,18 @@ static void set_env_and_run(struct cell *self)
 {
     struct context *context = self->turn.context;
     const json_t *env = json_object_get(self->options, "env");
-    if (json_object_size(env) == 0 || kernel_is_ours(context->kernel)) {
+    bool has_env = json_object_size(env) > 0;
+    if (!(has_env || needs_stdin_code(self)) || kernel_is_ours(context->kernel)) {
         run(self);
         return;
     }
-    if (!recipe_has_env_code(&context->recipe)) {
+    if (has_env && !recipe_has_env_code(&context->recipe)) {
         auto_free char *cause = xasprintf("a %s kernel cannot take `env` for one call: give it to the sandbox instead",
                                           context->recipe.spec.language);
         fail_unrun(self, ERR_INVALID, "env_unsupported", cause);
         return;
     }
-    auto_free char *code = recipe_env_code(&context->recipe, env, env);
+    auto_free char *code = surroundings_code(self, env, json_object_get(self->options, "stdin"));
     auto_jmsg struct jmsg *request = silent_request(code);
     struct error err;
     self->phase = CELL_SETTING_ENV;

@@ -59,6 +59,7 @@ struct turn {
 
 /* Repeated interrupts of the running round trip. */
 struct nudge {
+    unsigned sent;
     struct timer *timer;
     unsigned left;
     char *kill_cause; /* If set, the kernel is killed after the last. */

@@ -319,11 +319,12 @@ bool kernel_settle_channel(struct kernel *self, enum jmsg_channel channel)
     return channels_settle(self->channels, channel);
 }
 
-void kernel_interrupt(struct kernel *self)
+void kernel_interrupt(struct kernel *self, unsigned attempt)
 {
     if (!kernel_is_ready(self))
         return;
-    if (self->config.recipe->spec.interrupt_by_message) {
+    const struct kernel_spec *spec = &self->config.recipe->spec;
+    if (spec->interrupt_by_message && !(spec->signal_first && attempt % 2 == 0)) {
         auto_jmsg struct jmsg *request = jmsg_new("interrupt_request", HOUSEKEEPING_SESSION, NULL, NULL);
         struct error err;
         if (channels_send(self->channels, JMSG_CONTROL, request, &err) == 0)

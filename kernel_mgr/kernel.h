@@ -65,7 +65,8 @@ bool kernel_is_ours(const struct kernel *self);
 MUST_USE int kernel_send(struct kernel *self, enum jmsg_channel channel, struct jmsg *message, struct error *err);
 /* Opens the channel if need be. Returns false until `unblocked`. */
 bool kernel_settle_channel(struct kernel *self, enum jmsg_channel channel);
-void kernel_interrupt(struct kernel *self);
+/* `attempt` counts from 0: a kernel that takes both kinds of interrupt gets them in turn. */
+void kernel_interrupt(struct kernel *self, unsigned attempt);
 /* Kills the processes that it has started since the last execute_request was sent. */
 void kernel_kill_new_children(struct kernel *self);
 /* Delivers what is in its pipes. */

@@ -22,6 +22,7 @@ void kernel_spec_copy(struct kernel_spec *out, const struct kernel_spec *spec)
     out->init_code = xstrdup(spec->init_code);
     out->set_env_code = xstrdup(spec->set_env_code);
     out->unset_env_code = xstrdup(spec->unset_env_code);
+    out->set_stdin_code = xstrdup(spec->set_stdin_code);
 }
 
 void kernel_spec_free(struct kernel_spec *self)
@@ -35,5 +36,6 @@ void kernel_spec_free(struct kernel_spec *self)
     free(self->init_code);
     free(self->set_env_code);
     free(self->unset_env_code);
+    free(self->set_stdin_code);
     *self = (struct kernel_spec){ 0 };
 }

@@ -23,12 +23,14 @@ struct kernel_spec {
     struct strings argv;
     bool tcp;                  /* It cannot bind ipc sockets, so it uses the sandbox's own loopback. */
     bool interrupt_by_message; /* An interrupt_request on control, in place of SIGINT. */
-    bool raw_output;           /* What it writes to descriptors 1 and 2 is output that iopub does not repeat. */
+    bool signal_first; /* Beside that, SIGINT for code that waits, where the message stops only code that runs. */
+    bool raw_output;   /* What it writes to descriptors 1 and 2 is output that iopub does not repeat. */
     /* Optional code that sets or removes one environment variable, for a call's `env`. {name} and {value} are replaced
      * by their bytes in hex, so no user text enters code. The snippets for one call are joined by newlines. */
     char *set_env_code;
     char *unset_env_code;
-    char *init_code; /* Optional. Runs silently after each start, before any cell. */
+    char *set_stdin_code; /* Optional. Makes {value}, in hex, all that is left to read on stdin. */
+    char *init_code;      /* Optional. Runs silently after each start, before any cell. */
 };
 
 /* `out` is overwritten. */

@@ -113,10 +113,10 @@ bool recipe_has_env_code(const struct recipe *self)
     return self->spec.python || (self->spec.set_env_code && self->spec.unset_env_code);
 }
 
-static char *fill_in_hex(const char *code, const char *placeholder, const char *text)
+static char *fill_in_hex(const char *code, const char *placeholder, const char *text, size_t size)
 {
     auto_buffer struct buffer hex = { 0 };
-    hex_encode(&hex, text, strlen(text));
+    hex_encode(&hex, text, size);
     return replace_all(code, placeholder, buffer_text(&hex));
 }
 
@@ -129,9 +129,15 @@ char *recipe_env_code(const struct recipe *self, const json_t *names, const json
     json_t *unused;
     json_object_foreach ((json_t *)names, name, unused) {
         const char *value = json_get_text(values, name);
-        auto_free char *named = fill_in_hex(value ? set : unset, "{name}", name);
-        auto_free char *line = fill_in_hex(named, "{value}", value ? value : "");
+        auto_free char *named = fill_in_hex(value ? set : unset, "{name}", name, strlen(name));
+        auto_free char *line = fill_in_hex(named, "{value}", value ? value : "", value ? strlen(value) : 0);
         buffer_printf(&code, "%s%s", code.size ? "\n" : "", line);
     }
     return buffer_take(&code);
+}
+
+char *recipe_stdin_code(const struct recipe *self, const json_t *input)
+{
+    return fill_in_hex(self->spec.set_stdin_code, "{value}", input ? json_string_value(input) : "",
+                       json_string_length(input));
 }

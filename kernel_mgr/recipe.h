@@ -34,3 +34,5 @@ void recipe_stock_argv(const struct recipe *self, const char *connection_file, s
 bool recipe_has_env_code(const struct recipe *self);
 /* New code that gives each name in `names` its value in `values`, or removes it if it has none there. */
 char *recipe_env_code(const struct recipe *self, const json_t *names, const json_t *values);
+/* New code that makes the string `input`, or nothing if it is NULL, the kernel's stdin. Needs `set_stdin_code`. */
+char *recipe_stdin_code(const struct recipe *self, const json_t *input);

@@ -176,7 +176,7 @@ static void add_kernelspec(struct inventory *self, const struct language_table *
     if (!kernel || json_object_get(self->kernels, id))
         return;
     const json_t *known = json_object_get(row, "kernel");
-    if (!json_object_get(kernel, "set_env")) {
+    if (!json_object_get(kernel, "set_env") && json_get_bool(known, "portable_env")) {
         json_object_set(kernel, "set_env", json_object_get(known, "set_env"));
         json_object_set(kernel, "unset_env", json_object_get(known, "unset_env"));
     }

@@ -43,6 +43,8 @@ static const char *const interrupt_modes[] = { "signal", "message", NULL };
 #define KERNEL_OPTION_FIELDS \
     { .name = "transport", .type = FIELD_STRING, .choices = transports }, \
     { .name = "raw_output", .type = FIELD_BOOLEAN }, \
+    { .name = "signal_first", .type = FIELD_BOOLEAN }, \
+    { .name = "set_stdin", .type = FIELD_STRING }, \
     { .name = "init", .type = FIELD_STRING }, \
     { .name = "set_env", .type = FIELD_STRING }, \
     { .name = "unset_env", .type = FIELD_STRING }
@@ -54,6 +56,7 @@ static const struct field kernel_fields[] = {
     KERNEL_OPTION_FIELDS,
     { .name = "argv", .type = FIELD_ARRAY, .min = 1, .item = &word },
     { .name = "prefix_has", .type = FIELD_STRING },
+    { .name = "portable_env", .type = FIELD_BOOLEAN },
     { .name = "package", .type = FIELD_STRING },
     { .name = "env", .type = FIELD_MAP, .item = &word },
     { .name = "interrupt_mode", .type = FIELD_STRING, .choices = interrupt_modes },

@@ -230,10 +230,12 @@ static void fill_kernel_spec(const json_t *kernel, struct kernel_spec *out)
     /* Every kernel speaks TCP; ipc is optional. */
     out->tcp = !transport || strcmp(transport, "tcp") == 0;
     out->interrupt_by_message = interrupt && strcmp(interrupt, "message") == 0;
+    out->signal_first = json_get_bool(kernel, "signal_first");
     out->raw_output = json_get_bool(kernel, "raw_output");
     out->init_code = xstrdup(json_get_text(kernel, "init"));
     out->set_env_code = xstrdup(json_get_text(kernel, "set_env"));
     out->unset_env_code = xstrdup(json_get_text(kernel, "unset_env"));
+    out->set_stdin_code = xstrdup(json_get_text(kernel, "set_stdin"));
 }
 
 int languages_kernel(const struct languages *self, const struct runtime *runtime, const char *name,

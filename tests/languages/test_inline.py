@@ -13,12 +13,7 @@ def run(box, language, code, **options):
     ("language", "code", "comment"),
     [
         ("py", "import sys; print(input(), __name__ == '__main__' or ''); sys.exit(4)", "#"),
-        pytest.param(
-            "node",
-            'console.log(require("fs").readFileSync(0, "utf8").trim(), "True"); process.exitCode = 4',
-            "//",
-            marks=pytest.mark.node,
-        ),
+        ("node", 'console.log(require("fs").readFileSync(0, "utf8").trim(), "True"); process.exitCode = 4', "//"),
         ("Bash", 'read -r word; echo "$word True"; exit 4', "#"),
         ("ruby", 'puts "#{gets.chomp} True"; exit 4', "#"),
     ],
@@ -35,7 +30,6 @@ def test_python_imports_from_the_workspace_and_shows_only_the_users_frames(box):
     assert reply.exit_code == 1 and "1 / mine.X" in reply.stderr and "run_inline" not in reply.stderr
 
 
-@pytest.mark.node
 def test_javascript_may_be_a_module(box):
     box.put("mine.mjs", b"export const x = 41;")
     reply = run(

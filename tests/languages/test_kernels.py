@@ -4,7 +4,8 @@ import pytest
 
 import harness
 
-pytestmark = pytest.mark.conda("kernels")
+needs_conda = pytest.mark.conda("kernels")
+LANGUAGES = [pytest.param("javascript", marks=needs_conda), pytest.param("bash", marks=needs_conda), "r"]
 
 CELLS = {
     "javascript": {
@@ -19,6 +20,7 @@ CELLS = {
         "env": 'console.log(process.env.WORD ?? "unset")',
         "path": "console.log(process.env.PATH)",
         "input": "console.log(prompt())",
+        "all_input": 'void process.stdout.write(require("fs").readFileSync(0))',
         "lines": "for (let i = 1; i <= 5000; i++) console.log(i)",
         "die": "Deno.kill(Deno.pid, 'SIGKILL')",
     },
@@ -33,7 +35,8 @@ CELLS = {
         "spin": "echo spinning; while true; do sleep 100; done",
         "env": 'echo "${WORD-unset}"',
         "path": "echo $PATH",
-        "input": "cat",
+        "input": "head -1",
+        "all_input": "cat",
         "lines": "seq 5000",
         "die": "kill -KILL $$",
     },
@@ -49,6 +52,7 @@ CELLS = {
         "env": 'writeLines(Sys.getenv("WORD", "unset"))',
         "path": 'writeLines(Sys.getenv("PATH"))',
         "input": "writeLines(readline())",
+        "all_input": 'writeLines(readLines("stdin"))',
         "lines": "for (i in 1:5000) writeLines(as.character(i))",
         "die": "tools::pskill(Sys.getpid(), tools::SIGKILL)",
     },
@@ -57,12 +61,13 @@ CELLS = {
 
 @pytest.fixture(scope="module")
 def shared_box():
-    config = {"languages": {"toolchains": [str(harness.conda_env("kernels"))]}}
+    kernels = harness.tools.TOOLS / "kernels"
+    config = {"languages": {"toolchains": [str(kernels)] * kernels.is_dir()}}
     with harness.start_server(config=config) as server, server.sandbox() as box:
         yield box
 
 
-@pytest.fixture(params=CELLS)
+@pytest.fixture(params=LANGUAGES)
 def cell(request, shared_box):
     """Runs one of a language's cells, in a context that holds the variable `kept`."""
 
@@ -116,6 +121,13 @@ def test_env_and_stdin_last_for_one_call(cell):
     assert not without.timed_out and "typed" not in without.stdout
 
 
+def test_stdin_is_a_stream_whose_rest_is_dropped(cell):
+    text = "".join(f"línea {n}\n" for n in range(9000))
+    assert cell("all_input", stdin=text, env={"A": "b"}).stdout == text
+    cell("show", stdin="unread\n")
+    assert cell("all_input").stdout == ""
+
+
 def test_a_variable_of_the_sandbox_is_restored_after_a_call_replaced_it(cell):
     usual = cell("path").stdout
     assert cell("path", env={"PATH": "/bin"}).stdout == "/bin\n" != usual
@@ -128,6 +140,7 @@ def test_a_death_is_reported_and_the_context_goes_on(cell):
     assert cell("streams").stdout == "out\n"
 
 
+@needs_conda
 def test_typescript_has_types_imports_await_and_a_result(shared_box):
     shared_box.put("twice.ts", b"export const twice = (n: number): number => 2 * n;")
     code = 'import { twice } from "./twice.ts"; import path from "path"; twice(await (path.sep.length + 20))'
@@ -138,12 +151,71 @@ def test_typescript_has_types_imports_await_and_a_result(shared_box):
     )
 
 
+@needs_conda
 def test_an_error_in_a_javascript_callback_fails_the_cell(shared_box):
     code = 'setTimeout(() => { throw new TypeError("late") }); await new Promise((done) => setTimeout(done, 50))'
     assert shared_box.run(code, language="js").error_name == "TypeError"
     assert shared_box.run("await Promise.resolve(1)", language="node").text == "1"
 
 
+@needs_conda
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await new Response(Deno.stdin.readable).text()",
+        "(await process.stdin.toArray()).join('')",
+        "require('child_process').execSync('cat', {stdio: ['inherit']}).toString()",
+    ],
+)
+def test_javascript_reads_each_calls_stdin_in_every_way(shared_box, code):
+    for word in ("first", "second"):
+        assert shared_box.run(code, language="js", stdin=word).text == f'"{word}"'
+
+
+@needs_conda
+def test_a_timeout_in_a_javascript_await_stops_the_code_and_keeps_the_variables(shared_box):
+    code = """var turns = 0, nap = (ms) => new Promise((done) => setTimeout(done, ms));
+        async function main() { try { for (;;) { turns++; await nap(10) } } finally { console.log("tidied") } }"""
+    shared_box.run(code, language="js")
+    for cell, output in {"await new Promise(() => {})": "", "await main()": "tidied\n"}.items():
+        reply = shared_box.run(cell, language="js", timeout_s=1)
+        assert (reply.error_name, reply.state_lost, reply.stdout) == ("TimeoutError", False, output)
+    after = shared_box.run("const seen = turns; await nap(100); seen > 0 && seen === turns", language="js")
+    assert (after.text, after.error) == ("true", None)
+
+
+@needs_conda
+@pytest.mark.parametrize("code", ["for (;;);", "await new Promise(() => {})"])
+def test_one_interrupt_stops_javascript_that_runs_or_waits(shared_box, code):
+    task = shared_box.start(language="js", code=f"var mine = 1; console.log('begun'); {code}")
+    shared_box.post("contexts/javascript/interrupt")
+    assert shared_box.finish(task).error
+    assert shared_box.run("mine", language="js").text == "1"
+
+
+@needs_conda
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        ("set -u\nbreak_off", ""),
+        ("set -euo pipefail\nbreak_off", ""),
+        (": ${absent:?}", ""),
+        ("set -e; trap 'echo trapped' ERR\nfalse", "trapped\n"),
+        ("set -e; trap 'echo trapped $?' EXIT\nfalse", "trapped 1\n"),
+    ],
+)
+def test_what_ends_a_bash_script_fails_the_cell_and_keeps_the_state(shared_box, code, output):
+    before = """word='a "b"'; declare -A table=([k]=v); cd /tmp; sleep 100 & child=$!
+        break_off() { local word=inner; echo $absent; }"""
+    shared_box.run(before, language="bash")
+    reply = shared_box.run(f"{code}\necho after", language="bash")
+    assert (reply.error_name, reply.stdout, reply.state_lost) == ("ExitError", output, False)
+    check = 'kill $child && echo "$word" ${table[k]} $PWD $(type -t break_off) $absent; cd /workspace'
+    after = shared_box.run(check, language="bash")
+    assert (after.stdout, after.stderr) == ('a "b" v /tmp function\n', "")
+
+
+@needs_conda
 def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_box):
     code = (
         "\ufeffcd /tmp; PS1=x; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! "
@@ -156,6 +228,7 @@ def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_box):
     assert (after.stdout, after.error, after.state_lost) == ("/tmp\n", None, False)
 
 
+@needs_conda
 def test_a_bash_background_job_outlives_a_timeout_and_ends_quietly(shared_box):
     shared_box.run("sleep 100 & sleeper=$!", language="bash")
     assert shared_box.run("sleep 100", language="bash", timeout_s=1).timed_out
@@ -163,6 +236,7 @@ def test_a_bash_background_job_outlives_a_timeout_and_ends_quietly(shared_box):
     assert (reply.stdout, reply.stderr) == ("alive\n", "")
 
 
+@needs_conda
 def test_a_toolchains_python_does_not_shadow_the_interpreter(shared_box):
     assert shared_box.exec("python -c 'import sys; print(sys.prefix)'").stdout == "/usr\n"
 
@@ -174,6 +248,7 @@ def test_r_gives_plots_and_a_main_result(shared_box):
     assert shared_box.run("quit(status = 2)", language="r").error_name == "SystemExit"
 
 
+@needs_conda
 def test_the_kernels_are_listed_as_stateful_and_leave_the_workspace_clean(shared_box):
     for name in [*CELLS, "typescript"]:
         assert shared_box.server.call("GET", f"/v1/languages?language={name}").languages[0]["stateful"]

@@ -26,6 +26,13 @@ def test_any_kernelspec_works(serve, open_folder, transport, interrupt_mode):
     assert box.run("de", language="esrever").stdout == f"ed {transport} {interrupt_mode} set"
 
 
+def test_another_kernel_of_a_shipped_language_refuses_an_env_that_it_would_drop(serve, open_folder):
+    install_kernelspec(open_folder, "other-shell", language="bash")
+    box = serve(env={"JUPYTER_PATH": str(open_folder)}).create()
+    body = {"language": "other-shell", "code": "x", "env": {"A": "b"}}
+    assert box.server.refusal("POST", f"{box.path}/run", body).code == "env_unsupported"
+
+
 def test_only_kernelspecs_that_start_are_listed(serve, open_folder, few_languages):
     install_kernelspec(open_folder, "mirror")
     install_kernelspec(open_folder, "crashes", argv=["false", "{connection_file}"], language="x")

@@ -21,7 +21,7 @@ def test_each_row_has_its_own_names_a_program_and_a_place_in_the_docs():
 def test_the_list_holds_only_what_runs_and_a_refusal_names_the_package(serve, few_languages):
     server = serve(config={"languages": few_languages})
     listed = {entry["name"]: entry for entry in server.call("GET", "/v1/languages").languages}
-    assert set(listed) - {"javascript"} == {"python", "bash", "c", "lua"}
+    assert set(listed) == {"python", "bash", "c", "lua", "javascript"}
     assert listed["lua"]["version"].startswith("5.4.")
     assert listed["python"]["stateful"] and "py" in listed["python"]["aliases"]
     assert listed["c"]["compiled"] and not listed["c"]["stateful"]

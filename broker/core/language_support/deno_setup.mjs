@@ -1,8 +1,11 @@
 // Runs once in Deno's Jupyter kernel, before the first cell. It mends what would lose output or hang a call.
+import { Buffer } from "node:buffer";
 import { Console } from "node:console";
 import fs from "node:fs";
 import { createRequire } from "node:module";
+import process from "node:process";
 import { Writable } from "node:stream";
+import { makeAwaitInterruptible, wasInterrupt } from "./deno_interrupt.mjs";
 
 const O_ACCMODE = 3;
 const O_WRONLY = 1;
@@ -51,15 +54,51 @@ function replaceConsole() {
 // An uncaught error in a callback would stop the kernel's event loop, and with it every later `await`.
 function reportUncaught(event, thrown) {
   event.preventDefault();
+  if (wasInterrupt(thrown)) return;
   const error = thrown instanceof Error ? thrown : new Error(Deno.inspect(thrown));
   const traceback = String(error.stack).split("\n").filter((line) => !line.includes("(ext:"));
   console.error(`Uncaught ${traceback.join("\n")}`);
   Deno.jupyter.broadcast("error", { ename: error.name, evalue: error.message, traceback });
 }
 
+let denoStdin;
+
+function fromHex(hex) {
+  return Buffer.from(hex, "hex").toString();
+}
+
+// Gives a call's `stdin` to descriptor 0, which child processes inherit, and to both runtimes' objects for it.
+function setStdin(hex) {
+  const path = Deno.makeTempFileSync({ dir: "/tmp" });
+  fs.writeFileSync(path, hex, "hex");
+  const fd = fs.openSync(path);
+  Deno.removeSync(path);
+  libc.dup3(fd, 0, 0);
+  fs.closeSync(fd);
+  try {
+    denoStdin?.close();
+  } catch {
+    // Reading it to the end has closed it.
+  }
+  replaceLazily(Deno, "stdin", () => denoStdin = Deno.openSync("/dev/stdin"));
+  replaceLazily(process, "stdin", () => fs.createReadStream(null, { fd: 0, autoClose: false }));
+}
+
+// A stream ends only once, so each call needs its own.
+function replaceLazily(owner, name, make) {
+  let made;
+  Object.defineProperty(owner, name, { configurable: true, enumerable: true, get: () => made ??= make() });
+}
+
 reconnect(1);
 reconnect(2);
 replaceConsole();
+makeAwaitInterruptible();
 addEventListener("error", (event) => reportUncaught(event, event.error));
 addEventListener("unhandledrejection", (event) => reportUncaught(event, event.reason));
+Deno[Symbol.for("cellblock")] = {
+  setStdin,
+  setEnv: (name, value) => Deno.env.set(fromHex(name), fromHex(value)),
+  unsetEnv: (name) => Deno.env.delete(fromHex(name)),
+};
 globalThis.require = createRequire(`${Deno.cwd()}/`);

@@ -12,15 +12,36 @@ local({
   thrown <- NULL
 
   replace_method <- function(name, method) assign(name, method, envir = as.environment(executor))
+  replace_in_base <- function(name, value) {
+    unlockBinding(name, baseenv())
+    assign(name, value, envir = baseenv())
+    lockBinding(name, baseenv())
+  }
 
   # evaluate holds printed text back until a top-level expression ends, so a loop that times out would lose all of it.
   plain_sink <- base::sink
-  unlockBinding("sink", baseenv())
-  assign("sink", envir = baseenv(), function(file = NULL, append = FALSE, type = c("output", "message"), split = FALSE) {
+  replace_in_base("sink", function(file = NULL, append = FALSE, type = c("output", "message"), split = FALSE) {
     for_cell <- sink.number() == 0 && identical(topenv(parent.frame()), asNamespace("evaluate"))
     plain_sink(file, append, type, split || (for_cell && match.arg(type) == "output"))
   })
-  lockBinding("sink", baseenv())
+
+  # R cannot change its descriptor 0, so what would read that reads a file with the call's stdin.
+  input_path <- tempfile()
+  console <- NULL
+  plain_file <- base::file
+  replace_in_base("file", function(description = "", ...) {
+    is_stdin <- identical(description, "stdin") || identical(description, "/dev/stdin")
+    plain_file(if (is_stdin) input_path else description, ...)
+  })
+  replace_in_base("stdin", function() {
+    if (is.null(console)) console <<- plain_file(input_path, "r")
+    console
+  })
+  set_stdin <- function(text) {
+    if (!is.null(console)) try(close(console), silent = TRUE)
+    console <<- NULL
+    try(cat(text, file = input_path), silent = TRUE)
+  }
 
   replace_method("handle_value", function(obj, visible) {
     shown_object <<- list(obj)
@@ -37,7 +58,9 @@ local({
   })
   # IRkernel would wait for an answer even from a caller that has said it has none.
   replace_method("readline", function(prompt = "") {
-    if (isTRUE(executor$current_request$content$allow_stdin)) ask_for_line(prompt) else ""
+    request <- executor$current_request
+    if (!is.null(request$metadata$cellblock$stdin)) return(c(readLines(stdin(), 1, warn = FALSE), "")[[1]])
+    if (isTRUE(request$content$allow_stdin)) ask_for_line(prompt) else ""
   })
   # IRkernel's quit() lets the rest of the cell run, and forgets the status.
   replace_method("quit", function(save = "default", status = 0, runLast = TRUE) {
@@ -69,7 +92,10 @@ local({
   executor$send_response <- function(type, request, channel, content) {
     if (type == "stream" && content$name == "stdout") return()
     if (type == "display_data" && !is.null(shown_object)) return(hold_value(content, request))
-    if (type == "execute_input") thrown <<- NULL
+    if (type == "execute_input") {
+      thrown <<- NULL
+      set_stdin(request$metadata$cellblock$stdin)
+    }
     if (type == "execute_reply" && !is.null(thrown)) {
       content <- c(list(status = if (length(executor$err)) "error" else "ok"), content["execution_count"], executor$err)
     }
