@@ -76,7 +76,8 @@ struct http_reply {
     enum reply_state state;
     int status;
     const char *refusal_code;
-    struct dump_job *dumping;
+    struct list dumps; /* Large JSON lines on their way to the queue, in order. */
+    size_t held_bytes; /* Roughly their size, with that of all that waits behind them. */
     int64_t size;
     json_t *headers; /* An array of [name, value]. */
     struct buffer queue;
@@ -146,7 +147,10 @@ enum MHD_Result http_response_queue(struct http_request *self);
 void http_response_send_early(struct http_request *self);
 
 /* json_reply.c */
+/* Keeps a copy of `data`, and returns true, if it must wait behind a line that is still being written out. */
+bool http_json_reply_holds(struct http_reply *self, const void *data, size_t size);
 void http_json_reply_abandon(struct http_reply *self);
 
 /* reply.c */
+void http_reply_enqueue(struct http_request *self, const void *data, size_t size);
 void http_reply_free(struct http_reply *self);

@@ -44,6 +44,7 @@ static struct http_request *request_new(struct http_connection *connection, cons
     self->method = method;
     self->started_ms = clock_monotonic_ms();
     self->reply.headers = json_array();
+    list_init(&self->reply.dumps);
     connection->request = self;
     choose_id(self);
     http_add_header(self, "X-Request-Id", self->id);

@@ -86,8 +86,9 @@ void http_stream_begin(struct http_request *self, int status, const char *conten
     }
 }
 
-static void note_written(struct http_request *self)
+void http_reply_enqueue(struct http_request *self, const void *data, size_t size)
 {
+    buffer_append(&self->reply.queue, data, size);
     self->reply.owes_drained = true;
     if (self->reply.filler_timer)
         timer_start(self->reply.filler_timer, self->reply.filler_interval_ms);
@@ -96,23 +97,13 @@ static void note_written(struct http_request *self)
 
 void http_stream_write(struct http_request *self, const void *data, size_t size)
 {
-    if (self->reply.state != REPLY_STREAMING || size == 0)
-        return;
-    buffer_append(&self->reply.queue, data, size);
-    note_written(self);
-}
-
-void http_stream_json_line(struct http_request *self, const json_t *value)
-{
-    if (self->reply.state != REPLY_STREAMING)
-        return;
-    json_append(&self->reply.queue, value, 0);
-    http_stream_write(self, "\n", 1);
+    if (self->reply.state == REPLY_STREAMING && size > 0 && !http_json_reply_holds(&self->reply, data, size))
+        http_reply_enqueue(self, data, size);
 }
 
 size_t http_stream_queued(const struct http_request *self)
 {
-    return self->reply.queue.size - self->reply.queue_start;
+    return self->reply.queue.size - self->reply.queue_start + self->reply.held_bytes;
 }
 
 static void send_filler(void *arg)
@@ -124,12 +115,17 @@ static void send_filler(void *arg)
         timer_start(self->reply.filler_timer, self->reply.filler_interval_ms);
 }
 
+uint64_t http_keep_alive_ms(const struct http_request *self)
+{
+    return self->server->limits.keepalive_ms;
+}
+
 void http_stream_keep_alive(struct http_request *self, const void *data, size_t size, uint64_t interval_ms)
 {
     struct http_reply *reply = &self->reply;
     buffer_free(&reply->filler);
     buffer_append(&reply->filler, data, size);
-    reply->filler_interval_ms = interval_ms ? interval_ms : self->server->limits.keepalive_ms;
+    reply->filler_interval_ms = interval_ms ? interval_ms : http_keep_alive_ms(self);
     if (!reply->filler_timer)
         reply->filler_timer = timer_new(self->server->loop, send_filler, self);
     timer_start(reply->filler_timer, reply->filler_interval_ms);

@@ -91,13 +91,15 @@ bool http_has_replied(const struct http_request *self);
 void http_stream_begin(struct http_request *self, int status, const char *content_type, int64_t size);
 /* Copies `data` into the queue, whatever its size. */
 void http_stream_write(struct http_request *self, const void *data, size_t size);
-/* Writes compact JSON and a newline. */
+/* Writes compact JSON and a newline, without holding up the loop if it is large. */
 void http_stream_json_line(struct http_request *self, const json_t *value);
 size_t http_stream_queued(const struct http_request *self);
 /* Writes a copy of `data` whenever the stream has been quiet for `interval_ms` (0 is http.keepalive_s). */
 void http_stream_keep_alive(struct http_request *self, const void *data, size_t size, uint64_t interval_ms);
+/* The interval that 0 stands for. */
+uint64_t http_keep_alive_ms(const struct http_request *self);
 void http_stream_end(struct http_request *self);
-/* Writes a last JSON line and ends the stream, without holding up the loop if it is large. Write nothing after it. */
+/* Writes a last JSON line and ends the stream. */
 void http_stream_end_with_json(struct http_request *self, const json_t *value);
 /* Sends what is queued, then closes the connection without the final chunk, so that the client sees a failure. */
 void http_abort(struct http_request *self);

@@ -47,15 +47,16 @@ static ssize_t pull(void *arg, uint64_t position, char *out, size_t room)
     }
     if (reply->state == REPLY_DROPPED)
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    if (http_stream_queued(self) > 0) {
+    if (reply->queue.size > reply->queue_start) {
         http_connection_expect_progress(self->connection);
         return (ssize_t)dequeue(reply, out, room);
     }
-    if (reply->state == REPLY_STREAMING && http_connection_suspend(self->connection)) {
+    bool has_more = reply->state == REPLY_STREAMING || !list_empty(&reply->dumps);
+    if (has_more && http_connection_suspend(self->connection)) {
         push_headers(self);
         return 0;
     }
-    bool whole = reply->state == REPLY_COMPLETE && reply->size < 0;
+    bool whole = !has_more && reply->state == REPLY_COMPLETE && reply->size < 0;
     return whole ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 

@@ -174,8 +174,7 @@ size_t http_server_unsent_replies(const struct http_server *self)
 {
     size_t count = 0;
     list_each (connection, &self->connections, struct http_connection, link)
-        count += connection->request &&
-                 (connection->request->reply.state == REPLY_COMPLETE || connection->request->reply.dumping);
+        count += connection->request && connection->request->reply.state == REPLY_COMPLETE;
     return count;
 }
 
