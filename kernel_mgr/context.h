@@ -82,6 +82,8 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
  * the processes that it started are killed, and so is a kernel that is still busy 2 s later.
  */
 void cell_cancel(struct cell *self, bool insist);
+/* Makes a running cell's writes to stdout and stderr block. The pause ends with the cell, or at its deadline. */
+void cell_set_paused(struct cell *self, bool paused);
 /* Interrupts the running cell, whoever sent it. Returns whether there was one. */
 bool context_interrupt(struct context *self);
 /* Kills the kernel at once, ending a running cell with KernelDied, and starts another. Waiting cells and checkpoints

@@ -55,6 +55,13 @@ static void on_collected_result(void *arg, json_t *result)
         self->listener->result(self->turn.arg, result);
 }
 
+void cell_set_paused(struct cell *self, bool paused)
+{
+    struct context *context = self->turn.context;
+    if (context && context->kernel && self->phase == CELL_RUNNING)
+        kernel_set_output_paused(context->kernel, paused && !self->timed_out);
+}
+
 /* A kernel that cannot take `stdin` with the request asks for it line by line. */
 static void answer_input_request(struct cell *self, struct jmsg *request)
 {
@@ -162,6 +169,7 @@ static void reply(struct cell *self)
 static void conclude(struct cell *self)
 {
     struct context *context = self->turn.context;
+    cell_set_paused(self, false);
     history_end(context->history);
     if (!context->spare || !collector_error_name(self->collector)) {
         reply(self);
@@ -394,6 +402,7 @@ static void on_overdue(struct turn *turn)
         fail_unrun(self, ERR_CONFLICT, "context_busy", "the time ran out while the kernel was being prepared");
     } else if (self->phase == CELL_RUNNING) {
         self->timed_out = !turn->context->trip.reply;
+        cell_set_paused(self, false);
         context_insist(turn->context, "the kernel was killed because it did not stop within 2 s of an interrupt");
     }
 }

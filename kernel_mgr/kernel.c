@@ -65,6 +65,13 @@ int kernel_open_pipes(struct kernel *self, int read_ends[2], int write_ends[2], 
     return 0;
 }
 
+void kernel_set_output_paused(struct kernel *self, bool paused)
+{
+    for (size_t i = 0; i < OUTPUT_STREAM_COUNT; i++)
+        if (self->pipes[i])
+            output_pipe_set_paused(self->pipes[i], paused);
+}
+
 void kernel_drain(struct kernel *self)
 {
     for (size_t i = 0; i < OUTPUT_STREAM_COUNT; i++) {

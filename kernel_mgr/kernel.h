@@ -71,6 +71,8 @@ void kernel_interrupt(struct kernel *self, unsigned attempt);
 void kernel_kill_new_children(struct kernel *self);
 /* Delivers what is in its pipes. */
 void kernel_drain(struct kernel *self);
+/* Stops or resumes the reading of stdout and stderr. Messages are read all the same. */
+void kernel_set_output_paused(struct kernel *self, bool paused);
 /* How many of the sandbox's processes the memory limit has killed since the last call. */
 uint64_t kernel_take_oom_kills(struct kernel *self);
 /* See kernel_process_fork. Only our own kernel can, and it is then not ready until `unblocked`. */

@@ -23,7 +23,7 @@ struct output_pipe {
     struct utf8_decoder decoder;
     uint64_t passed;  /* Marks up to this one no longer hold anything back. */
     uint64_t awaited; /* The mark that reading has stopped at, or 0. */
-    bool delivering;
+    bool delivering, paused;
 };
 
 /* Moves held bytes to `text` as far as the first mark past `last_mark`. A mark is written in one piece, so what looks
@@ -78,7 +78,7 @@ static void deliver(struct output_pipe *self, struct buffer *text)
 {
     if (self->fd < 0 && self->held.size == 0)
         utf8_decoder_finish(&self->decoder, text);
-    if (self->watch && !self->awaited)
+    if (self->watch && !self->awaited && !self->paused)
         watch_set(self->watch, UV_READABLE);
     if (self->awaited)
         timer_start(self->resume, self->awaited <= self->passed ? 0 : MARK_PATIENCE_MS);
@@ -179,4 +179,11 @@ void output_pipe_skip_mark(struct output_pipe *self)
     self->passed++;
     if (self->awaited)
         timer_start(self->resume, 0);
+}
+
+void output_pipe_set_paused(struct output_pipe *self, bool paused)
+{
+    if (self->watch && paused != self->paused)
+        watch_set(self->watch, paused ? 0 : UV_READABLE);
+    self->paused = paused;
 }

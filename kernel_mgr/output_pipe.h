@@ -4,6 +4,7 @@
  * precedes it is already in the pipe; and when the mark arrives first, reading waits for the message. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <uv.h>
@@ -29,3 +30,5 @@ void output_pipe_drain(struct output_pipe *self);
 
 /* Stops waiting for a message, because one was lost. */
 void output_pipe_skip_mark(struct output_pipe *self);
+/* While paused it is read only to reach a message or to drain it, so its writers soon block. */
+void output_pipe_set_paused(struct output_pipe *self, bool paused);

@@ -171,8 +171,10 @@ static void begin(struct transport *transport, struct pending_call *pending)
     }
     server_request_init(&self->request, url.data, self->transport->key, receive, self);
     curl_easy_setopt(self->request.handle, CURLOPT_CUSTOMREQUEST, pending->operation->method);
-    if (pending->call->event)
+    if (pending->call->event) {
         server_request_add_header(&self->request, "Accept", NDJSON_TYPE ", */*");
+        server_request_add_header(&self->request, "Prefer", LOSSLESS_PREFERENCE);
+    }
     set_body(self, args);
     server_request_start(&self->request, self->transport->group);
 }

@@ -52,5 +52,5 @@ void call_leave(struct call *self);
 bool call_upload(struct call *self, const char *data, size_t size);
 void call_upload_end(struct call *self);
 
-/* Back-pressure. Downloads and followed processes stop sending while paused; runs and commands do not. */
+/* Back-pressure. Downloads and processes stop sending while paused. A run stops its streams, but not its results. */
 void call_set_paused(struct call *self, bool paused);

@@ -29,7 +29,15 @@ static void on_started(void *arg, int pid)
 
 static void on_text(void *arg, enum output_stream stream, const char *text, size_t size)
 {
-    call_emit_text(((struct execution *)arg)->call, stream == STREAM_STDOUT ? "stdout" : "stderr", text, size);
+    struct exec *self = arg;
+    call_emit_text(self->execution.call, stream == STREAM_STDOUT ? "stdout" : "stderr", text, size);
+    if (self->execution.call->paused)
+        command_set_paused(self->command, true);
+}
+
+static void on_resume(struct call *call)
+{
+    command_set_paused(((struct exec *)call->state)->command, false);
 }
 
 static json_t *explain(const struct box *box, const struct command_result *result)
@@ -124,7 +132,7 @@ static int start(struct exec *self, struct error *err)
 
 static void exec_command(struct call *call)
 {
-    static const struct call_hooks hooks = { .cancel = on_cancel };
+    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
     struct error err;
     struct exec *self = xnew(struct exec);
     if (execution_init(&self->execution, call, &err) < 0 || start(self, &err) < 0) {

@@ -35,7 +35,16 @@ static void on_started(void *arg, int64_t execution_count)
 
 static void on_text(void *arg, const char *stream, const char *text, size_t size)
 {
-    call_emit_text(((struct execution *)arg)->call, stream, text, size);
+    struct run *self = arg;
+    struct call *call = self->execution.call;
+    call_emit_text(call, stream, text, size);
+    if (call->paused && call_has_listener(call))
+        cell_set_paused(self->cell, true);
+}
+
+static void on_resume(struct call *call)
+{
+    cell_set_paused(((struct run *)call->state)->cell, false);
 }
 
 static void on_result(void *arg, const json_t *result)
@@ -87,6 +96,7 @@ static void on_done(void *arg, json_t *reply, const struct error *err)
 static void on_cancel(struct call *call)
 {
     struct run *self = call->state;
+    on_resume(call);
     cell_cancel(self->cell, json_get_bool(call->args, "background") || call->principal->revoked);
 }
 
@@ -119,7 +129,7 @@ static struct context *context_of(const struct call *call, struct error *err)
 
 static void run_code(struct call *call)
 {
-    static const struct call_hooks hooks = { .cancel = on_cancel };
+    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
     static const struct cell_listener listener = {
         .begin = on_begin, .started = on_started, .text = on_text, .result = on_result, .done = on_done
     };

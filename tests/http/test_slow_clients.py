@@ -130,6 +130,68 @@ def test_an_unread_stream_is_skipped_past_and_does_not_slow_the_run(patient, con
     assert (events[-1]["type"], events[-1]["exit_code"]) == ("done", 0)
 
 
+LOSSLESS = ("Accept: application/x-ndjson", "Prefer: lossless")
+FLOODS = {
+    "exec": {"command": "yes $(printf %0999d 0) | head -c 64M; touch finished"},
+    "run": {"code": "for _ in range(1024): print('0' * 65535)\nopen('finished', 'w').close()"},
+}
+
+
+@pytest.mark.parametrize("route", FLOODS)
+def test_code_waits_for_a_reader_that_asks_to_lose_nothing(patient, connect, route):
+    with patient.sandbox() as box:
+        wire = connect(patient, receive_buffer=65536)
+        wire.send_json(f"{box.path}/{route}", FLOODS[route] | {"timeout_s": 150}, *LOSSLESS)
+        response = wire.response()
+        # A whole flood for another client gives this one all the time that it needs to run ahead.
+        assert box.exec("yes | head -c 64M").exit_code == 0
+        assert box.get("finished")[0] == 404
+        events = [json.loads(line) for line in response]
+    assert sum(len(event["text"]) for event in events if event["type"] == "stdout") == 64 * MB
+    assert (events[-1]["type"], events[-1]["timed_out"]) == ("done", False)
+
+
+@pytest.mark.parametrize("ending", ["deadline", "hang-up"])
+def test_a_run_that_waits_for_its_reader_still_ends_and_keeps_its_variables(patient, connect, ending):
+    with patient.sandbox() as box:
+        box.run("kept = 5")
+        wire = connect(patient, receive_buffer=4096)
+        body = {"code": "while True: print('0' * 65535)", "timeout_s": 3 if ending == "deadline" else 3600}
+        wire.send_json(f"{box.path}/run", body, *LOSSLESS)
+        response = wire.response()
+        if ending == "hang-up":
+            box.exec("yes | head -c 32M")
+            response.close()
+            wire.socket.close()
+        assert box.run("print('0' * 999999); kept").text == "5"
+
+
+def test_large_lines_keep_their_place_among_small_ones(patient):
+    code = "for n in range(4): print(n); display({'text/plain': str(n) * (800000 - n * 150000)}, raw=True)"
+    with patient.sandbox() as box, box.stream(headers={"Prefer": "lossless"}, code=code) as events:
+        *earlier, done = events
+    shown = "".join(
+        event.get("text") or event["result"]["text"][0] for event in earlier if event["type"] != "keepalive"
+    )
+    assert shown == "0\n01\n12\n23\n3" and len(done.results) == 4
+
+
+def test_a_stream_begins_when_silent_code_does(serve, connect):
+    server = serve(config={"http": {"keepalive_s": 3600}})
+    wire = connect(server)
+    body = {"code": "import time; time.sleep(3600)", "timeout_s": 3600}
+    wire.send_json("/v1/sandboxes/default/run", body, "Accept: application/x-ndjson")
+    assert wire.response().status == 200
+
+
+def test_a_call_that_waits_long_in_the_queue_is_kept_alive(hasty):
+    with hasty.sandbox() as box:
+        box.start(code="import time; print(1); time.sleep(3600)")
+        with box.stream(code="1", timeout_s=2) as events:
+            *earlier, done = events
+    assert {"type": "keepalive"} in earlier and (done.status, done.error["code"]) == (409, "context_busy")
+
+
 def test_unfinished_bodies_share_one_budget_and_give_it_back(patient, connect):
     wires = [connect(patient) for _ in range(3)]
     for wire in wires:

@@ -1,7 +1,9 @@
 #include "broker/doors/rest/rest_call.h"
 
+#include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/core/broker.h"
 #include "broker/doors/exchange.h"
 #include "broker/doors/rest/routes.h"
 
@@ -9,6 +11,8 @@
 
 /* A reader that is further behind than this misses output. */
 #define MAX_BACKLOG_BYTES ((size_t)4 << 20)
+/* The same for a reader that the code waits for. Only what comes as messages, such as results, can run ahead of it. */
+#define MAX_LOSSLESS_BACKLOG_BYTES ((size_t)48 << 20)
 #define MAX_IDEMPOTENCY_KEY_BYTES 255
 
 struct skipped {
@@ -19,6 +23,8 @@ struct rest_call {
     struct exchange exchange;
     const struct operation *operation;
     struct skipped skipped;
+    bool lossless;
+    struct timer *long_wait;
 };
 
 static struct rest_call *of_exchange(struct exchange *exchange)
@@ -105,6 +111,7 @@ static void start_call(struct exchange *exchange, json_t *body)
 
 static void release(struct exchange *exchange)
 {
+    timer_destroy(&of_exchange(exchange)->long_wait);
     free(of_exchange(exchange));
 }
 
@@ -120,7 +127,7 @@ static void send_whole(struct exchange *exchange, int status, const json_t *repl
         http_reply_json(exchange->request, status, reply);
 }
 
-/* Not before the work starts, so that a call refused in the queue still gets its own status. */
+/* Not before the work starts or has waited long, so that a call refused in the queue still gets its own status. */
 static void open_stream(struct http_request *request, int status)
 {
     static const char keepalive[] = "{\"type\":\"keepalive\"}\n";
@@ -128,6 +135,19 @@ static void open_stream(struct http_request *request, int status)
         return;
     http_stream_begin(request, status, NDJSON_TYPE, -1);
     http_stream_keep_alive(request, keepalive, sizeof keepalive - 1, 0);
+}
+
+/* A proxy would give up on a reply that has not begun. */
+static void on_long_wait(void *arg)
+{
+    open_stream(((struct rest_call *)arg)->exchange.request, 200);
+}
+
+static void note_accepted(struct rest_call *self)
+{
+    if (!self->long_wait)
+        self->long_wait = timer_new(self->exchange.broker->loop, on_long_wait, self);
+    timer_start(self->long_wait, http_keep_alive_ms(self->exchange.request));
 }
 
 static void report_skipped(struct exchange *exchange)
@@ -152,25 +172,31 @@ static void pass_event(struct rest_call *self, const json_t *event)
 
 static void stream_event(struct exchange *exchange, const json_t *event)
 {
-    struct skipped *skipped = &of_exchange(exchange)->skipped;
+    struct rest_call *self = of_exchange(exchange);
+    struct skipped *skipped = &self->skipped;
     const char *type = json_get_text(event, "type");
     json_int_t *tally = strcmp(type, "stdout") == 0   ? &skipped->stdout_bytes
                         : strcmp(type, "stderr") == 0 ? &skipped->stderr_bytes
                         : strcmp(type, "result") == 0 ? &skipped->results
                                                       : NULL;
-    if (strcmp(type, "accepted") == 0)
+    if (strcmp(type, "accepted") == 0) {
+        note_accepted(self);
         return;
+    }
     open_stream(exchange->request, 200);
     if (!tally) {
-        pass_event(of_exchange(exchange), event);
+        pass_event(self, event);
         return;
     }
     /* Once behind, skip until the reader has caught up: one long gap is easier to use than many short ones. */
     bool skipping = skipped->stdout_bytes + skipped->stderr_bytes + skipped->results > 0;
-    if (skipping || http_stream_queued(exchange->request) > MAX_BACKLOG_BYTES)
+    size_t max_backlog = self->lossless ? MAX_LOSSLESS_BACKLOG_BYTES : MAX_BACKLOG_BYTES;
+    if (skipping || http_stream_queued(exchange->request) > max_backlog)
         *tally += tally == &skipped->results ? 1 : (json_int_t)json_string_length(json_object_get(event, "text"));
     else
         http_stream_json_line(exchange->request, event);
+    if (self->lossless)
+        exchange_hold_if_full(exchange);
 }
 
 static void stream_done(struct exchange *exchange, int status, const json_t *reply)
@@ -207,6 +233,7 @@ void rest_call_begin(struct broker *broker, struct http_request *request, const 
 {
     struct rest_call *self = xnew(struct rest_call);
     self->operation = operation;
+    self->lossless = http_header_has(request, "Prefer", LOSSLESS_PREFERENCE);
     bool streams = (operation->flags & OP_STREAMS) && http_header_has(request, "Accept", NDJSON_TYPE);
     exchange_begin(&self->exchange, broker, request, "rest", streams ? &stream_hooks : &whole_hooks);
     if (!exchange_authenticate(&self->exchange, http_api_key(request)))

@@ -5,6 +5,8 @@
 #include "broker/ops/operation.h"
 
 #define NDJSON_TYPE "application/x-ndjson"
+/* In a Prefer header: the code is to wait for a slow reader of its stream. */
+#define LOSSLESS_PREFERENCE "lossless"
 
 struct broker;
 
