@@ -32,6 +32,7 @@ def test_the_eight_default_tools_fit_in_6_kb_and_say_what_a_model_needs(start_mc
     for tool in tools.values():
         assert len(tool["annotations"]) == 4 and "outputSchema" not in tool
         assert "sandbox_id" not in tool["inputSchema"].get("required", [])
+    assert tools["write_file"]["inputSchema"]["required"] == ["path", "content"]
     assert "--tools" in client.ask("tools/call", name="fork_context")["error"]["message"]
 
 
@@ -152,7 +153,7 @@ def test_a_damaged_image_is_left_out_with_a_note_and_the_others_stay(mcp):
 
 def test_a_crowd_of_images_is_capped(mcp):
     result = mcp.run(NOISE + "for _ in range(25): display(noise(4, 4))")
-    assert len(result.images) == 20 and "5 of 25 images" in result.text
+    assert len(result.images) == 20 and "The last 5 of 25 images" in result.text and "damaged" not in result.text
 
 
 def test_a_background_task_is_polled_by_offset_and_killed(mcp):
@@ -162,6 +163,13 @@ def test_a_background_task_is_polled_by_offset_and_killed(mcp):
     assert polled.startswith("first\n") and "running" in polled and "stdout_offset: 6" in polled
     killed = mcp.tool("kill_task", task_id=task_id)
     assert not killed["isError"] and "killed" in killed.text
+
+
+def test_a_call_behind_a_background_run_is_told_what_to_do(mcp):
+    started = mcp.run("import time; time.sleep(3600)", context_id="taken", background=True)
+    blocked = mcp.run("1", context_id="taken", timeout_s=0.5)
+    assert blocked["isError"] and all(said in blocked.text for said in ("nothing ran", "get_task", "kill_task"))
+    mcp.tool("kill_task", task_id=re.search(r"task_id: (\S+)", started.text)[1])
 
 
 def test_variables_are_listed_and_a_checkpoint_restores_them(mcp):

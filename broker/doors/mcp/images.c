@@ -87,8 +87,14 @@ json_t *images_admit(struct answer *answer)
 {
     json_t *blocks = blocks_for(answer);
     size_t shown = json_array_size(blocks);
-    if (shown < answer->image_count)
-        answer_note(answer, "%zu of %zu images are not shown: they are damaged, too large, or past the first %zu.",
-                    answer->image_count - shown, answer->image_count, answer->limits.image_count);
+    size_t total = answer->image_count, most = answer->limits.image_count;
+    size_t tried = total < most ? total : most;
+    if (shown < tried)
+        answer_note(answer, "%zu of %zu images are not shown: they are damaged or too large.", tried - shown, total);
+    if (tried < total && most == 0)
+        answer_note(answer, "Images are not shown here: print what you need to know of them.");
+    else if (tried < total)
+        answer_note(answer, "The last %zu of %zu images are not shown: a call shows at most %zu.", total - tried, total,
+                    most);
     return blocks;
 }

@@ -276,6 +276,9 @@ void render_refusal(struct answer *answer, const struct error *err)
     json_auto_t *text = json_textf("%s: %s", err->code, err->message);
     answer->failed = true;
     answer_add_terminal_text(answer, PART_ERROR, text);
+    if (strcmp(err->code, "context_busy") == 0)
+        answer_note(answer, "If a background task is running there, wait for it with get_task or end it with "
+                            "kill_task. exec_command and other contexts do not have to wait.");
     if (err->retry_after_s > 0)
         answer_note(answer, "Try again in %d s.", err->retry_after_s);
 }

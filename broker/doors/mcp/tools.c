@@ -58,6 +58,9 @@ static json_t *describe_input(const struct operation *operation)
             json_object_del(property, bounds[i]);
     /* Some clients fill in defaults, which would defeat the sandbox that the connection has chosen. */
     json_object_del(json_object_get(properties, "sandbox_id"), "default");
+    /* A tool call has no raw body to take its place. */
+    if (operation->flags & OP_UPLOADS)
+        json_array_append_new(json_object_get(schema, "required"), json_string("content"));
     return schema;
 }
 
@@ -95,7 +98,7 @@ const struct operation *mcp_tool_find(const struct mcp_options *options, const c
                   group_names[operation->tool_group]);
         return NULL;
     }
-    error_set(err, ERR_NOT_FOUND, "unknown tool %.128s", name);
+    error_set(err, ERR_NOT_FOUND, "unknown tool %.128s; tools/list names them, and run_code runs code", name);
     for (size_t i = 0; (operation = operation_at(i)); i++)
         if (is_offered(options, operation) && near_match(name, operation->name))
             error_set(err, ERR_NOT_FOUND, "unknown tool %.128s; did you mean %s?", name, operation->name);
