@@ -24,7 +24,14 @@ static int connect_to_server(struct client *self, const struct broker_flags *fla
         return error_set(err, ERR_INVALID,
                          "--python, --mount and --allow-host cannot change a running server; its profiles set these");
     self->url = server_address_find(flags->state_dir, err);
-    self->key = self->url ? access_read_admin_key(flags->state_dir, err) : NULL;
+    if (!self->url)
+        return -1;
+    const char *given_key = getenv("CELLBLOCK_API_KEY");
+    if ((!given_key || !*given_key) && !server_address_is_published(flags->state_dir, self->url))
+        return error_set(err, ERR_INVALID, "set CELLBLOCK_API_KEY to a key of the server at CELLBLOCK_URL");
+    self->key = access_read_admin_key(flags->state_dir, err);
+    if (!self->key && err->kind == ERR_NOT_FOUND)
+        return error_set(err, ERR_INVALID, "the server was started with CELLBLOCK_API_KEY: set it here too");
     if (!self->key)
         return -1;
     self->transport = remote_transport_new(self->url, self->key);
@@ -78,11 +85,19 @@ bool client_has_given_up(const struct client *self)
     return self->given_up;
 }
 
+static bool is_broken(const struct client *self)
+{
+    return self->transport->is_broken && self->transport->is_broken(self->transport);
+}
+
 static bool signal_ends_call(struct client *self, const struct client_call *call)
 {
     int number = self->signal_fd >= 0 ? signals_take() : 0;
     if (!number)
         return false;
+    /* A broken broker signals its own process. */
+    if (is_broken(self))
+        return true;
     bool first_ctrl_c = number == SIGINT && !self->caught_signal;
     self->caught_signal = number;
     if (first_ctrl_c && call->interrupt && call->interrupt(call->arg))
@@ -107,6 +122,11 @@ json_t *client_perform(struct client *self, const struct client_call *call, stru
     else
         error_set_code(&pending.err, ERR_UNAVAILABLE, "interrupted", "interrupted");
     self->transport->finish(self->transport, &pending);
+    if (is_broken(self)) {
+        self->given_up = true;
+        json_decref(take_ptr(&pending.reply));
+        error_set(&pending.err, ERR_INTERNAL, "the process that starts sandboxes has died, and the sandbox with it");
+    }
     if (!pending.reply)
         *err = pending.err;
     return pending.reply;

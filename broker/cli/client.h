@@ -33,8 +33,8 @@ struct client_call {
     int64_t upload_size;
 };
 
-/* The key is CELLBLOCK_API_KEY, or else the admin key in the state folder. `flags` is borrowed for the client's life.
- */
+/* The key is CELLBLOCK_API_KEY, or else the admin key in the state folder, which goes to that folder's server alone.
+ * `flags` is borrowed for the client's life. */
 struct client *client_new(enum client_reach reach, const struct broker_flags *flags, struct error *err);
 void client_destroy(struct client **self);
 #define auto_client __attribute__((cleanup(client_destroy)))

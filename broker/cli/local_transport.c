@@ -143,10 +143,15 @@ static void destroy(struct transport *transport)
     free(self);
 }
 
+static bool is_broken(const struct transport *transport)
+{
+    return container_of(transport, struct local_transport, transport)->local.broker->broken;
+}
+
 struct transport *local_transport_new(const struct broker_flags *flags, struct error *err)
 {
     struct local_transport *self = xnew(struct local_transport);
-    self->transport = (struct transport){ begin, advance, finish, destroy };
+    self->transport = (struct transport){ begin, advance, finish, destroy, is_broken };
     if (local_broker_open(&self->local, BROKER_ONE_OFF, flags, NULL, err) == 0)
         return &self->transport;
     destroy(&self->transport);

@@ -208,6 +208,6 @@ struct transport *remote_transport_new(const char *url, const char *key)
 {
     curl_global_init(CURL_GLOBAL_DEFAULT);
     struct remote_transport *self = xnew(struct remote_transport);
-    *self = (struct remote_transport){ { begin, advance, finish, destroy }, url, key, curl_multi_init() };
+    *self = (struct remote_transport){ { begin, advance, finish, destroy, NULL }, url, key, curl_multi_init() };
     return &self->transport;
 }

@@ -8,6 +8,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -15,6 +16,7 @@
 
 #define MAX_STDIN_BYTES ((size_t)6 << 20)
 #define SILENT_PIPE_MS 100
+#define LONG_SILENCE_MS 5000
 #define MAX_FOLDER_DEPTH 64
 
 static int refuse_path(const char *path, struct error *err)
@@ -37,18 +39,42 @@ int input_read_file(const char *path, size_t limit, struct buffer *out, struct e
     return refuse_path(path, err);
 }
 
+static bool stdin_is_ready(int wait_ms)
+{
+    return poll(&(struct pollfd){ .fd = STDIN_FILENO, .events = POLLIN }, 1, wait_ms) > 0;
+}
+
+/* As in `producer | cellblock run`. */
+static bool stdin_is_output_of_a_process(void)
+{
+    struct stat ours, theirs;
+    glob_t outputs = { 0 };
+    bool found = false;
+    if (fstat(STDIN_FILENO, &ours) == 0 && S_ISFIFO(ours.st_mode) &&
+        glob("/proc/[0-9]*/fd/1", GLOB_NOSORT, NULL, &outputs) == 0)
+        for (size_t i = 0; i < outputs.gl_pathc && !found; i++)
+            found =
+                stat(outputs.gl_pathv[i], &theirs) == 0 && theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+    globfree(&outputs);
+    return found;
+}
+
 /* Standard input has to be read before the run. But a parent often hands down a pipe that it never writes or closes,
- * so a silent one is waited for only if the code looks as if it wants it. */
+ * so a silent one is waited for only in a pipeline, or if the code looks as if it wants it. */
 bool input_stdin_is_meant(const char *code)
 {
     static const char *const words[] = { "stdin", "input(", "fileinput", "open(0", "read(0", "Sync(0" };
-    struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
     if (isatty(STDIN_FILENO))
         return false;
+    if (stdin_is_ready(SILENT_PIPE_MS))
+        return true;
+    bool expected = stdin_is_output_of_a_process();
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (strstr(code, words[i]))
-            return true;
-    return poll(&input, 1, SILENT_PIPE_MS) > 0;
+        expected |= strstr(code, words[i]) != NULL;
+    if (expected && !stdin_is_ready(LONG_SILENCE_MS))
+        print_note("waiting for stdin to end before the run; add </dev/null if there is no input");
+    /* A producer may have ended while it was being looked for. */
+    return expected || stdin_is_ready(0);
 }
 
 bool input_stdin_has_bytes(void)

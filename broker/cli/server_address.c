@@ -39,12 +39,8 @@ static char *tidy_url(const char *given, struct error *err)
     return url;
 }
 
-char *server_address_find(const char *state_folder, struct error *err)
+static char *read_published(const char *state_folder, struct error *err)
 {
-    const char *given = server_address_from_environment();
-    if (given)
-        return tidy_url(given, err);
-
     auto_free char *folder = state_folder ? xstrdup(state_folder) : store_default_folder();
     auto_free char *path = xasprintf("%s/" FILE_NAME, folder);
     auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -62,4 +58,27 @@ char *server_address_find(const char *state_folder, struct error *err)
     }
     auto_buffer struct buffer url = { 0 };
     return fd_read_all(fd, MAX_URL_BYTES, &url, err) < 0 ? NULL : buffer_take(&url);
+}
+
+char *server_address_find(const char *state_folder, struct error *err)
+{
+    const char *given = server_address_from_environment();
+    return given ? tidy_url(given, err) : read_published(state_folder, err);
+}
+
+/* What follows the host, if `url` names this machine in one of the usual ways; otherwise all of it. */
+static const char *without_own_host(const char *url)
+{
+    static const char *const starts[] = { "http://localhost:", "http://127.0.0.1:", "http://0.0.0.0:" };
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (strncasecmp(url, starts[i], strlen(starts[i])) == 0)
+            return url + strlen(starts[i]);
+    return url;
+}
+
+bool server_address_is_published(const char *state_folder, const char *url)
+{
+    struct error ignored;
+    auto_free char *published = read_published(state_folder, &ignored);
+    return published && strcmp(without_own_host(published), without_own_host(url)) == 0;
 }

@@ -21,6 +21,8 @@ struct transport {
     /* Frees the call's state. One that has not ended is abandoned, which interrupts its work. */
     void (*finish)(struct transport *self, struct pending_call *pending);
     void (*destroy)(struct transport *self);
+    /* Optional. Whether the broker can no longer run anything. */
+    bool (*is_broken)(const struct transport *self);
 };
 
 struct transport *local_transport_new(const struct broker_flags *flags, struct error *err);

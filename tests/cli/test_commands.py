@@ -102,3 +102,16 @@ def test_ps_shows_hostile_metadata_harmlessly(remote, server):
 def test_a_wrong_key_is_named(remote):
     done = remote("ps", env={"CELLBLOCK_API_KEY": "e2b_00"})
     assert done.returncode == 2 and "CELLBLOCK_API_KEY" in done.stderr
+
+
+def test_the_stored_admin_key_goes_only_to_its_own_server(local, serve, server):
+    own = serve(env={"CELLBLOCK_API_KEY": None})
+    flags = ["--state-dir", own.state_dir]
+    assert local("ps", *flags, env={"CELLBLOCK_URL": f"localhost:{own.address[1]}"}).returncode == 0
+    done = local("ps", *flags, env={"CELLBLOCK_URL": server.url})
+    assert done.returncode == 2 and "set CELLBLOCK_API_KEY to a key of the server" in done.stderr
+
+
+def test_a_server_whose_key_is_not_stored_is_found_and_the_key_asked_for(local, server):
+    assert "started with CELLBLOCK_API_KEY" in local("ps", "--state-dir", server.state_dir).stderr
+    assert local("ps", "--state-dir", server.state_dir, env={"CELLBLOCK_API_KEY": server.key}).returncode == 0

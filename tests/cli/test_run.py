@@ -7,6 +7,7 @@ import signal
 import struct
 import subprocess
 import termios
+from pathlib import Path
 
 import pytest
 
@@ -179,6 +180,29 @@ def test_input_that_comes_late_is_waited_for_or_reported(start):
     hasty.terminate()
     assert "--wait-stdin" in hasty.stderr.read()
     assert waiting.communicate("late") == ("4\n", "")
+
+
+def test_a_slow_producer_in_a_pipeline_is_waited_for_whatever_the_code_says(server_env):
+    pipeline = ["sh", "-c", '(sleep 2; echo late) | "$0" run -l bash -c "wc -c"', harness.BINARY]
+    done = subprocess.run(pipeline, env=harness.clean_environment(**server_env), capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "5\n")
+
+
+def test_a_flood_arrives_whole_though_its_reader_starts_late(start, box):
+    process = start("for _ in range(512): print('0' * 65535)")
+    harness.wait_until(lambda: unread_bytes(process.stdout) > 30_000)
+    box.exec("yes | head -c 32M")
+    assert (len(process.stdout.read()), process.wait(60)) == (32 << 20, 0)
+
+
+@pytest.mark.parametrize("start", ["local"], indirect=True)
+def test_the_death_of_the_spawner_is_our_fault_and_not_the_scripts(start):
+    process = start("import time; print('ready'); time.sleep(3600)")
+    assert process.stdout.readline() == "ready\n"
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    (spawner,) = [pid for pid in children if "spawn" in Path(f"/proc/{pid}/comm").read_text()]
+    os.kill(int(spawner), signal.SIGKILL)
+    assert process.wait(60) == 125 and "has died" in process.stderr.read()
 
 
 def test_a_closed_reader_ends_an_endless_script_quietly(start, server):
