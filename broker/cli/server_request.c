@@ -81,7 +81,8 @@ bool server_request_type_is(const struct server_request *self, const char *conte
 {
     char *actual = NULL;
     curl_easy_getinfo(self->handle, CURLINFO_CONTENT_TYPE, &actual);
-    return actual && strncasecmp(actual, content_type, strlen(content_type)) == 0;
+    size_t size = strlen(content_type);
+    return actual && strcspn(actual, "; \t") == size && strncasecmp(actual, content_type, size) == 0;
 }
 
 int server_request_failure(const struct server_request *self, const char *url, CURLcode code, struct error *err)
