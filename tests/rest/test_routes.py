@@ -186,3 +186,18 @@ def test_openapi_schemas_agree_with_real_requests_and_replies(server, box):
         jsonschema.validate(
             json.loads(data), rows[name]["responses"][str(status)]["content"]["application/json"]["schema"]
         )
+
+
+@pytest.mark.parametrize("method, route", [("PUT", "files/wrapped"), ("POST", "run")])
+@pytest.mark.parametrize(
+    "header, value, cause",
+    [
+        ("Content-Type", "multipart/form-data; boundary=x", "multipart"),
+        ("Content-Encoding", "gzip", "Content-Encoding"),
+    ],
+)
+def test_a_wrapped_body_is_refused_by_name_and_not_stored(server, box, method, route, header, value, cause):
+    wrapped = b"--x\r\n\r\ncontent\r\n--x--\r\n"
+    response = server.request(method, f"{box.path}/{route}", wrapped, {header: value})
+    assert response[0] == 400 and cause in str(response[1:])
+    assert box.get("wrapped")[0] == 404

@@ -91,9 +91,18 @@ static int read_options(const struct rest_call *self, struct exchange_options *o
     };
     if (key && (!*key || strlen(key) > MAX_IDEMPOTENCY_KEY_BYTES))
         return error_set(err, ERR_INVALID, "Idempotency-Key must have 1 to %d bytes", MAX_IDEMPOTENCY_KEY_BYTES);
+    return 0;
+}
+
+/* A wrapped upload would otherwise be stored with its wrapping. */
+static int check_body_is_plain(const struct http_request *request, struct error *err)
+{
     const char *encoding = http_header(request, "Content-Encoding");
-    if (options->uploads && encoding && strcasecmp(encoding, "identity") != 0)
+    if (encoding && strcasecmp(encoding, "identity") != 0)
         return error_set(err, ERR_INVALID, "Content-Encoding is not supported: send the bytes as they are");
+    if (http_header_has(request, "Content-Type", "multipart/form-data"))
+        return error_set(err, ERR_INVALID,
+                         "multipart/form-data is not supported: send JSON, or a file's own bytes as curl -T does");
     return 0;
 }
 
@@ -238,7 +247,10 @@ void rest_call_begin(struct broker *broker, struct http_request *request, const 
     exchange_begin(&self->exchange, broker, request, "rest", streams ? &stream_hooks : &whole_hooks);
     if (!exchange_authenticate(&self->exchange, http_api_key(request)))
         return;
-    if (operation->flags & OP_UPLOADS)
+    struct error err;
+    if (http_body_size(request) != 0 && check_body_is_plain(request, &err) < 0)
+        http_refuse(request, &err);
+    else if (operation->flags & OP_UPLOADS)
         start_call(&self->exchange, NULL);
     else
         http_read_json(request, 0);
