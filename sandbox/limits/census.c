@@ -20,6 +20,7 @@ enum {
     STAT_RSS = 24
 };
 
+#define MOST_PASSES 100
 #define FIRST_PROCESS_OFFSET 256 /* In a listing of /proc, the entries before it are not processes. */
 
 struct tally {
@@ -141,5 +142,11 @@ static bool deliver(void *arg, int pid, int folder)
 
 void census_signal(int proc, int pid, int signal)
 {
-    census_each(proc, deliver, &(struct delivery){ pid, signal });
+    /* A process may fork between being listed and being signalled. */
+    for (int pass = 0; pass < MOST_PASSES; pass++) {
+        int highest = census_highest_pid(proc);
+        census_each(proc, deliver, &(struct delivery){ pid, signal });
+        if (pid != 0 || census_highest_pid(proc) <= highest)
+            break;
+    }
 }

@@ -51,7 +51,7 @@ void patrol_start(struct patrol *self, const struct order *order, int root, int 
         .proc = openat(root, "proc", O_PATH | O_CLOEXEC),
         .scratch = openat(root, "tmp", O_PATH | O_CLOEXEC),
         .workspace = workspace,
-        .tolerated_bytes = UINT64_MAX,
+        .tolerated_bytes = order->plan.workspace == WORKSPACE_GIVEN ? UINT64_MAX : 0,
     };
     patrol_wake(self);
 }
@@ -148,7 +148,7 @@ static bool check_disk(struct patrol *self)
     census_signal(self->proc, 0, SIGKILL);
     bool runaway = used - self->tolerated_bytes > 2 * limit + RUNAWAY_BYTES;
     /* What was written while we walked is part of this strike, not the next. */
-    self->tolerated_bytes = UINT64_MAX;
+    self->tolerated_bytes = measure_disk(self);
     self->walk_due = true;
     return ++self->strikes < MOST_STRIKES && !runaway;
 }

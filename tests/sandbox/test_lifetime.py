@@ -22,8 +22,8 @@ def populate(server):
     busy, paused = server.create(), server.create(limits=ON_DISK)
     for box in (busy, paused):
         output(box.exec(DAEMON))
-    paused.post("pause")
     harness.wait_until(lambda: len(named(server, "sleep")) == 2)
+    paused.post("pause")
     groups = [folder.parent for folder in cgroup_folders(named(server, "sleep")[0])]
     return descendants(server.process.pid), groups
 
