@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -14,6 +15,7 @@
 #include <sys/socket.h>
 
 #define SOCKET_TYPE_BITS 0xF
+#define RESERVE_SPACE(number) _IOW('X', number, char[48]) /* FS_IOC_RESVSP and kin, which no header exports. */
 #define LOW_32_BITS 0xFFFFFFFFU
 #define NAMESPACE_FLAGS                                                                                                \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET)
@@ -132,18 +134,29 @@ static void add_fallocate_rules(scmp_filter_ctx filter)
     add_when(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), SCMP_A1(SCMP_CMP_MASKED_EQ, punch, keep));
 }
 
-/* An allow-list cannot name exceptions, so this allows each request that differs from both TIOCSTI and TIOCLINUX:
- * one rule per branch that leaves their paths through the bits. The kernel reads only the low 32. */
+/* Injecting input into a terminal, and the three ioctl forms of reserving space past a file's end. */
+static const uint32_t banned_ioctls[] = { TIOCSTI, TIOCLINUX, RESERVE_SPACE(40), RESERVE_SPACE(42), RESERVE_SPACE(57) };
+
+static bool leads_to_banned_ioctl(uint32_t prefix, uint32_t mask)
+{
+    for (size_t i = 0; i < COUNT_OF(banned_ioctls); i++)
+        if ((banned_ioctls[i] & mask) == prefix)
+            return true;
+    return false;
+}
+
+/* An allow-list cannot name exceptions, so this has one rule for each branch that leaves the banned requests' paths
+ * through the bits. The kernel reads only the low 32. */
 static void add_ioctl_rules(scmp_filter_ctx filter)
 {
-    static const uint32_t banned[] = { TIOCSTI, TIOCLINUX };
-    for (size_t i = 0; i < COUNT_OF(banned); i++) {
+    for (size_t i = 0; i < COUNT_OF(banned_ioctls); i++) {
+        uint32_t banned = banned_ioctls[i];
         for (uint32_t bit = 1U << 31; bit; bit >>= 1) {
-            uint32_t mask = ~(bit - 1), branch = (banned[i] ^ bit) & mask;
-            if (branch != (banned[1 - i] & mask))
+            uint32_t mask = ~(bit - 1), branch = (banned ^ bit) & mask;
+            if (!leads_to_banned_ioctl(branch, mask))
                 add_when(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, mask, branch));
         }
-        add_when(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, LOW_32_BITS, banned[i]));
+        add_when(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, LOW_32_BITS, banned));
     }
 }
 

@@ -14,6 +14,7 @@ from sandbox.hosts import PYTHON, evaluate, named, output, python, read_proc
 
 CLONE_FS, CLONE_NEWUSER = 0x200, 0x10000000
 KEEP_SIZE, PUNCH_HOLE = 1, 2
+RESERVE_SPACE = [0x40305828, 0x4030582A, 0x40305839]
 BAD, BAD_STREAM = -1, socket.SOCK_STREAM | 0x100
 
 # The arguments are invalid, so a call that gets past the filter does nothing and answers with another error.
@@ -41,6 +42,7 @@ FILTERED = [
     ("ioctl", [BAD, termios.TIOCSTI], errno.EPERM),
     ("ioctl", [BAD, 1 << 32 | termios.TIOCSTI], errno.EPERM),
     ("ioctl", [BAD, termios.TIOCLINUX], errno.EPERM),
+    *[("ioctl", [BAD, request], errno.EPERM) for request in RESERVE_SPACE],
     ("socket", [socket.AF_VSOCK, BAD], errno.EAFNOSUPPORT),
     ("socket", [socket.AF_ALG, BAD], errno.EAFNOSUPPORT),
     ("socket", [socket.AF_PACKET, BAD], errno.EAFNOSUPPORT),
@@ -52,6 +54,7 @@ FILTERED = [
 ]
 FAMILIES = [socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK]
 ALLOWED = [
+    *[("ioctl", [BAD, RESERVE_SPACE[2] ^ 1 << bit], errno.EBADF) for bit in range(32)],
     *[("ioctl", [BAD, request], errno.EBADF) for request in (termios.TIOCSTI - 1, termios.TIOCSTI + 1, 0xC0000000)],
     *[("socket", [family, BAD_STREAM], errno.EINVAL) for family in FAMILIES],
     *[("fallocate", [BAD, mode], errno.EBADF) for mode in (0, KEEP_SIZE | PUNCH_HOLE)],
