@@ -251,7 +251,11 @@ void kernel_process_destroy(struct kernel_process **self)
 
 void kernel_process_interrupt(struct kernel_process *self)
 {
-    process_signal_group(self->process, SIGINT);
+    /* Our kernel does its own work, so what earlier cells started can be spared. Another may be a wrapper's child. */
+    if (self->channel)
+        process_interrupt_since(self->process, self->mark);
+    else
+        process_signal_group(self->process, SIGINT);
 }
 
 void kernel_process_mark(struct kernel_process *self)

@@ -315,6 +315,11 @@ void process_kill_descendants(struct process *self, struct process_mark since)
     command(self, MESSAGE_KILL_DESCENDANTS, since.tick, since.highest_pid);
 }
 
+void process_interrupt_since(struct process *self, struct process_mark since)
+{
+    command(self, MESSAGE_INTERRUPT, since.tick, since.highest_pid);
+}
+
 void process_destroy(struct process **self)
 {
     struct process *process = take_ptr(self);

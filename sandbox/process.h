@@ -85,6 +85,8 @@ struct process_mark process_mark(const struct process *self);
 /* SIGKILL for the descendants that began after `since`, except those whose parent is an older descendant, such as a
  * server's workers. The process itself lives. */
 void process_kill_descendants(struct process *self, struct process_mark since);
+/* SIGINT for the process, and then for those same descendants if they are still in its process group. */
+void process_interrupt_since(struct process *self, struct process_mark since);
 
 /* Forgets the process and does not kill it; signals already asked for are still sent. */
 void process_destroy(struct process **self);

@@ -151,6 +151,12 @@ static void obey(struct children *self, struct child *child, const struct messag
         tree_kill_newcomers(child->tag, child->pid, message->values[0], (pid_t)message->values[1]);
         return;
     }
+    if (message->type == MESSAGE_INTERRUPT) {
+        if (child->state != CHILD_GONE)
+            kill(child->pid, SIGINT);
+        tree_interrupt_newcomers(child->pid, message->values[0], (pid_t)message->values[1]);
+        return;
+    }
     int signal = (int)message->values[0];
     /* A fresh fork may not lead its group yet. */
     bool reached = message->type != MESSAGE_SIGNAL && kill(-child->pid, signal) == 0;

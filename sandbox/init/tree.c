@@ -91,3 +91,19 @@ void tree_kill_newcomers(rlim_t tag, pid_t root, int64_t mark_tick, pid_t mark_p
 {
     run_hunt((struct hunt){ .tag = tag, .root = root, .mark_tick = mark_tick, .mark_pid = mark_pid });
 }
+
+static bool interrupt_if_wanted(void *arg, int pid, int folder)
+{
+    (void)folder;
+    const struct hunt *hunt = arg;
+    if (getpgid(pid) == hunt->root && is_newcomer(hunt, pid))
+        kill(pid, SIGINT);
+    return true;
+}
+
+void tree_interrupt_newcomers(pid_t root, int64_t mark_tick, pid_t mark_pid)
+{
+    auto_fd int proc = open("/proc", O_PATH | O_CLOEXEC);
+    census_each(proc, interrupt_if_wanted,
+                &(struct hunt){ .root = root, .mark_tick = mark_tick, .mark_pid = mark_pid });
+}

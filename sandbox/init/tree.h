@@ -13,3 +13,5 @@ void tree_tag(pid_t pid, rlim_t tag);
 void tree_kill(rlim_t tag);
 /* Spares `root`, the processes that are no later than the mark (see process_mark), and what descends from those. */
 void tree_kill_newcomers(rlim_t tag, pid_t root, int64_t mark_tick, pid_t mark_pid);
+/* SIGINT, once, for those same processes if they are in the process group of `root`. */
+void tree_interrupt_newcomers(pid_t root, int64_t mark_tick, pid_t mark_pid);

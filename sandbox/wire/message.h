@@ -20,6 +20,7 @@ enum message_type {
     MESSAGE_SIGNAL_GROUP,     /* signal */
     MESSAGE_KILL_TREE,        /* SIGKILL */
     MESSAGE_KILL_DESCENDANTS, /* struct process_mark */
+    MESSAGE_INTERRUPT,        /* struct process_mark */
     MESSAGE_FORGET,
     MESSAGE_DIAL_UNIX, /* text */
     MESSAGE_DIAL_TCP,  /* port */

@@ -87,6 +87,12 @@ def test_a_deadline_interrupts_and_keeps_state_and_output(box, name):
     assert box.exec("cat /proc/[0-9]*/comm").stdout.count("sleep") == 0
 
 
+def test_a_deadline_spares_the_children_of_earlier_calls(box):
+    box.run("import subprocess; older = subprocess.Popen(['sleep', '600'])")
+    assert box.run("newer = subprocess.Popen(['sleep', '600']); newer.wait()", timeout_s=1.5).timed_out
+    assert box.run("older.terminate(); older.wait(), newer.wait()").text == "(-15, -2)"
+
+
 def test_an_interrupted_await_runs_its_clean_up(shared_box):
     shared_box.run("import asyncio")
     reply = shared_box.run("try: await asyncio.sleep(600)\nfinally: print('cleaned')", timeout_s=0.7)
