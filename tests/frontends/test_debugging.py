@@ -1,6 +1,9 @@
 """The debugger's protocol, %debug and widgets, on both generations of ipykernel."""
 
 import pytest
+from frontends.frontend import Frontend
+
+from harness import wait_until
 
 CELL = "def scale(n):\n    doubled = n * 2\n    return doubled + 1\nscale(base)"
 
@@ -36,6 +39,43 @@ def test_closing_at_a_breakpoint_lets_the_agent_go_on(any_box, attach):
     person.close()
     reply = any_box.run("scale(1)", timeout_s=30)
     assert reply.text == "3" and not reply.state_lost
+
+
+def test_an_interrupt_at_a_breakpoint_ends_the_cell_and_the_debugger_goes_on(any_box, attach):
+    any_box.run("base = 20")
+    person = attach(any_box)
+    person.start_debugger()
+    person.break_at(CELL, 2)
+    for _ in range(2):
+        request = person.start(CELL)
+        assert person.wait_for_stop()[1]["name"] == "scale"
+        any_box.server.call("POST", f"{person.path}/interrupt")
+        assert person.finish(request).ename == "KeyboardInterrupt"
+        assert person.debug("debugInfo").body["stoppedThreads"] == []
+    assert any_box.run("scale(1)").text == "3"
+
+
+def test_the_debugger_starts_behind_an_agents_call_that_is_then_killed(box, person):
+    task = box.start(code="import time; print('on', flush=True); time.sleep(600)")
+    content = {"seq": 0, "type": "request", "command": "initialize", "arguments": {"adapterID": "python"}}
+    starting = person.send("debug_request", content, "control")
+    assert not person.debug("debugInfo").body["isStarted"]
+    box.server.call("DELETE", task)
+    assert person.wait_for("debug_reply", starting).content["success"]
+
+
+def test_leaving_while_the_debugger_waits_to_start_leaves_it_off(box, person):
+    task = box.start(code="import time; print('on', flush=True); time.sleep(600)")
+    content = {"seq": 0, "type": "request", "command": "initialize", "arguments": {"adapterID": "python"}}
+    person.send("debug_request", content, "control")
+    person.debug("debugInfo")
+    person.close()
+    wait_until(lambda: box.server.call("GET", person.path).connections == 0)
+    box.server.call("DELETE", task)
+    box.run("1")
+    onlooker = Frontend(box.server, person.path)
+    assert not onlooker.debug("debugInfo").body["isStarted"]
+    onlooker.close()
 
 
 def test_post_mortem_debugging_opens_the_agents_last_failure(any_box, attach):
@@ -95,5 +135,4 @@ def test_the_debugger_starts_again_after_a_rollback_and_holds_off_forks_only_whi
     person.start(CELL)
     assert person.wait_for_stop()[1]["name"] == "scale"
     person.close()
-    any_box.run("1")
-    assert any_box.post("contexts/python/fork").context_id
+    wait_until(lambda: any_box.server.request("POST", f"{any_box.path}/contexts/python/fork", {})[0] == 201)

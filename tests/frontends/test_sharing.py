@@ -65,6 +65,15 @@ def test_attaching_again_and_again_leaves_the_queue_to_the_agent(box):
     assert box.finish(task).error is None and box.finish(f"{box.path}/tasks/{queued}").text == "'agent'"
 
 
+def test_a_frontends_waiting_requests_leave_room_for_the_agent(box, person):
+    box.start(code=HOLD)
+    requests = [person.send("is_complete_request", {"code": "1"}) for _ in range(300)]
+    assert person.wait_for("is_complete_reply", requests[-1]).content["ename"] == "Refused"
+    queued = box.post("run", code="'agent'", background=True).task_id
+    box.put("go", b"")
+    assert box.finish(f"{box.path}/tasks/{queued}").text == "'agent'"
+
+
 def test_an_interrupt_stops_the_running_cell_whoever_sent_it(server, box, person):
     request = hold(person)
     server.call("POST", f"{person.path}/interrupt")

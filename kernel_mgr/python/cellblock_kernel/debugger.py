@@ -14,6 +14,8 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from . import interrupts
+
 if TYPE_CHECKING:
     from .kernel import Kernel
 
@@ -53,6 +55,13 @@ class Debugging:
             self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
         return self.loop.run_until_complete(self._process(request))
+
+    @contextlib.contextmanager
+    def traced(self) -> Iterator[None]:
+        """Python drops a trace function that has raised, as debugpy's does when a stopped cell is interrupted."""
+        if self._debugger is not None and self._debugger.debugpy_initialized and sys.gettrace() is None:
+            sys.modules["debugpy"].trace_this_thread(True)
+        yield
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
@@ -95,9 +104,16 @@ class Debugging:
         self.loop.close()
         self.loop = self._debugger = None
 
+    def _leave_breakpoint(self) -> None:
+        """An interrupt unwinds debugpy's wait but leaves the thread marked as stopped, to stop again at once."""
+        if self._debugger is not None and self._debugger.debugpy_initialized:
+            sys.modules["_pydevd_bundle.pydevd_thread_lifecycle"].resume_threads("*")
+            self._debugger.stopped_threads.clear()
+
     async def _process(self, request: dict[str, Any]) -> dict[str, Any]:
         if self._debugger is None:
             self._debugger = self._load()
+            interrupts.before_raising = self._leave_breakpoint
             self._forwarding = self.loop.create_task(self._forward_stops())
         if request.get("command") == "attach":
             # Stepping past a cell's last line would otherwise stop in the kernel's own code.

@@ -5,12 +5,15 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import signal
+from collections.abc import Callable
 from threading import get_ident
 from time import monotonic  # Bound early: tests that the user runs may mock it.
 from types import FrameType
 
 # The broker repeats the signal until the call ends. Clean-up code gets this long before the next one counts.
 GRACE_S = 0.4
+
+before_raising: Callable[[], None] | None = None
 
 _main_thread = get_ident()
 _allowed = False
@@ -27,6 +30,8 @@ def _on_signal(_number: int, _frame: FrameType | None) -> None:
         _pending = True
         return
     _raised_at = monotonic()
+    if before_raising is not None:
+        before_raising()
     raise KeyboardInterrupt
 
 

@@ -174,7 +174,7 @@ class Kernel(IPythonKernel):
     def _tracing(self, content: Message) -> contextlib.AbstractContextManager[Any]:
         """A person's breakpoints are not for an agent's call or for the broker's helper functions."""
         is_persons = self.shell.options is None and content["code"]
-        return contextlib.nullcontext() if is_persons else self.debugging.suspended()
+        return self.debugging.traced() if is_persons else self.debugging.suspended()
 
     def _end_child_process(self) -> NoReturn:
         """A child of `os.fork()` has reached the end of the cell, where a script's would exit."""
