@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from harness import ROOT, cellblock, png_size
+from harness import ROOT, cellblock, png_size, wait_until
 
 
 def valid(text):
@@ -49,7 +49,9 @@ def test_the_export_holds_every_cell_with_its_outputs_in_order(box, person):
     )
     person.run("1 / 0")
     person.run("'hidden'", silent=True)
-    box.run("import time; time.sleep(600)", timeout_s=0.5)
+    # On a busy machine the time can run out before the cell starts, which is a 409.
+    late = {"code": "import time; time.sleep(600)", "timeout_s": 0.5}
+    wait_until(lambda: box.server.request("POST", f"{box.path}/run", late)[0] == 200)
     box.server.call("GET", f"{box.path}/contexts/python/variables")
 
     notebook = export(box)
@@ -106,9 +108,10 @@ def test_a_notebook_runs_until_its_first_unexpected_failure(run_notebook):
     assert skipped.outputs == unreached.outputs == [] and unreached.execution_count is None
 
 
-def test_a_timeout_ends_the_notebook_even_in_a_cell_that_may_raise(run_notebook):
+def test_a_timeout_ends_the_notebook_even_in_a_cell_that_may_raise(run_notebook, box):
+    box.run("'a kernel that is slow to start would use up the time'")
     endless = new_code_cell("while True: pass", metadata={"tags": ["raises-exception"]})
-    done, copy = run_notebook(saved(endless), "--timeout", "3")
+    done, copy = run_notebook(saved(endless), "--timeout", "3", "--sandbox", box.id)
     assert done.returncode == 124 and copy.cells[0].outputs[-1].ename == "TimeoutError"
 
 
