@@ -163,5 +163,6 @@ void context_observe(struct context *self, struct context_observer *observer);
 /* Safe to repeat, from a callback too, and after CONTEXT_ENDED. No callback follows it. */
 void context_unobserve(struct context_observer *observer);
 /* Signs and sends anything but an execute_request. On shell it waits its turn in the queue, and its output reaches only
- * observers; on control and stdin it goes at once. Starts the kernel if need be. Fails with 429 if too much waits. */
+ * observers; on control and stdin it goes at once, but for a debugger's start during an agent's call. Starts the kernel
+ * if need be. Fails with 429 if too much waits. */
 MUST_USE int context_send(struct context *self, enum jmsg_channel channel, struct jmsg *message, struct error *err);
