@@ -1,4 +1,5 @@
 /* What a request asked. */
+#include "base/json.h"
 #include "broker/http/internal.h"
 #include "broker/http/listener.h"
 
@@ -48,6 +49,20 @@ const json_t *http_query_pairs(const struct http_request *self)
 const char *http_header(const struct http_request *self, const char *name)
 {
     return MHD_lookup_connection_value(self->connection->handle, MHD_HEADER_KIND, name);
+}
+
+static enum MHD_Result add_pair(void *pairs, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+    (void)kind;
+    json_array_append_new(pairs, json_pack("[oo]", json_text(name), json_text(value ? value : "")));
+    return MHD_YES;
+}
+
+json_t *http_header_pairs(const struct http_request *self)
+{
+    json_t *pairs = json_array();
+    MHD_get_connection_values(self->connection->handle, MHD_HEADER_KIND, add_pair, pairs);
+    return pairs;
 }
 
 bool http_header_has(const struct http_request *self, const char *name, const char *item)

@@ -45,6 +45,8 @@ const char *http_query(const struct http_request *self, const char *name);
 const json_t *http_query_pairs(const struct http_request *self);
 /* NULL if absent. The name's case is ignored. */
 const char *http_header(const struct http_request *self, const char *name);
+/* A new array of [name, value] for every header, in the order sent. */
+json_t *http_header_pairs(const struct http_request *self);
 /* Whether a comma-separated header lists `item`, ignoring case and ";parameters". */
 bool http_header_has(const struct http_request *self, const char *name, const char *item);
 /* The client's X-Request-Id if that is short and plain, else a new one. Every reply carries it. */
