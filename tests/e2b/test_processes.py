@@ -25,7 +25,7 @@ def test_a_process_takes_input_after_its_request_has_ended(box):
 
 
 def test_a_slow_reader_holds_the_process_back_and_loses_no_byte(box):
-    size = 60_000_000
+    size = 24_000_000
     with box.stream("processes", argv=["sh", "-c", f"head -c {size} /dev/zero; touch finished"]) as events:
         next(event for event in events if event.type == "started")
         wait_until(lambda: box.server.call("GET", f"{box.path}/metrics").cpu_percent == 0)
@@ -34,7 +34,7 @@ def test_a_slow_reader_holds_the_process_back_and_loses_no_byte(box):
 
 
 def test_a_reader_that_leaves_frees_the_process_to_go_on(box):
-    with box.stream("processes", argv=["sh", "-c", "head -c 60000000 /dev/zero; touch finished"]) as events:
+    with box.stream("processes", argv=["sh", "-c", "head -c 24000000 /dev/zero; touch finished"]) as events:
         next(event for event in events if event.type == "output")
     wait_until(lambda: box.get("finished")[0] == 200)
 

@@ -28,7 +28,11 @@ def test_the_unmodified_sdk_works(server, client, suite):
         E2B_DOMAIN="localhost",
         CLIENT_FOLDER=str(harness.client_folder(client)),
     )
-    command = ["node", "--test-reporter=spec", suite]
+    # The SDK leaves a timer of a minute behind when a cell is refused.
+    command = ["node", "--test-reporter=spec", "--test-force-exit", suite]
     done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", timeout=300)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
-    assert "skipped 0" in done.stdout and "pass 0" not in done.stdout
+    assert (
+        all(f"{outcome} 0" in done.stdout for outcome in ("fail", "cancelled", "skipped"))
+        and "pass 0" not in done.stdout
+    )

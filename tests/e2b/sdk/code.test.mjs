@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { create, sdk } from './setup.mjs'
+import { create, isNewest, sdk } from './setup.mjs'
 
 const sandbox = await create({ envs: { TIER: 'sandbox' } })
 const resultOf = async (code) => {
@@ -43,13 +43,15 @@ test('long text in any script arrives whole', async () => {
   assert.ok(logs.stdout.join('') === '語😀'.repeat(300_000) + '\n')
 })
 
-for (const [language, read] of [
+const readers = [
   ['python', 'import os; print(os.environ["TIER"])'],
   ['js', 'console.log(process.env.TIER)'],
   ['ts', 'console.log(process.env.TIER as string)'],
   ['bash', 'echo "$TIER"'],
   ['r', 'writeLines(Sys.getenv("TIER"))'],
-]) {
+]
+// The SDK only passes the language on, so one version of it is enough for the kernels that are slow to start.
+for (const [language, read] of isNewest ? readers : readers.slice(0, 2)) {
   test(`in ${language}, a call's variables last for that call`, async () => {
     const hostile = `it's "$(quoted)" \\ é`
     assert.deepEqual((await sandbox.runCode(read, { language, envs: { TIER: hostile } })).logs.stdout, [`${hostile}\n`])
