@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "sandbox/files/attributes.h"
 #include "sandbox/files/walk.h"
 
 #include <string.h>
@@ -16,6 +17,11 @@
 const char *files_path_of(const struct call *call)
 {
     return json_get_text(call->args, "path");
+}
+
+enum file_reach files_reach_of(const struct call *call)
+{
+    return json_get_bool(call->args, "read_only_folders") ? REACH_READABLE : REACH_WRITABLE;
 }
 
 void files_fail(struct call *call, const struct error *err)
@@ -48,6 +54,8 @@ static json_t *describe(const struct file_info *info, const char *path)
         json_object_set_new(entry, "link_target", json_text(info->link_target));
         json_object_set_new(entry, "leads_to_folder", json_boolean(info->leads_to_folder));
     }
+    if (info->attributes)
+        json_object_set(entry, "attributes", info->attributes);
     return entry;
 }
 
@@ -91,7 +99,7 @@ void files_reply_listing(struct call *call, int depth, size_t limit)
         return;
     }
     struct file_root root = box_file_root(call->box);
-    struct listing_range range = { .depth = depth, .limit = limit, .after = after.data };
+    struct listing_range range = { .depth = depth, .limit = limit, .reach = files_reach_of(call), .after = after.data };
     files_list(&root, files_path_of(call), range, on_listed, call);
 }
 
@@ -116,7 +124,7 @@ static void on_described(void *arg, const struct file_info *info, const struct e
 static void run_stat(struct call *call)
 {
     struct file_root root = box_file_root(call->box);
-    files_stat(&root, files_path_of(call), on_described, call);
+    files_stat(&root, files_path_of(call), files_reach_of(call), on_described, call);
 }
 
 static void run_make_folder(struct call *call)
@@ -176,6 +184,13 @@ static int check_path(const json_t *value, struct error *err)
         .name = "cursor", .type = FIELD_STRING, .max = 32768, .internal = (is_internal)                                \
     }
 
+#define READ_ONLY_FOLDERS_FIELD                                                                                        \
+    {                                                                                                                  \
+        .name = "read_only_folders", .type = FIELD_BOOLEAN, .internal = true,                                          \
+        .help = "Also look in folders that the sandbox can only read, such as /usr."                                   \
+    }
+
+static const struct field attribute_field = { .type = FIELD_TEXT };
 static const char *const encodings[] = { "utf8", "base64", NULL };
 
 static const struct field write_fields[] = {
@@ -183,6 +198,12 @@ static const struct field write_fields[] = {
     REQUIRED_PATH_FIELD("path"),
     { .name = "content", .type = FIELD_TEXT },
     { .name = "encoding", .type = FIELD_STRING, .choices = encodings, .fallback = "\"utf8\"" },
+    { .name = "attributes",
+      .type = FIELD_MAP,
+      .item = &attribute_field,
+      .check = attributes_check,
+      .internal = true,
+      .help = "Extended attributes, named without \"user.\"." },
     { 0 },
 };
 
@@ -205,6 +226,7 @@ static const struct field read_fields[] = {
       .internal = true,
       .help = "For a folder: entries a page." },
     LISTING_CURSOR_FIELD(true),
+    READ_ONLY_FOLDERS_FIELD,
     { 0 },
 };
 
@@ -219,10 +241,11 @@ static const struct field list_fields[] = {
       .fallback = "200",
       .internal = true },
     LISTING_CURSOR_FIELD(false),
+    READ_ONLY_FOLDERS_FIELD,
     { 0 },
 };
 
-static const struct field stat_fields[] = { SANDBOX_ID_FIELD, PATH_FIELD, { 0 } };
+static const struct field stat_fields[] = { SANDBOX_ID_FIELD, PATH_FIELD, READ_ONLY_FOLDERS_FIELD, { 0 } };
 static const struct field named_fields[] = { SANDBOX_ID_FIELD, REQUIRED_PATH_FIELD("path"), { 0 } };
 static const struct field move_fields[] = {
     SANDBOX_ID_FIELD,

@@ -9,6 +9,7 @@
 
 /* The call's `path`. */
 const char *files_path_of(const struct call *call);
+enum file_reach files_reach_of(const struct call *call);
 /* Ends the call with a fault of the file layer, or with the sandbox's end if that is the true cause. */
 void files_fail(struct call *call, const struct error *err);
 /* Ends the call with the listing of its `path`. */

@@ -192,7 +192,7 @@ void files_run_read(struct call *call)
     *self = (struct reading){
         .call = call,
         .observer.changed = on_box_changed,
-        .reader = file_reader_new(&root, files_path_of(call), self),
+        .reader = file_reader_new(&root, files_path_of(call), files_reach_of(call), self),
         .offset = json_get_integer(call->args, "offset", 0),
         .end = -1,
     };

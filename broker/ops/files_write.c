@@ -111,7 +111,7 @@ void files_run_write(struct call *call)
     *self = (struct writing){
         .call = call,
         .observer.changed = on_box_changed,
-        .upload = file_upload_new(&root, files_path_of(call), &events, self),
+        .upload = file_upload_new(&root, files_path_of(call), json_object_get(call->args, "attributes"), &events, self),
         .size = (int64_t)content.size,
         .room = room,
     };

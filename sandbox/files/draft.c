@@ -25,8 +25,7 @@ int draft_open(struct draft *self, const struct file_root *root, const char *pat
     self->replaces = fstatat(self->place.folder_fd, self->place.name, &old, AT_SYMLINK_NOFOLLOW) == 0;
     if (self->replaces && S_ISDIR(old.st_mode))
         return folder_in_the_way(err, path);
-    if (mode == 0)
-        mode = self->replaces && S_ISREG(old.st_mode) ? old.st_mode & 0777 : 0644;
+    self->mode = mode != 0 ? mode : self->replaces && S_ISREG(old.st_mode) ? old.st_mode & 0777 : 0644;
 
     /* A file without a name leaves nothing behind even if the broker is killed. */
     self->fd = openat(self->place.folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
@@ -34,9 +33,7 @@ int draft_open(struct draft *self, const struct file_root *root, const char *pat
         choose_name(self);
         self->fd = openat(self->place.folder_fd, self->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
     }
-    if (self->fd < 0 || fchmod(self->fd, mode) < 0)
-        return path_error(err, path);
-    return 0;
+    return self->fd < 0 ? path_error(err, path) : 0;
 }
 
 int draft_publish(struct draft *self, const char *path, struct error *err)
@@ -48,6 +45,8 @@ int draft_publish(struct draft *self, const char *path, struct error *err)
         if (linkat(AT_FDCWD, own_path, self->place.folder_fd, self->name, AT_SYMLINK_FOLLOW) < 0)
             return path_error(err, path);
     }
+    if (fchmod(self->fd, self->mode) < 0)
+        return path_error(err, path);
     /* A script that is still open for writing cannot be executed. */
     if (close(take_fd(&self->fd)) < 0 ||
         renameat(self->place.folder_fd, self->name, self->place.folder_fd, self->place.name) < 0)

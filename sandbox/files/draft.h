@@ -7,6 +7,7 @@
 struct draft {
     struct place place;
     int fd;
+    mode_t mode; /* Set last, since a read-only file takes no attributes. */
     bool replaces;
     char name[48]; /* Empty while the draft has no name in its folder. */
 };

@@ -3,6 +3,7 @@
 #include "base/events.h"
 #include "base/memory.h"
 #include "base/whole_file.h"
+#include "sandbox/files/attributes.h"
 #include "sandbox/files/draft.h"
 #include "sandbox/files/remove.h"
 #include "sandbox/files/walk.h"
@@ -14,6 +15,7 @@
 
 /* Names are sorted before they are cut to a listing's limit, so more are read than are given. */
 #define MAX_NAMES_READ 200000
+#define MAX_LISTED_ATTRIBUTE_BYTES (1 << 20)
 
 struct saved_content {
     char *path, *data;
@@ -24,12 +26,13 @@ struct saved_content {
 /* One call's trip to the pool and back. Exactly one of the callbacks is set. */
 struct request {
     struct file_root root;
+    enum file_reach reach;
     int (*work)(struct request *self);
     char *path, *destination, *after;
     struct saved_content *contents;
     size_t content_count;
     struct walk walk;
-    size_t limit;
+    size_t limit, attribute_bytes;
 
     int result;
     struct error err;
@@ -46,6 +49,7 @@ static void info_free(struct file_info *info)
 {
     free(info->name);
     free(info->link_target);
+    json_decref(info->attributes);
 }
 
 static void request_free(struct request *self)
@@ -95,15 +99,15 @@ static void submit(const struct file_root *root, const char *path, struct reques
     pool_run(root->loop, request_work, request_done, self);
 }
 
-static bool is_folder(const struct file_root *root, const char *path)
+static bool is_folder(const struct request *self, const char *path)
 {
     struct error ignored;
-    auto_fd int fd = resolve_path(root, path, O_PATH | O_DIRECTORY, &ignored);
+    auto_fd int fd = resolve_path(&self->root, path, self->reach, O_PATH | O_DIRECTORY, &ignored);
     return fd >= 0;
 }
 
 /* `entry->path` becomes the name; `full_path` is where the sandbox finds it. */
-static struct file_info describe(const struct file_root *root, const struct walk_entry *entry, const char *full_path)
+static struct file_info describe(struct request *self, const struct walk_entry *entry, const char *full_path)
 {
     const struct stat *status = &entry->status;
     struct file_info info = {
@@ -120,20 +124,22 @@ static struct file_info describe(const struct file_root *root, const struct walk
         char target[PATH_MAX];
         ssize_t size = readlinkat(entry->folder_fd, entry->name, target, sizeof target);
         info.link_target = xmemdup(target, size < 0 ? 0 : (size_t)size);
-        info.leads_to_folder = is_folder(root, full_path);
+        info.leads_to_folder = is_folder(self, full_path);
+    } else {
+        info.attributes = attributes_read(entry->folder_fd, entry->name, &self->attribute_bytes);
     }
     return info;
 }
 
 static int stat_path(struct request *self, const char *path)
 {
-    auto_fd int fd = resolve_path(&self->root, path, O_PATH | O_NOFOLLOW, &self->err);
+    auto_fd int fd = resolve_path(&self->root, path, self->reach, O_PATH | O_NOFOLLOW, &self->err);
     if (fd < 0)
         return -1;
     struct walk_entry entry = { .folder_fd = fd, .name = "", .path = basename(path) };
     if (fstat(fd, &entry.status) < 0)
         return path_error(&self->err, path);
-    self->info = describe(&self->root, &entry, path);
+    self->info = describe(self, &entry, path);
     return 0;
 }
 
@@ -142,9 +148,9 @@ static int stat_work(struct request *self)
     return stat_path(self, self->path);
 }
 
-void files_stat(const struct file_root *root, const char *path, files_info_fn *done, void *arg)
+void files_stat(const struct file_root *root, const char *path, enum file_reach reach, files_info_fn *done, void *arg)
 {
-    submit(root, path, (struct request){ .work = stat_work, .info_done = done, .arg = arg });
+    submit(root, path, (struct request){ .work = stat_work, .reach = reach, .info_done = done, .arg = arg });
 }
 
 static int write_content(struct request *self, const struct saved_content *content)
@@ -197,18 +203,18 @@ static enum walk_step list_entry(struct walk *walk, const struct walk_entry *ent
     struct file_listing *listing = &self->listing;
     if (self->after && !walked_later(entry->path, self->after))
         return path_within(self->after, entry->path) ? WALK_ON : WALK_SKIP_CHILDREN;
-    if (listing->count == self->limit) {
+    if (listing->count == self->limit || self->attribute_bytes > MAX_LISTED_ATTRIBUTE_BYTES) {
         listing->truncated = true;
         return WALK_STOP;
     }
     auto_free char *full_path = path_below(self->path, entry->path);
-    listing->entries[listing->count++] = describe(&self->root, entry, full_path);
+    listing->entries[listing->count++] = describe(self, entry, full_path);
     return WALK_ON;
 }
 
 static int list_work(struct request *self)
 {
-    auto_fd int fd = resolve_path(&self->root, self->path, O_RDONLY | O_DIRECTORY, &self->err);
+    auto_fd int fd = resolve_path(&self->root, self->path, self->reach, O_RDONLY | O_DIRECTORY, &self->err);
     if (fd < 0)
         return -1;
     self->listing.entries = xcalloc(self->limit + 1, sizeof *self->listing.entries);
@@ -230,6 +236,7 @@ void files_list(const struct file_root *root, const char *path, struct listing_r
     submit(root, path,
            (struct request){ .work = list_work,
                              .walk = walk,
+                             .reach = range.reach,
                              .limit = range.limit,
                              .after = xstrdup(range.after),
                              .listing_done = done,
@@ -238,7 +245,7 @@ void files_list(const struct file_root *root, const char *path, struct listing_r
 
 static int make_folder_work(struct request *self)
 {
-    if (!is_folder(&self->root, self->path)) {
+    if (!is_folder(self, self->path)) {
         auto_place struct place place = { .folder_fd = -1 };
         if (resolve_place(&self->root, self->path, PLACE_MAKE_PARENTS, &place, &self->err) < 0)
             return -1;
@@ -246,7 +253,7 @@ static int make_folder_work(struct request *self)
             return stat_path(self, self->path);
         if (errno != EEXIST)
             return path_error(&self->err, self->path);
-        if (!is_folder(&self->root, self->path)) {
+        if (!is_folder(self, self->path)) {
             errno = ENOTDIR;
             return path_error(&self->err, self->path);
         }
@@ -283,6 +290,9 @@ static int move_by_copy(struct request *self, const struct place *source)
     }
     if (ftruncate(draft.fd, status.st_size) < 0)
         return path_error(&self->err, self->destination);
+    json_auto_t *attributes = attributes_read(fd, "", &self->attribute_bytes);
+    if (attributes_write(draft.fd, attributes, self->destination, &self->err) < 0 && self->err.kind != ERR_UNSUPPORTED)
+        return -1;
     if (draft_publish(&draft, self->destination, &self->err) < 0)
         return -1;
     return unlinkat(source->folder_fd, source->name, 0) < 0 ? path_error(&self->err, self->path) : 0;

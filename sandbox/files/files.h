@@ -2,12 +2,14 @@
  * the sandbox's ids.
  *
  * A path is as the sandbox sees it, and a relative one starts at /workspace. It must end on one of the sandbox's
- * writable mounts; anything else is ERR_FORBIDDEN. Arguments are copied. Each `done` runs exactly once, on a later turn
- * of the loop, even if the sandbox has ended meanwhile; `err` is NULL on success, and all it is given is borrowed. */
+ * writable mounts, unless a `reach` allows more; anything else is ERR_FORBIDDEN. Arguments are copied. Each `done` runs
+ * exactly once, on a later turn of the loop, even if the sandbox has ended meanwhile; `err` is NULL on success, and all
+ * it is given is borrowed. */
 #pragma once
 
 #include "base/error.h"
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -25,9 +27,13 @@ struct file_root {
     gid_t gid;
 };
 
+/* Which mounts a path may end on. The kernel's own, such as /proc, are never among them. */
+enum file_reach { REACH_WRITABLE, REACH_READABLE };
+
 struct file_info {
-    char *name;        /* In a listing, the path below the listed folder. Any bytes. */
-    char *link_target; /* NULL unless it is a symbolic link. */
+    char *name;         /* In a listing, the path below the listed folder. Any bytes. */
+    char *link_target;  /* NULL unless it is a symbolic link. */
+    json_t *attributes; /* See attributes.h. NULL if it has none. */
     bool leads_to_folder;
     mode_t mode;
     int64_t size;
@@ -37,12 +43,13 @@ struct file_info {
 struct file_listing {
     struct file_info *entries; /* Depth first, in name order. */
     size_t count;
-    bool truncated;
+    bool truncated; /* By the limit, or sooner by the size of the attributes. */
 };
 
 struct listing_range {
     int depth; /* 1 gives the children. Links are not descended through. */
     size_t limit;
+    enum file_reach reach;
     const char *after; /* Optional: the last name of the previous page. */
 };
 
@@ -61,7 +68,7 @@ typedef void files_listing_fn(void *arg, const struct file_listing *listing, con
 void files_write(const struct file_root *root, const struct file_content *files, size_t count, files_done_fn *done,
                  void *arg);
 /* Does not follow a link in the last component. */
-void files_stat(const struct file_root *root, const char *path, files_info_fn *done, void *arg);
+void files_stat(const struct file_root *root, const char *path, enum file_reach reach, files_info_fn *done, void *arg);
 void files_list(const struct file_root *root, const char *path, struct listing_range range, files_listing_fn *done,
                 void *arg);
 /* Makes the parents too. A folder that is already there is ERR_CONFLICT with the code "already_exists". */

@@ -37,6 +37,13 @@ static bool name_starts(const char *path, const char *prefix)
     return strncmp(basename(path), prefix, strlen(prefix)) == 0;
 }
 
+/* The kernel reports the mode and attributes of a draft that has no name yet under "#inode". */
+static bool is_nameless(const char *path)
+{
+    const char *name = basename(path);
+    return name[0] == '#' && name[1] != '\0' && name[1 + strspn(name + 1, "0123456789")] == '\0';
+}
+
 static void on_event(void *arg, const char *path, uint32_t mask, uint32_t cookie)
 {
     static const struct {
@@ -58,8 +65,7 @@ static void on_event(void *arg, const char *path, uint32_t mask, uint32_t cookie
     /* An upload is renamed into place, but to its watchers it is a write. */
     if ((mask & IN_MOVED_TO) && cookie == self->upload_cookie)
         mask = IN_MODIFY | (self->upload_replaces ? 0 : IN_CREATE);
-    /* The kernel reports the mode of a draft that has no name yet under "#inode". */
-    if ((mask & IN_ATTRIB) && basename(path)[0] == '#')
+    if ((mask & IN_ATTRIB) && is_nameless(path))
         return;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (mask & kinds[i].mask)

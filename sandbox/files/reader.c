@@ -15,6 +15,7 @@ struct file_reader {
 
     struct file_root root;
     char *path;
+    enum file_reach reach;
     int fd;
     int64_t file_size;
     int64_t offset;
@@ -29,7 +30,7 @@ static int open_regular_file(struct file_reader *self)
 {
     if (file_root_enter(&self->root, &self->err) < 0)
         return -1;
-    auto_fd int fd = resolve_path(&self->root, self->path, O_PATH, &self->err);
+    auto_fd int fd = resolve_path(&self->root, self->path, self->reach, O_PATH, &self->err);
     struct stat status;
     if (fd < 0)
         return -1;
@@ -96,10 +97,12 @@ static void read_done(void *arg)
         done(self->arg, &piece, NULL);
 }
 
-struct file_reader *file_reader_new(const struct file_root *root, const char *path, void *arg)
+struct file_reader *file_reader_new(const struct file_root *root, const char *path, enum file_reach reach, void *arg)
 {
     struct file_reader *self = xnew(struct file_reader);
-    *self = (struct file_reader){ .arg = arg, .root = file_root_copy(root), .path = xstrdup(path), .fd = -1 };
+    *self = (struct file_reader){
+        .arg = arg, .root = file_root_copy(root), .path = xstrdup(path), .reach = reach, .fd = -1
+    };
     return self;
 }
 

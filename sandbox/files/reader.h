@@ -15,7 +15,7 @@ struct file_piece {
 /* One of `piece` and `err` is set. A folder fails with the code "is_a_folder". */
 typedef void file_piece_fn(void *arg, const struct file_piece *piece, const struct error *err);
 
-struct file_reader *file_reader_new(const struct file_root *root, const char *path, void *arg);
+struct file_reader *file_reader_new(const struct file_root *root, const char *path, enum file_reach reach, void *arg);
 /* One read at a time. */
 void file_reader_read(struct file_reader *self, int64_t offset, size_t size, file_piece_fn *done);
 /* Stops the callback. Allowed inside it; safe to repeat. */

@@ -28,6 +28,10 @@ int file_root_enter(const struct file_root *root, struct error *err)
 {
     if (root->fd < 0)
         return error_set(err, ERR_UNAVAILABLE, "the sandbox's files cannot be reached");
+    /* The sandbox's own user has none of root's groups. The bare call changes this thread alone, and root needs no
+     * group, so they are never taken back. */
+    if (root->uid != geteuid() && syscall(SYS_setgroups, 0, NULL) < 0)
+        return error_errno(err, "leave the broker's groups");
     setfsgid(root->gid);
     setfsuid(root->uid);
     /* These calls report no failure, but an impossible id reads the current one back. */
@@ -116,12 +120,12 @@ int reopen_for_reading(int fd)
 }
 
 /* The kernel's own file systems answer to the broker's privileges and namespaces, not to the sandbox's. */
-static bool on_writable_mount(int fd)
+static bool is_within_reach(int fd, enum file_reach reach)
 {
     static const long kernel_types[] = { PROC_SUPER_MAGIC,   SYSFS_MAGIC,         DEVPTS_SUPER_MAGIC,
                                          CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, MQUEUE_MAGIC };
     struct statfs mount;
-    if (fstatfs(fd, &mount) < 0 || (mount.f_flags & ST_RDONLY))
+    if (fstatfs(fd, &mount) < 0 || ((mount.f_flags & ST_RDONLY) && reach == REACH_WRITABLE))
         return false;
     for (size_t i = 0; i < COUNT_OF(kernel_types); i++)
         if (mount.f_type == kernel_types[i])
@@ -137,20 +141,20 @@ static char *absolute_path(const char *path)
     return absolute;
 }
 
-int resolve_path(const struct file_root *root, const char *path, int flags, struct error *err)
+int resolve_path(const struct file_root *root, const char *path, enum file_reach reach, int flags, struct error *err)
 {
     auto_free char *absolute = absolute_path(path);
     auto_fd int fd = open_in_root(root, absolute, flags);
     if (fd < 0)
         return path_error(err, path);
-    if (!on_writable_mount(fd))
+    if (!is_within_reach(fd, reach))
         return outside(err, path);
     return take_fd(&fd);
 }
 
 static int make_child_folder(int parent_fd, const char *name)
 {
-    if (!on_writable_mount(parent_fd)) {
+    if (!is_within_reach(parent_fd, REACH_WRITABLE)) {
         errno = EROFS;
         return -1;
     }
@@ -209,7 +213,7 @@ int resolve_place(const struct file_root *root, const char *path, unsigned flags
         place_close(out);
         if (open_place(root, absolute, flags, out) < 0)
             return path_error(err, path);
-        if (!on_writable_mount(out->folder_fd))
+        if (!is_within_reach(out->folder_fd, REACH_WRITABLE))
             return outside(err, path);
         char target[PATH_MAX] = "";
         if (!(flags & PLACE_FOLLOW_LINK) || readlinkat(out->folder_fd, out->name, target, sizeof target - 1) < 0)

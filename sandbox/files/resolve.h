@@ -29,8 +29,9 @@ struct file_root file_root_copy(const struct file_root *root);
 MUST_USE int file_root_enter(const struct file_root *root, struct error *err);
 void file_root_leave(void);
 
-/* Opens `path` with `flags`, checks that it lies on a writable mount, and returns the descriptor. */
-MUST_USE int resolve_path(const struct file_root *root, const char *path, int flags, struct error *err);
+/* Opens `path` with `flags`, checks that it lies within `reach`, and returns the descriptor. */
+MUST_USE int resolve_path(const struct file_root *root, const char *path, enum file_reach reach, int flags,
+                          struct error *err);
 /* Opens the folder that holds the last component of `path`, which need not exist. */
 MUST_USE int resolve_place(const struct file_root *root, const char *path, unsigned flags, struct place *out,
                            struct error *err);

@@ -115,7 +115,7 @@ static int scan_targets(struct scan *self)
 {
     if (file_root_enter(&self->root, &self->err) < 0)
         return -1;
-    auto_fd int top_fd = resolve_path(&self->root, self->tree->top, O_PATH | O_DIRECTORY, &self->err);
+    auto_fd int top_fd = resolve_path(&self->root, self->tree->top, REACH_WRITABLE, O_PATH | O_DIRECTORY, &self->err);
     if (top_fd < 0)
         return -1;
     self->walk = (struct walk){ .budget = MAX_NAMES_PER_SCAN, .enter = scan_enter, .visit = scan_visit };

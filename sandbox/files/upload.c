@@ -4,6 +4,7 @@
 #include "base/events.h"
 #include "base/memory.h"
 #include "base/whole_file.h"
+#include "sandbox/files/attributes.h"
 #include "sandbox/files/draft.h"
 
 #define MAX_WAITING_BYTES (1 << 20)
@@ -20,6 +21,7 @@ struct file_upload {
     /* The pool's, while `on_pool`. */
     struct file_root root;
     char *path;
+    json_t *attributes;
     struct draft draft;
     struct buffer writing;
     bool publishes;
@@ -34,6 +36,7 @@ static void discard_work(void *arg)
     fd_close(&self->root.fd);
     buffer_free(&self->waiting);
     buffer_free(&self->writing);
+    json_decref(self->attributes);
     free(self->path);
     free(self);
 }
@@ -42,7 +45,8 @@ static int write_step(struct file_upload *self)
 {
     if (file_root_enter(&self->root, &self->err) < 0)
         return -1;
-    if (self->draft.fd < 0 && draft_open(&self->draft, &self->root, self->path, 0, &self->err) < 0)
+    if (self->draft.fd < 0 && (draft_open(&self->draft, &self->root, self->path, 0, &self->err) < 0 ||
+                               attributes_write(self->draft.fd, self->attributes, self->path, &self->err) < 0))
         return -1;
     if (fd_write_all(self->draft.fd, self->writing.data, self->writing.size) < 0)
         return path_error(&self->err, self->path);
@@ -95,7 +99,7 @@ static void step_done(void *arg)
     }
 }
 
-struct file_upload *file_upload_new(const struct file_root *root, const char *path,
+struct file_upload *file_upload_new(const struct file_root *root, const char *path, const json_t *attributes,
                                     const struct file_upload_events *events, void *arg)
 {
     struct file_upload *self = xnew(struct file_upload);
@@ -105,6 +109,7 @@ struct file_upload *file_upload_new(const struct file_root *root, const char *pa
         .owner_waits = true,
         .root = file_root_copy(root),
         .path = xstrdup(path),
+        .attributes = json_deep_copy(attributes),
         .draft = DRAFT_EMPTY,
     };
     start_step(self);

@@ -10,7 +10,8 @@
 
 char *path_below(const char *folder, const char *name)
 {
-    return xasprintf("%s%s%s", folder, *folder && *name ? "/" : "", name);
+    bool needs_slash = *folder && *name && folder[strlen(folder) - 1] != '/';
+    return xasprintf("%s%s%s", folder, needs_slash ? "/" : "", name);
 }
 
 bool path_within(const char *path, const char *folder)

@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import re
 import struct
 from urllib.parse import quote, urlencode
 
 import pytest
 
-from harness import Box, Reply, wait_until
+from harness import Box, Reply, start_server, wait_until
 
 RPC = {"Connect-Protocol-Version": "1"}
 FORM = {"Content-Type": "multipart/form-data; boundary=B"}
@@ -92,6 +93,14 @@ def test_a_watcher_can_be_polled(client):
     assert client.rpc("CreateWatcher", path="missing").code == "not_found"
 
 
+def test_a_poll_waits_for_the_entries_of_its_changes(client):
+    watcher = client.rpc("CreateWatcher", path="/var/tmp", includeEntry=True).watcherId
+    for size in range(1, 10):
+        client.send("POST", "/files?path=/var/tmp/a", b"x" * size)
+        entry = client.rpc("GetWatcherEvents", watcherId=watcher).events[-1]["entry"]
+        assert (entry["path"], entry["size"]) == ("/var/tmp/a", str(size))
+
+
 def test_watchers_are_bounded_and_may_be_left_behind(server):
     client = Client(server)
     assert all(client.rpc("CreateWatcher", path="").status == 200 for _ in range(32))
@@ -131,6 +140,17 @@ def test_code_and_commands_are_audited(server):
     wait_until(recorded)
 
 
+def test_a_wrong_token_is_audited(profiled):
+    def recorded():
+        log = profiled.request("GET", "/v1/audit?order=newest")[1].decode()
+        return re.search(r"status\W+401", log)
+
+    client = Client(profiled)
+    assert not recorded()
+    assert client.send("GET", "/contexts", headers={"X-Access-Token": "wrong"})[0] == 401
+    wait_until(recorded)
+
+
 def test_streamed_input_waits_for_a_process_that_is_behind(server, client):
     box = Box(server, client.sandbox.sandboxID)
     pid = box.post("processes", argv=["sh", "-c", "sleep 2; wc -c > count"], keep_stdin_open=True).pid
@@ -141,13 +161,19 @@ def test_streamed_input_waits_for_a_process_that_is_behind(server, client):
     wait_until(lambda: box.get("count") == (200, b"21000000\n"))
 
 
-def test_a_profile_serves_as_a_template_and_its_network_can_only_be_given_up(serve):
-    server = serve(config={"profiles": {"online": {"network": {"allow": ["example.invalid"]}}}})
-    online = Client(server, templateID="online").sandbox
+@pytest.fixture(scope="module")
+def profiled():
+    profiles = {"online": {"network": {"allow": ["example.invalid"]}}, "small": {"limits": {"disk_mb": 8}}}
+    with start_server(config={"profiles": profiles}) as running:
+        yield running
+
+
+def test_a_profile_serves_as_a_template_and_its_network_can_only_be_given_up(profiled):
+    online = Client(profiled, templateID="online").sandbox
     assert (online.templateID, online.allowInternetAccess) == ("online", True)
-    assert not Client(server, templateID="online", allow_internet_access=False).sandbox.allowInternetAccess
-    assert not Client(server, templateID="online", network={"denyOut": ["0.0.0.0/0"]}).sandbox.allowInternetAccess
-    assert not Client(server, network={"allowOut": ["example.invalid"]}).sandbox.allowInternetAccess
+    assert not Client(profiled, templateID="online", allow_internet_access=False).sandbox.allowInternetAccess
+    assert not Client(profiled, templateID="online", network={"denyOut": ["0.0.0.0/0"]}).sandbox.allowInternetAccess
+    assert not Client(profiled, network={"allowOut": ["example.invalid"]}).sandbox.allowInternetAccess
 
 
 @pytest.mark.parametrize(
@@ -171,10 +197,11 @@ def test_a_broken_upload_is_refused_and_loses_nothing(client, body, headers, cau
     assert client.send("GET", "/files?path=kept") == (200, b"old")
 
 
-def test_gzip_stops_at_the_disk_limit(serve):
-    client = Client(serve(config={"profiles": {"default": {"limits": {"disk_mb": 8}}}}))
+def test_gzip_stops_at_the_disk_limit(profiled):
+    client = Client(profiled, templateID="small")
+    assert client.sandbox.diskSizeMB == 8
     zipped = {"Content-Encoding": "gzip"}
-    assert client.send("POST", "/files?path=zeros", gzip.compress(bytes(1 << 20)) * 4000, zipped)[0] == 507
+    assert client.send("POST", "/files?path=zeros", gzip.compress(bytes(1 << 20)) * 100, zipped)[0] == 507
     form = gzip.compress(part(b"a", b"1") + part(b"b", b"2") + b"--B--")
     assert client.send("POST", "/files", form, FORM | zipped)[0] == 200
     assert client.send("GET", "/files?path=b") == (200, b"2")

@@ -105,6 +105,8 @@ def test_a_watch_streams_changes_until_its_sandbox_ends(box):
         assert changes_until(("write", "new")) == [("create", "new"), ("write", "new")]
         box.exec("cd w; chmod 600 old; mv old older; rm new")
         assert changes_until(("remove", "new"))[:3] == [("chmod", "old"), ("rename", "old"), ("create", "older")]
+        box.exec("cd w; echo > '#saved#'; chmod 600 '#saved#'; rm '#saved#'")
+        assert ("chmod", "#saved#") in changes_until(("remove", "#saved#"))
         box.exec("mkdir -p w/a/b; echo > w/a/b/c")
         assert ("create", "a/b") in changes_until(("write", "a/b/c"))
         box.server.call("DELETE", box.path)

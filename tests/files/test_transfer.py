@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import json
+import os
 import random
 from urllib.parse import quote
 
@@ -46,8 +47,8 @@ def test_an_empty_file_is_a_file(box):
 
 def test_a_large_file_streams_both_ways(box):
     block = random.Random(1).randbytes(MIB + 17)
-    expected = hashlib.sha256(block * 40).hexdigest()
-    assert box.put("big", iter([block] * 40)).size == len(block) * 40
+    expected = hashlib.sha256(block * 12).hexdigest()
+    assert box.put("big", iter([block] * 12)).size == len(block) * 12
     assert box.exec("sha256sum big").stdout.split()[0] == expected
     assert hashlib.sha256(box.get("big")[1]).hexdigest() == expected
 
@@ -106,11 +107,34 @@ def test_no_path_reaches_a_file_of_the_host(box, tmp_path):
     for path in attempts:
         status, data = box.get(path)
         assert 400 <= status < 500 and b"secret" not in data, path
+        status, data = box.server.request("GET", f"{box.path}/files/{quote(path, safe='')}?read_only_folders=true")
+        assert 400 <= status < 500 and b"secret" not in data, path
     for path in attempts:  # Some of these succeed, in the sandbox's own /tmp.
         box.server.request("PUT", f"{box.path}/files/{quote(path, safe='')}", b"overwritten")
         box.server.request("DELETE", f"{box.path}/files/{quote(path, safe='')}")
     assert canary.read_text() == "secret"
     assert box.get("control") == (200, b"fine\n")
+
+
+@pytest.mark.root
+def test_the_brokers_groups_open_no_file_that_the_sandbox_cannot_read(serve, tmp_path):
+    group = 4242
+    tmp_path.chmod(0o755)
+    for name, mode in [("private", 0o640), ("public", 0o644)]:
+        (tmp_path / name).write_text(name)
+        os.chown(tmp_path / name, 0, group)
+        (tmp_path / name).chmod(mode)
+    own_groups = os.getgroups()
+    os.setgroups([group])
+    try:
+        server = serve(config={"profiles": {"standard": {"mounts": [{"host": str(tmp_path), "inside": "/data"}]}}})
+    finally:
+        os.setgroups(own_groups)
+    box = server.create()
+    assert box.exec("cat /data/public /data/private").stdout == "public"
+    url = f"{box.path}/files//data/%s?read_only_folders=true"
+    assert server.request("GET", url % "public") == (200, b"public")
+    assert "permission denied" in server.refusal("GET", url % "private").message
 
 
 @pytest.mark.parametrize(

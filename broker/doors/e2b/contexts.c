@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/core/languages.h"
+#include "broker/doors/e2b/entries.h"
 #include "broker/doors/e2b/execute.h"
 #include "broker/doors/e2b/visit.h"
 
@@ -64,7 +65,7 @@ static void handle_create(struct visit *visit)
     char context_id[UUID_TEXT_SIZE];
     random_uuid(context_id);
     const char *given = json_get_text(visit->body, "cwd");
-    auto_free char *cwd = visit_absolute_path(visit, given ? given : "");
+    auto_free char *cwd = entries_absolute_path(visit->home, given);
     json_t *args =
         json_pack("{ss so* ss}", "context_id", context_id, "language", contexts_language(visit->body), "cwd", cwd);
     visit_call(visit, "create_context", args, (struct step){ .done = on_created });

@@ -6,10 +6,12 @@
 #include "base/memory.h"
 #include "broker/core/registry.h"
 
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <string.h>
 
 #define ONLY_USER "user"
+#define MAX_EXPIRY_DIGITS 20
 
 static struct box *if_running(struct box *box, struct error *err)
 {
@@ -43,35 +45,55 @@ struct box *credentials_check_token(struct broker *broker, const struct http_req
     return if_running(box, err);
 }
 
-static bool signed_by(const struct box *box, const struct http_request *request)
+static void hash_free(EVP_MD_CTX **hash)
 {
-    const char *path = http_query(request, "path"), *user = http_query(request, "username");
-    const char *expiry = http_query(request, "signature_expiration");
-    auto_free char *text =
-        xasprintf("%s:%s:%s:%s%s%s", path ? path : "", http_method_is(request, "GET") ? "read" : "write",
-                  user ? user : "", box->access_token, expiry ? ":" : "", expiry ? expiry : "");
+    EVP_MD_CTX_free(*hash);
+}
+
+#define auto_hash __attribute__((cleanup(hash_free)))
+
+/* `lead` holds what comes before the token. */
+static bool signed_by(const struct box *box, const EVP_MD_CTX *lead, const char *expiry, const char *signature)
+{
+    auto_free char *rest = xasprintf("%s%s%s", box->access_token, expiry ? ":" : "", expiry ? expiry : "");
+    auto_hash EVP_MD_CTX *hash = EVP_MD_CTX_new();
     unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256((const unsigned char *)text, strlen(text), digest);
+    if (!hash || !EVP_MD_CTX_copy_ex(hash, lead) || !EVP_DigestUpdate(hash, rest, strlen(rest)) ||
+        !EVP_DigestFinal_ex(hash, digest, NULL))
+        return false;
     auto_buffer struct buffer expected = { 0 };
     buffer_append_text(&expected, "v1_");
     base64_encode(&expected, digest, sizeof digest);
     buffer_resize(&expected, strcspn(expected.data, "="));
-    return secret_equal(http_query(request, "signature"), expected.data);
+    return secret_equal(signature, expected.data);
+}
+
+/* A signed URL does not name its sandbox, so each one's token is tried. Anyone may send one, so the parts whose length
+ * the sender chooses are hashed only once. */
+static struct box *find_signer(struct broker *broker, const struct http_request *request, const char *expiry)
+{
+    const char *path = http_query(request, "path"), *user = http_query(request, "username");
+    auto_free char *text =
+        xasprintf("%s:%s:%s:", path ? path : "", http_method_is(request, "GET") ? "read" : "write", user ? user : "");
+    auto_hash EVP_MD_CTX *lead = EVP_MD_CTX_new();
+    if ((expiry && strlen(expiry) > MAX_EXPIRY_DIGITS) || !lead || !EVP_DigestInit_ex(lead, EVP_sha256(), NULL) ||
+        !EVP_DigestUpdate(lead, text, strlen(text)))
+        return NULL;
+    const char *signature = http_query(request, "signature");
+    for (struct box *box = NULL; (box = registry_next(broker->registry, box));)
+        if (signed_by(box, lead, expiry, signature))
+            return box;
+    return NULL;
 }
 
 struct box *credentials_check_signature(struct broker *broker, const struct http_request *request, struct error *err)
 {
     const char *expiry = http_query(request, "signature_expiration");
-    /* A signed URL does not name its sandbox, so each one's token is tried. */
-    for (struct box *box = NULL; (box = registry_next(broker->registry, box));) {
-        if (!signed_by(box, request))
-            continue;
-        if (!expiry || strtoll(expiry, NULL, 10) >= clock_unix_us() / 1000000)
-            return if_running(box, err);
-        error_set(err, ERR_UNAUTHENTICATED, "signature is already expired");
-        return NULL;
-    }
-    error_set(err, ERR_UNAUTHENTICATED, "invalid signature, or its sandbox has ended");
+    struct box *box = find_signer(broker, request, expiry);
+    if (box && (!expiry || strtoll(expiry, NULL, 10) >= clock_unix_us() / 1000000))
+        return if_running(box, err);
+    error_set(err, ERR_UNAUTHENTICATED, "%s",
+              box ? "signature is already expired" : "invalid signature, or its sandbox has ended");
     return NULL;
 }
 

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <time.h>
 
-/* The SDKs switch features on by this. It is the first with raw and gzipped uploads; later ones add file metadata. */
-#define ENVD_VERSION "0.5.7"
+/* The SDKs switch features on by this. It is the first with file metadata and every option of a watch. */
+#define ENVD_VERSION "0.6.4"
 #define NEVER "9999-12-31T00:00:00Z"
 
 bool details_is_stock_template(const char *name)

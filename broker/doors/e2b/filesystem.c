@@ -4,6 +4,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/doors/e2b/entries.h"
 #include "broker/doors/e2b/upload.h"
 #include "broker/doors/e2b/watchers.h"
 #include "sandbox/files/files.h"
@@ -11,11 +12,11 @@
 #include <string.h>
 
 #define ENTRIES_PER_PAGE 5000
-#define MAX_LISTED_ENTRIES 50000
+#define MAX_PAGES 10
 
 static json_t *path_argument(const struct visit *visit, const char *given)
 {
-    auto_free char *path = visit_absolute_path(visit, given ? given : "");
+    auto_free char *path = entries_absolute_path(visit->home, given);
     return json_text(path);
 }
 
@@ -24,40 +25,16 @@ static json_t *path_arguments(const struct visit *visit)
     return json_pack("{so}", "path", path_argument(visit, json_get_text(visit->body, "path")));
 }
 
-/* E2B gives a link's target as an absolute path. NULL for any other entry. */
-static json_t *link_target(const struct visit *visit, const json_t *entry)
-{
-    const char *target = json_get_text(entry, "link_target");
-    if (!target)
-        return NULL;
-    auto_free char *joined =
-        *target == '/' ? xstrdup(target) : xasprintf("%s/../%s", json_get_text(entry, "path"), target);
-    return path_argument(visit, joined);
-}
-
-static json_t *describe_entry(const struct visit *visit, const json_t *entry)
-{
-    const char *type = json_get_text(entry, "type");
-    bool is_folder = strcmp(type, "folder") == 0, is_link = strcmp(type, "symlink") == 0;
-    int mode = (int)json_get_integer(entry, "mode", 0) & 0777;
-    char permissions[] = "-rwxrwxrwx";
-    if (is_folder || is_link)
-        permissions[0] = is_folder ? 'd' : 'L';
-    for (int bit = 0; bit < 9; bit++)
-        if (!(mode & (0400 >> bit)))
-            permissions[1 + bit] = '-';
-    /* A link has the type of what it leads to: older SDKs drop entries of any other type. */
-    bool opens_as_folder = is_folder || json_get_bool(entry, "leads_to_folder");
-    return json_pack("{sO sO ss so si ss ss ss sO so*}", "name", json_object_get(entry, "name"), "path",
-                     json_object_get(entry, "path"), "type", opens_as_folder ? "FILE_TYPE_DIRECTORY" : "FILE_TYPE_FILE",
-                     "size", json_textf("%lld", (long long)json_get_integer(entry, "size", 0)), "mode", mode,
-                     "permissions", permissions, "owner", "user", "group", "user", "modifiedTime",
-                     json_object_get(entry, "modified_at"), "symlinkTarget", link_target(visit, entry));
-}
-
 static void reply_entry(struct visit *visit, const json_t *entry)
 {
-    visit_reply(visit, 200, json_pack("{so}", "entry", describe_entry(visit, entry)));
+    visit_reply(visit, 200, json_pack("{so}", "entry", entries_describe(entry)));
+}
+
+/* As in E2B, a program may look at whatever its commands could. */
+static json_t *reading_arguments(const char *home, const char *given)
+{
+    auto_free char *path = entries_absolute_path(home, given);
+    return json_pack("{ss sb}", "path", path, "read_only_folders", true);
 }
 
 /* exists() must be false, not an error, for a path below a file. */
@@ -71,7 +48,7 @@ static void on_stat_failed(struct visit *visit, const struct error *err)
 
 static void handle_stat(struct visit *visit)
 {
-    visit_call(visit, "stat_file", path_arguments(visit),
+    visit_call(visit, "stat_file", reading_arguments(visit->home, json_get_text(visit->body, "path")),
                (struct step){ .done = reply_entry, .failed = on_stat_failed });
 }
 
@@ -107,21 +84,23 @@ static void on_page(struct visit *visit, const json_t *page)
     size_t index = 0;
     const json_t *entry = NULL;
     json_array_foreach (json_object_get(page, "entries"), index, entry)
-        json_array_append_new(visit->kept, describe_entry(visit, entry));
+        json_array_append_new(visit->kept, entries_describe(entry));
+    size_t *pages = visit->state;
     const char *cursor = json_get_text(page, "next_cursor");
     if (!cursor)
         visit_reply(visit, 200, json_pack("{sO}", "entries", visit->kept));
-    else if (json_array_size(visit->kept) < MAX_LISTED_ENTRIES)
+    else if (++*pages < MAX_PAGES)
         list_page(visit, cursor);
     else
-        visit_refuse_with(visit, ERR_TOO_LARGE, "a listing holds at most %d entries", MAX_LISTED_ENTRIES);
+        visit_refuse_with(visit, ERR_TOO_LARGE, "a listing holds at most %d entries, and fewer with much metadata",
+                          MAX_PAGES * ENTRIES_PER_PAGE);
 }
 
 static void list_page(struct visit *visit, const char *cursor)
 {
     int64_t depth = json_get_integer(visit->body, "depth", 1);
     depth = depth < 1 ? 1 : depth > FILES_MAX_DEPTH ? FILES_MAX_DEPTH : depth;
-    json_t *args = path_arguments(visit);
+    json_t *args = reading_arguments(visit->home, json_get_text(visit->body, "path"));
     json_object_update_new(args,
                            json_pack("{si si ss*}", "depth", (int)depth, "limit", ENTRIES_PER_PAGE, "cursor", cursor));
     visit_call(visit, "list_files", args, (struct step){ .done = on_page });
@@ -130,6 +109,8 @@ static void list_page(struct visit *visit, const char *cursor)
 static void handle_list(struct visit *visit)
 {
     visit->kept = json_array();
+    visit->state = xnew(size_t);
+    visit->free_state = free;
     list_page(visit, NULL);
 }
 
@@ -156,7 +137,7 @@ static void on_downloaded(struct visit *visit, const json_t *listing)
 static void handle_download(struct visit *visit)
 {
     visit->kept = path_argument(visit, http_query(visit->request, "path"));
-    visit_call(visit, "read_file", json_pack("{sO si}", "path", visit->kept, "limit", 1),
+    visit_call(visit, "read_file", json_pack("{sO si sb}", "path", visit->kept, "limit", 1, "read_only_folders", true),
                (struct step){ .event = on_download_event, .done = on_downloaded, .options.downloads = true });
 }
 

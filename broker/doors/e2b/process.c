@@ -4,6 +4,7 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/doors/e2b/entries.h"
 #include "broker/doors/e2b/frames.h"
 
 #include <ctype.h>
@@ -87,7 +88,7 @@ static void handle_start(struct visit *visit)
     json_t *argv = json_pack("[O?]", json_object_get(config, "cmd"));
     json_array_extend(argv, json_object_get(config, "args"));
     const char *given = json_get_text(config, "cwd");
-    auto_free char *cwd = given && *given ? visit_absolute_path(visit, given) : NULL;
+    auto_free char *cwd = given && *given ? entries_absolute_path(visit->home, given) : NULL;
     json_t *args = json_pack(
         "{so sO* ss* sO* sb so* so*}", "argv", argv, "env", json_object_get(config, "envs"), "cwd", cwd, "tag",
         json_object_get(body, "tag"), "keep_stdin_open", !json_is_false(json_object_get(body, "stdin")), "terminal",

@@ -13,6 +13,9 @@
 
 #define DEFAULT_TIMEOUT_S 300
 #define SHORTEST_TIMEOUT_S 0.001
+/* A range that ends "now" by the client's clock, in whole seconds, must still hold the present sample. */
+#define SAMPLE_SLACK_S 5
+#define ALWAYS_KEEPS_MEMORY "cellblock pauses a sandbox in place, and always keeps its memory"
 
 static bool has_state(const json_t *sandbox, const char *state)
 {
@@ -59,6 +62,8 @@ static const char *unsupported_option(const json_t *body)
         return "cellblock runs no MCP gateway inside sandboxes. It serves MCP itself, at /mcp";
     if (json_get_bool(json_object_get(body, "autoResume"), "enabled"))
         return "cellblock does not resume a paused sandbox by itself: call connect()";
+    if (json_is_false(json_object_get(body, "autoPauseMemory")))
+        return ALWAYS_KEEPS_MEMORY;
     return NULL;
 }
 
@@ -148,7 +153,10 @@ static void on_found_for_connect(struct visit *visit, const json_t *sandbox)
 
 static void handle_connect(struct visit *visit)
 {
-    visit_call(visit, "get_sandbox", NULL, (struct step){ .done = on_found_for_connect });
+    if (json_is_false(json_object_get(visit->body, "memory")))
+        visit_refuse_with(visit, ERR_UNSUPPORTED, ALWAYS_KEEPS_MEMORY);
+    else
+        visit_call(visit, "get_sandbox", NULL, (struct step){ .done = on_found_for_connect });
 }
 
 static void handle_kill(struct visit *visit)
@@ -170,7 +178,7 @@ static void handle_timeout(struct visit *visit)
 static void handle_pause(struct visit *visit)
 {
     if (json_is_false(json_object_get(visit->body, "memory")))
-        visit_refuse_with(visit, ERR_UNSUPPORTED, "cellblock pauses a sandbox in place, and always keeps its memory");
+        visit_refuse_with(visit, ERR_UNSUPPORTED, ALWAYS_KEEPS_MEMORY);
     else
         visit_call(visit, "pause_sandbox", NULL, (struct step){ 0 });
 }
@@ -178,7 +186,8 @@ static void handle_pause(struct visit *visit)
 static bool query_excludes(const struct visit *visit, long long moment)
 {
     const char *start = http_query(visit->request, "start"), *end = http_query(visit->request, "end");
-    return (start && moment < strtoll(start, NULL, 10)) || (end && moment > strtoll(end, NULL, 10));
+    return (start && moment + SAMPLE_SLACK_S < strtoll(start, NULL, 10)) ||
+           (end && moment - SAMPLE_SLACK_S > strtoll(end, NULL, 10));
 }
 
 /* No history is kept, so the answer is the present sample or nothing. */

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "broker/doors/e2b/body_decoder.h"
+#include "broker/doors/e2b/entries.h"
 #include "broker/doors/e2b/multipart.h"
 #include "broker/doors/e2b/visit.h"
 
@@ -23,6 +24,7 @@ struct upload {
     enum progress progress;
     bool body_ended;
     size_t part_count, ignored_bytes;
+    json_t *attributes; /* For every file; may be NULL. */
     json_t *written;
 };
 
@@ -33,6 +35,7 @@ static void upload_free(void *state)
     auto_free struct upload *self = state;
     body_decoder_destroy(&self->decoder);
     multipart_free(&self->parts);
+    json_decref(self->attributes);
     json_decref(self->written);
 }
 
@@ -54,7 +57,8 @@ static void on_written(struct visit *visit, const json_t *written)
 {
     struct upload *self = visit->state;
     const char *path = json_get_text(written, "path");
-    json_array_append_new(self->written, json_pack("{ss ss ss}", "name", basename(path), "type", "file", "path", path));
+    json_array_append_new(self->written, json_pack("{ss ss ss so*}", "name", basename(path), "type", "file", "path",
+                                                   path, "metadata", entries_metadata(self->attributes)));
     self->progress = self->is_multipart ? GO_ON : reply(self);
     pump(self);
 }
@@ -65,8 +69,8 @@ static enum progress begin_file(struct upload *self, const char *path, int64_t s
         return refuse(self, "the upload names no path");
     if (utf8_valid_prefix(path, strlen(path)) < strlen(path))
         return refuse(self, "a file's name must be UTF-8");
-    auto_free char *absolute = visit_absolute_path(self->visit, path);
-    visit_call(self->visit, "write_file", json_pack("{ss}", "path", absolute),
+    auto_free char *absolute = entries_absolute_path(self->visit->home, path);
+    visit_call(self->visit, "write_file", json_pack("{ss sO*}", "path", absolute, "attributes", self->attributes),
                (struct step){ .done = on_written, .options = { .uploads = true, .upload_size = size } });
     return WAIT_FOR_CALL;
 }
@@ -185,6 +189,7 @@ void upload_handle(struct visit *visit)
         .visit = visit,
         .decoder = body_decoder_new(encoding, &err),
         .is_multipart = http_header_has(visit->request, "Content-Type", "multipart/form-data"),
+        .attributes = entries_requested_attributes(visit->request),
         .written = json_array(),
     };
     visit->state = self;

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/access/audit.h"
 #include "broker/core/registry.h"
 #include "broker/doors/e2b/credentials.h"
 #include "broker/doors/e2b/frames.h"
@@ -121,6 +122,8 @@ static int enter_sandbox(struct visit *self, struct error *err)
     struct box *box = self->plane == PLANE_FILES && http_query(self->request, "signature")
                           ? credentials_check_signature(broker, self->request, err)
                           : credentials_check_token(broker, self->request, err);
+    if (!box && err->kind == ERR_UNAUTHENTICATED)
+        audit_refusal(broker->audit, &(struct audit_subject){ .door = self->exchange.door }, err);
     if (!box)
         return -1;
     snprintf(self->sandbox_id, sizeof self->sandbox_id, "%s", box->id);
@@ -176,25 +179,6 @@ void visit_call(struct visit *self, const char *operation, json_t *args, struct 
 struct box *visit_box(const struct visit *self)
 {
     return registry_find(self->door->broker->registry, self->sandbox_id);
-}
-
-char *visit_absolute_path(const struct visit *self, const char *path)
-{
-    if (path[0] == '~' && (path[1] == '/' || path[1] == '\0'))
-        path += 1 + strspn(path + 1, "/");
-    auto_buffer struct buffer out = { 0 };
-    buffer_append_text(&out, path[0] == '/' ? "" : self->home);
-    for (size_t size = 0; *(path += strspn(path, "/")); path += size) {
-        size = strcspn(path, "/");
-        if (size == 2 && strncmp(path, "..", size) == 0) {
-            if (out.size > 0)
-                buffer_resize(&out, (size_t)(strrchr(out.data, '/') - out.data));
-        } else if (size > 1 || path[0] != '.') {
-            buffer_append_text(&out, "/");
-            buffer_append(&out, path, size);
-        }
-    }
-    return out.size > 0 ? buffer_take(&out) : xstrdup("/");
 }
 
 json_t *visit_timeout_s(const struct visit *self)

@@ -77,8 +77,6 @@ void visit_call(struct visit *self, const char *operation, json_t *args, struct 
 void visit_call_global(struct visit *self, const char *operation, json_t *args, struct step step);
 /* The visit's sandbox, or NULL if it has ended. */
 struct box *visit_box(const struct visit *self);
-/* A new absolute path with no "." or "..", for one that may be relative to the home folder or start with "~". */
-char *visit_absolute_path(const struct visit *self, const char *path);
 
 /* Steals `reply`. */
 void visit_reply(struct visit *self, int status, json_t *reply);

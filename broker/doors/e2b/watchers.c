@@ -4,15 +4,17 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/doors/e2b/change_queue.h"
+#include "broker/doors/e2b/entries.h"
 #include "broker/doors/e2b/visit.h"
 #include "sandbox/files/watcher.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define MAX_UNPOLLED_EVENTS 10000
 /* How long a watch that has failed keeps its cause for the next poll. */
 #define FAILURE_KEPT_MS 60000
+#define ENTRY_WAIT_MS 2
 
 /* A watch_files call that outlives the request that made it. */
 struct watcher {
@@ -22,6 +24,7 @@ struct watcher {
     struct sink sink;
     struct call *call;     /* NULL once it has failed. */
     struct visit *creator; /* Until the watch is ready. */
+    struct change_queue *changes;
     json_t *events;
     struct error failure;
     struct timer *expiry;
@@ -30,17 +33,24 @@ struct watcher {
 static json_t *watch_arguments(const struct visit *visit)
 {
     const char *given = json_get_text(visit->body, "path");
-    auto_free char *path = visit_absolute_path(visit, given ? given : "");
+    auto_free char *path = entries_absolute_path(visit->home, given);
     return json_pack("{ss ss sb}", "sandbox_id", visit->sandbox_id, "path", path, "recursive",
                      json_get_bool(visit->body, "recursive"));
 }
 
-static json_t *describe_change(const json_t *event)
+static void send_change(void *arg, json_t *event)
 {
-    auto_free char *type = xasprintf("EVENT_TYPE_%s", json_get_text(event, "kind"));
-    for (char *letter = type; *letter; letter++)
-        *letter = (char)toupper(*letter);
-    return json_pack("{sO ss}", "name", json_object_get(event, "path"), "type", type);
+    struct visit *visit = arg;
+    if (visit->refused)
+        json_decref(event);
+    else
+        visit_send_message(visit, json_pack("{so}", "filesystem", event), NULL);
+}
+
+static void changes_free(void *state)
+{
+    struct change_queue *changes = state;
+    change_queue_destroy(&changes);
 }
 
 static void on_stream_event(struct visit *visit, const char *type, const json_t *event)
@@ -48,7 +58,7 @@ static void on_stream_event(struct visit *visit, const char *type, const json_t 
     if (strcmp(type, "watching") == 0)
         visit_send_message(visit, json_pack("{s{}}", "start"), "{\"keepalive\":{}}");
     else if (strcmp(type, "change") == 0)
-        visit_send_message(visit, json_pack("{so}", "filesystem", describe_change(event)), NULL);
+        change_queue_add(visit->state, event);
 }
 
 static void on_stream_timed_out(struct visit *visit, const json_t *reply)
@@ -64,6 +74,8 @@ void watchers_stream(struct visit *visit)
     json_t *args = watch_arguments(visit), *timeout_s = visit_timeout_s(visit);
     if (timeout_s)
         json_object_set_new(args, "timeout_s", timeout_s);
+    visit->state = change_queue_new(visit, send_change, visit);
+    visit->free_state = changes_free;
     visit_call(visit, "watch_files", args, (struct step){ .event = on_stream_event, .done = on_stream_timed_out });
 }
 
@@ -72,6 +84,7 @@ static void watcher_free(void *arg)
     auto_free struct watcher *self = arg;
     if (self->call)
         call_leave(self->call);
+    change_queue_destroy(&self->changes);
     timer_destroy(&self->expiry);
     json_decref(self->events);
 }
@@ -96,6 +109,12 @@ static void watcher_fail(struct watcher *self, const struct error *err)
         visit_refuse(take_creator(self), err);
 }
 
+static void keep_change(void *arg, json_t *event)
+{
+    struct watcher *self = arg;
+    json_array_append_new(self->events, event);
+}
+
 static void on_event(struct sink *sink, const json_t *event)
 {
     struct watcher *self = container_of(sink, struct watcher, sink);
@@ -104,7 +123,7 @@ static void on_event(struct sink *sink, const json_t *event)
         visit_reply(take_creator(self), 200, json_pack("{ss}", "watcherId", self->id));
     if (strcmp(type, "change") != 0)
         return;
-    json_array_append_new(self->events, describe_change(event));
+    change_queue_add(self->changes, event);
     if (json_array_size(self->events) > MAX_UNPOLLED_EVENTS) {
         struct error err;
         error_set(&err, ERR_CONFLICT, "changes were lost: over %d were waiting to be polled", MAX_UNPOLLED_EVENTS);
@@ -130,6 +149,7 @@ void watchers_create(struct visit *visit)
         .door = visit->door,
         .sink = { .event = on_event, .done = on_done },
         .creator = visit,
+        .changes = change_queue_new(visit, keep_change, self),
         .events = json_array(),
         .expiry = timer_new(visit->door->broker->loop, watcher_remove, self),
     };
@@ -161,11 +181,8 @@ static struct watcher *watcher_of(struct visit *visit)
     return NULL;
 }
 
-static void answer_poll(struct visit *visit)
+static void answer_poll(struct visit *visit, struct watcher *self)
 {
-    struct watcher *self = watcher_of(visit);
-    if (!self)
-        return;
     if (!self->call && json_array_size(self->events) == 0) {
         visit_refuse(visit, &self->failure);
         return;
@@ -176,7 +193,8 @@ static void answer_poll(struct visit *visit)
 
 struct poll {
     struct timer *turn;
-    bool watches_have_reported;
+    unsigned turns;
+    uint64_t awaited_changes;
 };
 
 static void poll_free(void *state)
@@ -185,16 +203,23 @@ static void poll_free(void *state)
     timer_destroy(&self->turn);
 }
 
-/* Callbacks within one turn of the loop come in no set order, so the answer waits for the turn after. */
+/* Callbacks within one turn of the loop come in no set order, so only in the second have all watches reported. The
+ * answer then waits for the entries of those changes. */
 static void on_poll_turn(void *arg)
 {
     struct visit *visit = arg;
     struct poll *self = visit->state;
-    if (self->watches_have_reported)
-        answer_poll(visit);
-    else
+    struct watcher *watcher = watcher_of(visit);
+    if (!watcher)
+        return;
+    if (++self->turns == 2)
+        self->awaited_changes = change_queue_added(watcher->changes);
+    if (self->turns < 2)
         timer_start(self->turn, 0);
-    self->watches_have_reported = true;
+    else if (change_queue_delivered(watcher->changes) < self->awaited_changes)
+        timer_start(self->turn, ENTRY_WAIT_MS);
+    else
+        answer_poll(visit, watcher);
 }
 
 /* A client that writes a file and then polls expects the change. */

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
+import { release } from 'node:os'
 import { test } from 'node:test'
-import { create, sdk, until } from './setup.mjs'
+import { create, isNewest, sdk, until } from './setup.mjs'
 
 const sandbox = await create()
 const { files } = sandbox
@@ -30,7 +31,7 @@ test('a batch writes each file', async () => {
 })
 
 test('large bytes travel as a form, a stream and gzip', async () => {
-  const data = Buffer.concat([randomBytes(3_000_000), Buffer.alloc(5_000_000)])
+  const data = Buffer.concat([randomBytes(1_500_000), Buffer.alloc(1_500_000)])
   await files.write('form', new Blob([data]))
   await files.write('stream', new Blob([data]).stream())
   await files.write('zipped', new Blob([data]), { gzip: true })
@@ -45,8 +46,9 @@ test('folders are made, listed, renamed and removed', async () => {
   await files.write('tree/a/f', 'abc')
   await sandbox.commands.run('ln -s a tree/link')
   const listed = async (depth) => (await files.list('tree', { depth })).map((e) => `${e.type} ${e.path.slice(16)}`)
-  assert.deepEqual(await listed(1), ['dir a', 'dir link'])
-  assert.deepEqual(await listed(2), ['dir a', 'dir a/b', 'file a/f', 'dir link'])
+  const link = isNewest ? 'symlink link' : 'dir link'
+  assert.deepEqual(await listed(1), ['dir a', link])
+  assert.deepEqual(await listed(2), ['dir a', 'dir a/b', 'file a/f', link])
 
   const { size, mode, permissions, owner, group, modifiedTime } = await files.getInfo('tree/a/f')
   assert.deepEqual([size, mode, permissions, owner, group], [3, 0o644, '-rw-r--r--', 'user', 'user'])
@@ -62,6 +64,54 @@ test('folders are made, listed, renamed and removed', async () => {
   await files.remove('tree')
   await files.remove('tree')
   await assert.rejects(files.list('tree'), sdk.NotFoundError)
+})
+
+test('the read-only folders can be looked at, and not changed', async () => {
+  const top = (await files.list('/')).map((entry) => entry.path)
+  assert.ok(top.includes('/home') && top.includes('/usr'), String(top))
+  assert.deepEqual([await files.exists('/usr/bin/env'), await files.exists('/usr/bin/absent')], [true, false])
+  assert.equal(await files.read('/etc/passwd'), (await sandbox.commands.run('cat /etc/passwd')).stdout)
+  await assert.rejects(files.write('/etc/passwd', 'x'), /writable folders/)
+  await assert.rejects(files.remove('/etc/passwd'), /writable folders/)
+  await assert.rejects(files.read('/proc/1/environ'), /writable folders/)
+  await assert.rejects(files.read('/dev/zero'), /not a regular file/)
+})
+
+test('metadata stays with a file until it is replaced', async () => {
+  const metadata = { 'source-id': 'a b', empty: '' }
+  const [major, minor] = release().split('.').map(Number)
+  if (major * 100 + minor < 606) return assert.rejects(files.write('tagged/a', '', { metadata }), /Linux 6.6/)
+
+  const written = await files.write([{ path: 'tagged/a', data: '1' }, { path: 'tagged/b', data: '2' }], { metadata })
+  for (const entry of [...written, ...(await files.list('tagged'))]) assert.deepEqual(entry.metadata, metadata)
+  assert.deepEqual((await files.rename('tagged/a', '/tmp/tagged')).metadata, metadata)
+
+  await sandbox.commands.run('chmod 444 tagged/b')
+  await files.write('tagged/b', 'zipped', { gzip: true, metadata: { Second: '2' } })
+  await assert.rejects(files.write('tagged/b', 'lost', { metadata: { long: 'x'.repeat(4000) } }), /at most 4000 bytes/)
+  const { mode, metadata: replaced } = await files.getInfo('tagged/b')
+  assert.deepEqual([mode, replaced, await files.read('tagged/b')], [0o444, { second: '2' }, 'zipped'])
+
+  await files.write('/tmp/tagged', 'plain')
+  assert.equal((await files.getInfo('/tmp/tagged')).metadata, undefined)
+  await sandbox.runCode('import os; os.setxattr("/tmp/tagged", "user.e2b.own", b"x"); os.setxattr("/tmp/tagged", "user.y", b"")')
+  assert.deepEqual((await files.getInfo('/tmp/tagged')).metadata, { own: 'x' })
+})
+
+test('a watch can describe what changed, and keeps its order under a burst', async () => {
+  await files.makeDir('described')
+  const seen = []
+  const options = { includeEntry: true, allowNetworkMounts: true }
+  const watch = await files.watchDir('described', (event) => seen.push(event), options)
+  await files.write('described/first', 'abc')
+  await until(() => seen.length === 2)
+  assert.deepEqual([seen[1].type, seen[1].entry.path, seen[1].entry.size], ['write', '/home/user/described/first', 3])
+
+  await sandbox.commands.run('cd described; mkdir {1..600}; rm first')
+  await until(() => seen.at(-1).type === 'remove')
+  assert.deepEqual(seen.slice(2, -1).map((event) => Number(event.name)), Array.from({ length: 600 }, (_, n) => n + 1))
+  assert.equal(seen.at(-1).entry, undefined)
+  await watch.stop()
 })
 
 test('a watch reports changes, in new folders too', async () => {

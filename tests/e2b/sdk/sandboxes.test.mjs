@@ -84,6 +84,7 @@ test('metrics follow what the sandbox uses', async () => {
   assert.ok(sample.diskUsed >= 20 << 20 && sample.diskUsed < sample.diskTotal)
   assert.ok(sample.memUsed > 0 && sample.cpuUsedPct >= 0)
   assert.equal(sample.memTotal, 2 ** 31)
+  assert.equal((await sandbox.getMetrics({ start: new Date(Date.now() + 2000) })).length, 1)
   assert.deepEqual(await sandbox.getMetrics({ start: new Date(1000), end: new Date(2000) }), [])
 })
 
@@ -103,5 +104,5 @@ test('what is not offered is refused in words that reach the caller', async () =
   await assert.rejects(sandbox.commands.run('id', { user: 'root' }), /never as root/)
   await assert.rejects(sandbox.files.write('x', 'x', { user: 'root' }), /never as root/)
   await assert.rejects(sandbox.files.write('/etc/x', 'x'), /writable folders/)
-  await assert.rejects(sandbox.files.list('/etc'), /writable folders/)
+  await assert.rejects(create({ lifecycle: { onTimeout: { action: 'pause', keepMemory: false } } }), /keeps its memory/)
 })
