@@ -1,4 +1,6 @@
-/* remove.h: deleting a tree that a sandbox made, however deep it is and whatever its modes. It blocks. */
+/* remove.h: deleting a tree that a sandbox made, however deep it is and whatever its modes. It blocks.
+ * Unlike the spawner's walk_remove, which sweeps up after a sandbox has ended, it is bounded against code that still
+ * runs, and reports what it could not remove. */
 #pragma once
 
 #include "base/cleanup.h"

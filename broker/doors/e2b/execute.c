@@ -1,6 +1,7 @@
 #include "broker/doors/e2b/execute.h"
 
 #include "base/clock.h"
+#include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/doors/e2b/contexts.h"
@@ -13,10 +14,23 @@
 #define KEEPALIVE_MS 5000
 /* A cell cannot be made to wait for its reader, so output is left out while this much is unsent. */
 #define MAX_UNSENT_BYTES (32 << 20)
+/* The SDKs hand each event on as a line, and some kernels write a line in pieces. So its end is awaited, briefly. */
+#define LINE_WAIT_MS 200
+#define MAX_HELD_BYTES 4096
 
 struct execution {
     uint64_t skipped_bytes, skipped_results;
+    const char *held_stream; /* A literal. */
+    struct buffer held;
+    struct timer *line_wait;
 };
+
+static void execution_free(void *state)
+{
+    auto_free struct execution *self = state;
+    timer_destroy(&self->line_wait);
+    buffer_free(&self->held);
+}
 
 /* Older SDKs corrupt a character that is split between two reads, so only ASCII is sent. */
 static void send_line(struct visit *visit, json_t *event)
@@ -40,15 +54,40 @@ static void send_text(struct visit *visit, const char *stream, json_t *text)
     send_line(visit, json_pack("{ss so ss}", "type", stream, "text", text, "timestamp", now));
 }
 
+static void release_held_text(void *arg)
+{
+    struct visit *visit = arg;
+    struct execution *self = visit->state;
+    timer_stop(self->line_wait);
+    if (self->held.size > 0 && !visit->refused)
+        send_text(visit, self->held_stream, json_bytes(self->held.data, self->held.size));
+    buffer_free(&self->held);
+}
+
+static void add_text(struct visit *visit, const char *stream, const json_t *text)
+{
+    struct execution *self = visit->state;
+    if (self->held.size > 0 && strcmp(stream, self->held_stream) != 0)
+        release_held_text(visit);
+    if (self->held.size == 0)
+        timer_start(self->line_wait, LINE_WAIT_MS);
+    self->held_stream = stream;
+    buffer_append(&self->held, json_string_value(text), json_string_length(text));
+    if (self->held.size == 0 || self->held.size > MAX_HELD_BYTES || self->held.data[self->held.size - 1] == '\n')
+        release_held_text(visit);
+}
+
 static void admit_skipped_output(struct visit *visit)
 {
     struct execution *self = visit->state;
-    if (self->skipped_bytes > 0 || self->skipped_results > 0)
-        send_text(visit, "stderr",
-                  json_textf("\n[%llu bytes of output and %llu results were left out: they came faster than they were "
-                             "read]\n",
-                             (unsigned long long)self->skipped_bytes, (unsigned long long)self->skipped_results));
-    *self = (struct execution){ 0 };
+    if (self->skipped_bytes == 0 && self->skipped_results == 0)
+        return;
+    release_held_text(visit);
+    send_text(visit, "stderr",
+              json_textf("\n[%llu bytes of output and %llu results were left out: they came faster than they were "
+                         "read]\n",
+                         (unsigned long long)self->skipped_bytes, (unsigned long long)self->skipped_results));
+    self->skipped_bytes = self->skipped_results = 0;
 }
 
 static json_t *describe_result(const json_t *result)
@@ -75,19 +114,24 @@ static void on_event(struct visit *visit, const char *type, const json_t *event)
         return;
     }
     admit_skipped_output(visit);
+    if (result)
+        release_held_text(visit);
     if (strcmp(type, "accepted") == 0) /* Sends the headers: the SDK starts the cell's timeout when it has them. */
         send_line(visit, json_pack("{ss}", "type", "keepalive"));
     else if (strcmp(type, "started") == 0)
         send_line(visit, json_pack("{ss sO?}", "type", "number_of_executions", "execution_count",
                                    json_object_get(event, "execution_count")));
-    else if (strcmp(type, "stdout") == 0 || strcmp(type, "stderr") == 0)
-        send_text(visit, type, json_incref(text));
+    else if (strcmp(type, "stdout") == 0)
+        add_text(visit, "stdout", text);
+    else if (strcmp(type, "stderr") == 0)
+        add_text(visit, "stderr", text);
     else if (strcmp(type, "result") == 0)
         send_line(visit, describe_result(result));
 }
 
 static void finish(struct visit *visit, const json_t *error)
 {
+    release_held_text(visit);
     if (!visit_box(visit)) {
         visit_refuse_with(visit, ERR_GONE, "The sandbox was not found");
         return;
@@ -100,8 +144,23 @@ static void finish(struct visit *visit, const json_t *error)
     http_stream_end(visit->request);
 }
 
+/* E2B's replies have no notices, so those about output that never reached the stream go to stderr. */
+static void admit_lost_output(struct visit *visit, const json_t *reply)
+{
+    size_t index = 0;
+    const json_t *notice = NULL;
+    json_array_foreach (json_object_get(reply, "notices"), index, notice) {
+        const char *text = json_string_value(notice);
+        if (strstr(text, "was left out") || strstr(text, "may be missing")) {
+            json_auto_t *line = json_textf("[%s]\n", text);
+            add_text(visit, "stderr", line);
+        }
+    }
+}
+
 static void on_done(struct visit *visit, const json_t *reply)
 {
+    admit_lost_output(visit, reply);
     finish(visit, json_object_get(reply, "error"));
 }
 
@@ -130,8 +189,10 @@ void execute_handle(struct visit *visit)
         visit_refuse_with(visit, ERR_NOT_FOUND, "Context %.100s not found", context_id);
         return;
     }
-    visit->state = xnew(struct execution);
-    visit->free_state = free;
+    struct execution *self = xnew(struct execution);
+    self->line_wait = timer_new(visit->door->broker->loop, release_held_text, visit);
+    visit->state = self;
+    visit->free_state = execution_free;
     json_t *args = json_pack("{sO* sO* so* sO* si s[ssss]}", "code", json_object_get(body, "code"), "context_id",
                              json_object_get(body, "context_id"), "language", contexts_language(body), "env",
                              json_object_get(body, "env_vars"), "timeout_s", LONGEST_RUN_S, "extras", "data", "chart",

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { create, isNewest, sdk } from './setup.mjs'
+import { create, isNewest, sdk, until } from './setup.mjs'
 
 const sandbox = await create({ envs: { TIER: 'sandbox' } })
 const resultOf = async (code) => {
@@ -36,6 +36,21 @@ test('each kind of output reaches its callback once', async () => {
 test('output streams while the cell runs', async () => {
   const code = 'import os, time\nprint("waiting")\nwhile not os.path.exists("go"): time.sleep(0.01)\n"released"'
   assert.equal((await sandbox.runCode(code, { onStdout: () => sandbox.files.write('go', '') })).text, 'released')
+})
+
+test('a line that is written in pieces comes whole, and an unfinished one still comes', async () => {
+  const pieces = 'import os, time\nfor piece in b"one", b" line", b"\\n": os.write(1, piece); time.sleep(0.002)'
+  // A loaded machine may part the pieces by more than a line is waited for.
+  await until(async () => (await sandbox.runCode(pieces)).logs.stdout[0] === 'one line\n')
+  const code = 'print("wait", end="", flush=True)\nwhile not os.path.exists("seen"): time.sleep(0.01)\nprint("last", end="")'
+  const { logs } = await sandbox.runCode(code, { onStdout: () => sandbox.files.write('seen', '') })
+  assert.deepEqual(logs.stdout, ['wait', 'last'])
+})
+
+test('a form that is too large to send is missed aloud', async () => {
+  const { results, logs } = await sandbox.runCode('import IPython; IPython.display.HTML("x" * 34_000_000)')
+  assert.equal(results[0].html, undefined)
+  assert.match(logs.stderr.join(''), /text\/html was left out/)
 })
 
 test('long text in any script arrives whole', async () => {
