@@ -12,8 +12,9 @@
 
 /* The queue */
 
-static void schedule(struct context *self)
+static void schedule(void *arg)
 {
+    struct context *self = arg;
     timer_start(self->advance, 0);
 }
 
@@ -200,6 +201,7 @@ static struct kernel_config kernel_config_of(struct context *self)
 {
     static const struct kernel_events events = { .ready = on_kernel_ready,
                                                  .unblocked = on_kernel_unblocked,
+                                                 .signalled = schedule,
                                                  .message = context_on_message,
                                                  .text = context_on_text,
                                                  .dropped = context_on_dropped,
@@ -250,7 +252,8 @@ static bool can_begin(struct context *self, const struct turn *turn)
         struct kernel_config config = kernel_config_of(self);
         self->kernel = kernel_launch(&config);
     }
-    return kernel_is_ready(self->kernel) && (!turn_uses_stdin(turn) || kernel_settle_channel(self->kernel, JMSG_STDIN));
+    return kernel_is_ready(self->kernel) && !kernel_has_signals_on_the_way(self->kernel) &&
+           (!turn_uses_stdin(turn) || kernel_settle_channel(self->kernel, JMSG_STDIN));
 }
 
 static void advance(void *arg)

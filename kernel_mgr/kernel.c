@@ -301,6 +301,11 @@ bool kernel_is_starting(const struct kernel *self)
     return self->state == KERNEL_STARTING;
 }
 
+bool kernel_has_signals_on_the_way(const struct kernel *self)
+{
+    return self->process && kernel_process_has_signals_on_the_way(self->process);
+}
+
 bool kernel_is_ours(const struct kernel *self)
 {
     return self->origin != ORIGIN_STOCK;

@@ -28,6 +28,8 @@ struct kernel_events {
     void (*ready)(void *arg);
     /* What held it up is over: a fork, or the connecting of control or stdin. */
     void (*unblocked)(void *arg);
+    /* kernel_has_signals_on_the_way has turned false. */
+    void (*signalled)(void *arg);
     void (*message)(void *arg, enum jmsg_channel channel, struct jmsg *message);
     /* From its pipes, in order with its messages. */
     void (*text)(void *arg, enum output_stream stream, const char *text, size_t size);
@@ -56,6 +58,8 @@ void kernel_stop(struct kernel *self, const char *cause);
 void kernel_destroy(struct kernel **self);
 
 bool kernel_is_ready(const struct kernel *self);
+/* Whether an interrupt or a kill that was meant for an earlier cell could still hit a new one. */
+bool kernel_has_signals_on_the_way(const struct kernel *self);
 bool kernel_is_starting(const struct kernel *self);
 /* Whether it is our Python kernel. Settled once it is ready. */
 bool kernel_is_ours(const struct kernel *self);

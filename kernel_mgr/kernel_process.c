@@ -128,7 +128,16 @@ static void on_exited(void *arg, const struct process_exit *exit)
     report_end(arg, exit, NULL);
 }
 
-static const struct process_events process_events = { .started = on_started, .failed = on_failed, .exited = on_exited };
+static void on_signalled(void *arg)
+{
+    struct kernel_process *self = arg;
+    if (self->events && self->events->signalled)
+        self->events->signalled(self->arg);
+}
+
+static const struct process_events process_events = {
+    .started = on_started, .failed = on_failed, .exited = on_exited, .signalled = on_signalled
+};
 
 /* The child belongs to pid 1 only once the parent has answered. */
 static void adopt_when_known(struct fork_request *self)
@@ -266,6 +275,11 @@ void kernel_process_mark(struct kernel_process *self)
 void kernel_process_kill_since_mark(struct kernel_process *self)
 {
     process_kill_descendants(self->process, self->mark);
+}
+
+bool kernel_process_has_signals_on_the_way(const struct kernel_process *self)
+{
+    return process_has_signals_on_the_way(self->process);
 }
 
 void kernel_process_kill(struct kernel_process *self)

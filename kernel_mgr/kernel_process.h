@@ -14,6 +14,8 @@ struct kernel_process_events {
     void (*said)(void *arg, const json_t *message);
     /* At most once: with `exit` if it ran, else with `err`. */
     void (*ended)(void *arg, const struct process_exit *exit, const struct error *err);
+    /* Optional. Its interrupts and kills have all been delivered. */
+    void (*signalled)(void *arg);
 };
 
 struct kernel_process_origin {
@@ -32,11 +34,12 @@ void kernel_process_listen(struct kernel_process *self, const struct kernel_proc
 /* Kills the process, though not its children. */
 void kernel_process_destroy(struct kernel_process **self);
 
-/* Sends SIGINT to its process group. */
+/* Sends SIGINT to it and to its children: for our own kernel, to those started since the mark. */
 void kernel_process_interrupt(struct kernel_process *self);
 /* The second kills the descendants that it has started since the first. */
 void kernel_process_mark(struct kernel_process *self);
 void kernel_process_kill_since_mark(struct kernel_process *self);
+bool kernel_process_has_signals_on_the_way(const struct kernel_process *self);
 /* Kills it with its descendants. `ended` follows, if it has not run. */
 void kernel_process_kill(struct kernel_process *self);
 /* Writes the `start` line, with the write ends of the pipes for stdout and stderr (borrowed). */

@@ -9,6 +9,7 @@
 #include <string.h>
 
 /* Below the ephemeral range. Each sandbox has its own loopback, so only its own kernels could collide. */
+#define TEMPLATE_LOOK_MS 25
 #define FIRST_TCP_PORT 20000
 #define TCP_PORT_SETS 2000
 #define PORTS_PER_KERNEL 5
@@ -144,7 +145,15 @@ static void on_process_ended(void *arg, const struct process_exit *exit, const s
     }
 }
 
-static const struct kernel_process_events process_events = { .said = on_said, .ended = on_process_ended };
+static void on_signalled(void *arg)
+{
+    struct kernel *self = arg;
+    self->config.events->signalled(self->config.arg);
+}
+
+static const struct kernel_process_events process_events = { .said = on_said,
+                                                             .ended = on_process_ended,
+                                                             .signalled = on_signalled };
 
 static int send_start_line(struct kernel *self, const int write_ends[2], struct error *err)
 {
@@ -286,22 +295,33 @@ static void attempt(struct kernel *self, enum kernel_origin origin)
         kernel_start_failed(self, &err);
 }
 
+static void launch(void *arg)
+{
+    struct kernel *self = arg;
+    struct kernel_host *host = self->config.host;
+    const struct recipe *recipe = self->config.recipe;
+    bool ours = kernel_host_runs_ours(host, &recipe->spec), forks = ours && host->use_templates;
+    struct kernel_process_origin origin = { .has_side_channel = true,
+                                            .template = forks ? templates_find(host->templates, recipe) : NULL };
+    struct error err;
+    if (origin.template) {
+        prepare(self, ORIGIN_TEMPLATE);
+        if (spawn(self, &origin, &err) < 0)
+            kernel_start_failed(self, &err);
+    } else if (!forks || templates_allow_cold_start(host->templates, recipe)) {
+        attempt(self, ours ? ORIGIN_COLD : ORIGIN_STOCK);
+    } else {
+        /* The template's own deadline ends this wait. */
+        if (!self->retry)
+            self->retry = timer_new(self->loop, launch, self);
+        timer_start(self->retry, TEMPLATE_LOOK_MS);
+    }
+}
+
 struct kernel *kernel_launch(const struct kernel_config *config)
 {
     struct kernel *self = kernel_allocate(config);
-    struct kernel_host *host = config->host;
-    bool ours = kernel_host_runs_ours(host, &config->recipe->spec);
-    struct kernel_process_origin origin = { .has_side_channel = true };
-    if (ours && host->use_templates)
-        origin.template = templates_find(host->templates, config->recipe);
-    if (!origin.template) {
-        attempt(self, ours ? ORIGIN_COLD : ORIGIN_STOCK);
-        return self;
-    }
-    struct error err;
-    prepare(self, ORIGIN_TEMPLATE);
-    if (spawn(self, &origin, &err) < 0)
-        kernel_start_failed(self, &err);
+    launch(self);
     return self;
 }
 

@@ -9,8 +9,10 @@
 #include <string.h>
 
 #define MAX_TEMPLATES 8
-/* Kernels start cold for this long after a template has failed to start. */
-#define RETRY_AFTER_MS 60000
+/* Kernels start cold for a while after a template has failed to start: longer each time, between these. */
+#define FIRST_RETRY_MS 1000
+#define LAST_RETRY_MS 60000
+#define COLD_STARTS_BESIDE_TEMPLATE 2
 
 enum entry_state { ENTRY_STARTING, ENTRY_READY, ENTRY_FAILED };
 
@@ -22,7 +24,8 @@ struct entry {
     enum entry_state state;
     struct template *template;
     struct timer *deadline;
-    uint64_t failed_at_ms;
+    uint64_t failed_at_ms, retry_after_ms;
+    unsigned cold_starts; /* Since it began to start. */
     struct list waiters;
 };
 
@@ -78,6 +81,9 @@ static void give_up(struct entry *self, const char *cause, const char *output)
                 "kernels start cold, which is slower");
     template_destroy(&self->template);
     self->failed_at_ms = clock_monotonic_ms();
+    self->retry_after_ms = self->retry_after_ms ? 4 * self->retry_after_ms : FIRST_RETRY_MS;
+    if (self->retry_after_ms > LAST_RETRY_MS)
+        self->retry_after_ms = LAST_RETRY_MS;
     settle(self, ENTRY_FAILED);
 }
 
@@ -95,6 +101,7 @@ static void on_ready(void *arg)
 {
     struct entry *self = arg;
     log_info("template_ready", "python", self->recipe.spec.python);
+    self->retry_after_ms = 0;
     settle(self, ENTRY_READY);
 }
 
@@ -130,6 +137,7 @@ static void start(struct entry *self)
                                   .mount_count = self->recipe.sandbox.mount_count };
     struct error err;
     self->state = ENTRY_STARTING;
+    self->cold_starts = 0;
     self->template = template_new(self->owner->spawner, &spec, &events, self, &err);
     if (self->template)
         timer_start(self->deadline, self->owner->start_timeout_ms);
@@ -182,7 +190,7 @@ static struct entry *entry_for(struct templates *self, const struct recipe *reci
             continue;
         list_remove(&entry->link);
         list_append(&self->entries, &entry->link);
-        if (entry->state == ENTRY_FAILED && clock_monotonic_ms() - entry->failed_at_ms >= RETRY_AFTER_MS)
+        if (entry->state == ENTRY_FAILED && clock_monotonic_ms() - entry->failed_at_ms >= entry->retry_after_ms)
             start(entry);
         return entry;
     }
@@ -227,6 +235,12 @@ struct template *templates_find(struct templates *self, const struct recipe *rec
 {
     struct entry *entry = entry_for(self, recipe);
     return entry->state == ENTRY_READY ? entry->template : NULL;
+}
+
+bool templates_allow_cold_start(struct templates *self, const struct recipe *recipe)
+{
+    struct entry *entry = entry_for(self, recipe);
+    return entry->state != ENTRY_STARTING || entry->cold_starts++ < COLD_STARTS_BESIDE_TEMPLATE;
 }
 
 void templates_await(struct templates *self, const struct recipe *recipe, event_fn *done, void *arg)

@@ -34,6 +34,7 @@ struct process {
     void *arg;
     int pid;
     int terminal;
+    unsigned commands_on_the_way;
     struct birth birth;
     bool forgotten; /* Destroyed while joining: it stays until its signals can be sent. */
 };
@@ -87,6 +88,9 @@ static void on_answer(struct errand *errand, const struct message *message, stru
         struct error err;
         message_failure(message, &err);
         fail(self, &err);
+    } else if (self->commands_on_the_way > 0 && message->type == MESSAGE_OBEYED) {
+        if (--self->commands_on_the_way == 0 && self->state == PROCESS_RUNNING && self->events.signalled)
+            self->events.signalled(self->arg);
     } else if (self->state == PROCESS_RUNNING && message->type == MESSAGE_EXITED) {
         int status = (int)message->values[0];
         report_exit(self, &(struct process_exit){ .code = WIFEXITED(status) ? WEXITSTATUS(status) : -1,
@@ -283,6 +287,7 @@ int process_take_terminal(struct process *self)
 static void command(struct process *self, enum message_type type, int64_t first, int64_t second)
 {
     struct message message = { .type = type, .values = { first, second } };
+    self->commands_on_the_way++;
     if (self->state < PROCESS_STARTING)
         buffer_append(&self->birth.commands, &message, sizeof message);
     else
@@ -318,6 +323,11 @@ void process_kill_descendants(struct process *self, struct process_mark since)
 void process_interrupt_since(struct process *self, struct process_mark since)
 {
     command(self, MESSAGE_INTERRUPT, since.tick, since.highest_pid);
+}
+
+bool process_has_signals_on_the_way(const struct process *self)
+{
+    return self->commands_on_the_way > 0;
 }
 
 void process_destroy(struct process **self)

@@ -57,6 +57,8 @@ struct process_events {
     void (*failed)(void *arg, const struct error *err);
     /* Its descendants may still run, and hold its pipes open. */
     void (*exited)(void *arg, const struct process_exit *exit);
+    /* May be NULL. process_has_signals_on_the_way has turned false, while it runs. */
+    event_fn *signalled;
 };
 
 /* The process leads a new session. Copies `spec` and `events`. ERR_FORBIDDEN "exec_forbidden" under `forbid_exec`. */
@@ -87,6 +89,9 @@ struct process_mark process_mark(const struct process *self);
 void process_kill_descendants(struct process *self, struct process_mark since);
 /* SIGINT for the process, and then for those same descendants if they are still in its process group. */
 void process_interrupt_since(struct process *self, struct process_mark since);
+
+/* Signals and kills go through pid 1, which may be slow. Until this is false, they can hit whatever is started next. */
+bool process_has_signals_on_the_way(const struct process *self);
 
 /* Forgets the process and does not kill it; signals already asked for are still sent. */
 void process_destroy(struct process **self);

@@ -247,11 +247,12 @@ void profile_cap_threads(json_t *variables, const struct box_limits *limits)
 int profile_kernel_spec(const struct profile *self, const struct languages *languages, const char *language,
                         struct kernel_spec *out, struct error *err)
 {
-    if (languages_kernel(languages, self->runtime, language, out, err) < 0)
-        return -1;
-    if (self->forbid_programs && !out->python)
+    const char *canonical = languages_canonical_name(languages, language);
+    if (self->forbid_programs && canonical && strcmp(canonical, "python") != 0)
         return error_set_code(err, ERR_FORBIDDEN, "exec_forbidden",
                               "the profile %s forbids starting programs, so it runs Python only", self->name);
+    if (languages_kernel(languages, self->runtime, language, out, err) < 0)
+        return -1;
     json_t *variables = profile_environment(self, SANDBOX_WORKSPACE);
     const char *path = json_get_text(out->env, "PATH");
     if (path && json_equal(json_object_get(out->env, "PATH"), json_object_get(self->runtime->env, "PATH")))

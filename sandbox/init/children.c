@@ -171,6 +171,8 @@ void children_command(struct children *self, const struct message *message)
     list_each (child, &self->all, struct child, link)
         if (child->id == message->id)
             obey(self, child, message);
+    if (message->type != MESSAGE_FORGET)
+        message_send(CHANNEL_FD, &(struct message){ .type = MESSAGE_OBEYED, .id = message->id }, NULL);
 }
 
 void children_on_event(struct children *self, void *pointer)

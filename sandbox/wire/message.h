@@ -28,6 +28,7 @@ enum message_type {
 
     MESSAGE_STARTED, /* From pid 1 or a template's fork: pid, [terminal] */
     MESSAGE_EXITED,  /* wait status, user_us, system_us, peak bytes */
+    MESSAGE_OBEYED,  /* A signal or a kill has been sent. */
     MESSAGE_SOCKET,  /* [socket] */
 
     MESSAGE_JOIN, /* To a template: the four values of struct confinement, enum join_fd. */

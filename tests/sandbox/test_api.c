@@ -118,7 +118,7 @@ static void on_template_died(void *arg, const struct error *err, const char *out
     on_failed(record, err);
 }
 
-static const struct process_events recording = { on_started, on_failed, on_exited };
+static const struct process_events recording = { .started = on_started, .failed = on_failed, .exited = on_exited };
 
 static struct sandbox *new_sandbox(struct world *world, struct sandbox_spec spec, struct record *record)
 {
