@@ -191,8 +191,9 @@ static json_t *expiry(const struct box_private *inner)
 {
     if (!inner->expires_ms)
         return json_null();
-    uint64_t from_ms = inner->box.state == BOX_PAUSED ? inner->paused_ms : clock_monotonic_ms();
-    return timestamp(clock_unix_us() + ((int64_t)inner->expires_ms - (int64_t)from_ms) * 1000);
+    if (inner->box.state != BOX_PAUSED)
+        return timestamp(inner->expires_us);
+    return timestamp(clock_unix_us() + ((int64_t)inner->expires_ms - (int64_t)inner->paused_ms) * 1000);
 }
 
 json_t *box_describe(const struct box *self)

@@ -56,6 +56,7 @@ static void set_lifetime(struct box *self, double ttl_s)
     uint64_t from_ms = self->state == BOX_PAUSED ? inner->paused_ms : clock_monotonic_ms();
     inner->ttl_s = ttl_s;
     inner->expires_ms = ttl_s > 0 ? from_ms + to_ms(ttl_s) : 0;
+    inner->expires_us = clock_unix_us() + (int64_t)to_ms(ttl_s) * 1000;
 }
 
 static void on_clock(void *arg)
@@ -123,8 +124,10 @@ int box_set_paused(struct box *self, bool paused, struct error *err)
     uint64_t now_ms = clock_monotonic_ms();
     if (paused)
         inner->paused_ms = now_ms;
-    else if (inner->expires_ms)
+    if (!paused && inner->expires_ms) {
         inner->expires_ms += now_ms - inner->paused_ms;
+        inner->expires_us = clock_unix_us() + ((int64_t)inner->expires_ms - (int64_t)now_ms) * 1000;
+    }
     inner->used_ms = now_ms;
     self->state = paused ? BOX_PAUSED : BOX_RUNNING;
     wind(self);

@@ -35,7 +35,8 @@ struct box_private {
 
     struct timer *clock;
     int64_t created_us, ended_us;
-    double ttl_s, idle_s;                    /* 0 means none. */
+    int64_t expires_us;   /* expires_ms as a date, kept so that every description gives the same one. */
+    double ttl_s, idle_s; /* 0 means none. */
     uint64_t expires_ms, used_ms, paused_ms; /* On clock_monotonic_ms. */
 
     const char *end_reason;

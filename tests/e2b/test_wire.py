@@ -77,6 +77,11 @@ def test_replies_have_every_key_that_the_python_sdk_requires(server, client):
     assert list(events)[-1] == "end_of_execution"
 
 
+def test_the_end_of_a_sandbox_does_not_drift(server, client):
+    url = f"/e2b/sandboxes/{client.sandbox.sandboxID}"
+    assert len({server.call("GET", url).endAt for _ in range(5)}) == 1
+
+
 def test_a_watcher_can_be_polled(client):
     client.rpc("MakeDir", path="polled")
     watcher = client.rpc("CreateWatcher", path="polled").watcherId
