@@ -9,6 +9,7 @@
 
 /* The daemon can miss an end of input that arrives together with data. */
 #define HUNG_UP_GRACE_MS 1000
+#define QUIET_SENDER_MS 1000
 
 static bool is_sending(const struct http_connection *self)
 {
@@ -19,8 +20,12 @@ static bool is_sending(const struct http_connection *self)
 static void on_deadline(void *arg)
 {
     struct http_connection *self = arg;
-    if (self->request && !self->hung_up)
+    if (self->request && http_request_owes_refusal(self->request)) {
+        http_response_send_early(self->request);
+        http_request_drop(self->request);
+    } else if (self->request && !self->hung_up) {
         log_info("http_client_stalled", "request_id", self->request->id);
+    }
     if (is_sending(self)) {
         /* A reset, so that Linux does not keep the unsent bytes either. */
         struct linger at_once = { .l_onoff = 1 };
@@ -37,6 +42,11 @@ static void set_deadline(struct http_connection *self, uint64_t delay_ms)
 void http_connection_expect_progress(struct http_connection *self)
 {
     set_deadline(self, self->server->limits.stall_ms);
+}
+
+void http_connection_hasten_refusal(struct http_connection *self)
+{
+    set_deadline(self, QUIET_SENDER_MS);
 }
 
 /* So that connections which never send a request cannot lock everyone else out. */

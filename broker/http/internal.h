@@ -118,6 +118,8 @@ void http_connection_notify(void *server, struct MHD_Connection *handle, void **
 struct http_connection *http_connection_of(struct MHD_Connection *handle);
 void http_connections_collect_hangups(void *server, int events);
 void http_connection_expect_progress(struct http_connection *self);
+/* The daemon steps a request only when more of its body comes, so a refusal gets a deadline of its own. */
+void http_connection_hasten_refusal(struct http_connection *self);
 void http_connection_expect_request(struct http_connection *self);
 /* Only inside the daemon's callbacks. Returns false, without suspending, if the client has hung up. */
 bool http_connection_suspend(struct http_connection *self);
@@ -145,6 +147,8 @@ void http_body_free(struct http_request *self);
 enum MHD_Result http_response_queue(struct http_request *self);
 /* Sends the reply past the daemon, which cannot answer in the middle of a body. The connection must then close. */
 void http_response_send_early(struct http_request *self);
+/* Whether it was refused in the middle of a body that is not worth reading to its end. */
+bool http_request_owes_refusal(const struct http_request *self);
 
 /* json_reply.c */
 /* Keeps a copy of `data`, and returns true, if it must wait behind a line that is still being written out. */

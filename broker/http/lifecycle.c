@@ -80,6 +80,11 @@ static bool refusal_cannot_wait(const struct http_request *self)
     return client_waits || self->body.size < 0 || self->body.size > SKIPPABLE_BODY_BYTES;
 }
 
+bool http_request_owes_refusal(const struct http_request *self)
+{
+    return self->phase == PHASE_BODY && refusal_cannot_wait(self);
+}
+
 /* Before or within the body; `*size` is 0 before it. */
 static enum MHD_Result step_in_body(struct http_request *self, const char *data, size_t *size)
 {

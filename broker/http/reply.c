@@ -32,6 +32,8 @@ static bool begin(struct http_request *self, enum reply_state state, int status,
         http_add_header(self, "X-Content-Type-Options", "nosniff");
     }
     http_connection_resume(self->connection);
+    if (http_request_owes_refusal(self))
+        http_connection_hasten_refusal(self->connection);
     return true;
 }
 

@@ -84,6 +84,8 @@ def test_an_upload_past_the_disk_limit_is_refused_and_loses_nothing(server, body
 def test_transfers_end_when_their_sandbox_does(box):
     box.exec("truncate -s 900M sparse")
     upload = begin_upload(box, "late", 10 * MIB, b"x" * MIB)
+    # With all that was sent on disk, no further byte will prompt the refusal.
+    wait_until(lambda: box.server.call("GET", f"{box.path}/metrics").disk_bytes >= MIB)
     with box.server.open("GET", f"{box.path}/files/sparse") as download:
         download.read(1)
         box.server.call("DELETE", box.path)
