@@ -25,11 +25,6 @@ struct collector {
     json_t *pages; /* Help texts. They follow the other results, whether the reply came early or late. */
 };
 
-const char *output_stream_name(enum output_stream stream)
-{
-    return stream == OUTPUT_STDERR ? "stderr" : "stdout";
-}
-
 enum output_stream output_stream_of(const struct jmsg *message)
 {
     const char *name = json_get_text(message->content, "name");

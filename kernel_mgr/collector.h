@@ -3,12 +3,11 @@
 #pragma once
 
 #include "base/clip.h"
+#include "base/output_stream.h"
 #include "jmsg/message.h"
 
 #define COLLECTOR_STREAM_BYTES ((size_t)1 << 20)
 #define COLLECTOR_RESULTS_BYTES ((size_t)32 << 20)
-
-enum output_stream { OUTPUT_STDOUT, OUTPUT_STDERR, OUTPUT_STREAM_COUNT };
 
 /* A zero takes the default above. */
 struct collector_limits {
@@ -49,7 +48,5 @@ const struct clip *collector_stream(const struct collector *self, enum output_st
  * (metadata.cellblock of its reply) and the collector's own; `execution_count` is null if the kernel gave none. */
 json_t *collector_reply(const struct collector *self);
 
-/* "stdout" or "stderr". */
-const char *output_stream_name(enum output_stream stream);
 /* The stream that a `stream` message names. */
 enum output_stream output_stream_of(const struct jmsg *message);

@@ -112,7 +112,7 @@ static void close_output(struct output *output)
 static void deliver(struct output *output, const char *data, size_t size)
 {
     struct command *self = output->command;
-    enum output_stream stream = output == &self->outputs[STREAM_STDOUT] ? STREAM_STDOUT : STREAM_STDERR;
+    enum output_stream stream = output == &self->outputs[OUTPUT_STDOUT] ? OUTPUT_STDOUT : OUTPUT_STDERR;
     auto_buffer struct buffer text = { 0 };
     if (size)
         utf8_decoder_feed(&output->decoder, &text, data, size);
@@ -191,7 +191,7 @@ static void on_started(void *arg, int pid)
     if (self->on_terminal) {
         int master = process_take_terminal(self->process);
         if (master >= 0) {
-            watch_output(self, STREAM_STDOUT, master);
+            watch_output(self, OUTPUT_STDOUT, master);
             self->input_fd = fcntl(master, F_DUPFD_CLOEXEC, 0);
             wake_input(self);
         }
@@ -259,7 +259,7 @@ static int open_streams(struct command *self, const struct command_spec *spec, i
         self->input_fd = ends[1];
         wake_input(self);
     }
-    for (enum output_stream stream = STREAM_STDOUT; stream <= STREAM_STDERR; stream++) {
+    for (enum output_stream stream = OUTPUT_STDOUT; stream <= OUTPUT_STDERR; stream++) {
         if (sandbox_pipe(self->sandbox, ends, err) < 0)
             return -1;
         theirs[STDOUT_FILENO + stream] = ends[1];
@@ -369,7 +369,7 @@ void command_close_input(struct command *self)
 
 int command_resize(struct command *self, unsigned short columns, unsigned short rows, struct error *err)
 {
-    int master = self->outputs[STREAM_STDOUT].fd;
+    int master = self->outputs[OUTPUT_STDOUT].fd;
     if (!self->on_terminal || master < 0)
         return error_set(err, ERR_CONFLICT, "the process has no terminal");
     if (ioctl(master, TIOCSWINSZ, &(struct winsize){ .ws_col = columns, .ws_row = rows }) < 0)
@@ -401,7 +401,7 @@ static json_t *signal_name(int signal)
 json_t *command_reply(const struct command *self)
 {
     const struct command_result *result = &self->result;
-    const struct clip *out = command_output(self, STREAM_STDOUT), *error = command_output(self, STREAM_STDERR);
+    const struct clip *out = command_output(self, OUTPUT_STDOUT), *error = command_output(self, OUTPUT_STDERR);
     return json_pack("{so so so so sb sb sI}", "exit_code",
                      result->signal ? json_null() : json_integer(result->exit_code), "signal",
                      signal_name(result->signal), "stdout", clip_json(out), "stderr", clip_json(error), "timed_out",

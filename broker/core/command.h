@@ -4,14 +4,13 @@
 
 #include "base/clip.h"
 #include "base/error.h"
+#include "base/output_stream.h"
 
 #include <uv.h>
 
 struct command;
 struct leftovers;
 struct sandbox;
-
-enum output_stream { STREAM_STDOUT, STREAM_STDERR };
 
 struct command_spec {
     char *const *argv, *const *envp;
@@ -21,7 +20,7 @@ struct command_spec {
     bool keep_input_open;
     const char *script; /* If set, readable on descriptor 3, also as /dev/fd/3. */
     size_t script_size;
-    unsigned short pty_columns, pty_rows; /* If set, it runs on a terminal, and all output is STREAM_STDOUT. */
+    unsigned short pty_columns, pty_rows; /* If set, it runs on a terminal, and all output is OUTPUT_STDOUT. */
     uint64_t timeout_ms;                  /* Then its whole tree is killed. 0 means none. */
     unsigned cpu_limit_s;                 /* RLIMIT_CPU; 0 means none. */
     size_t output_limit;                  /* Bytes kept of each stream. */

@@ -50,11 +50,6 @@ struct job {
 
 static void start_step(struct job *self);
 
-static const char *stream_name(enum output_stream stream)
-{
-    return stream == STREAM_STDOUT ? "stdout" : "stderr";
-}
-
 static bool is_compiling(const struct job *self)
 {
     return self->step + 1 < self->plan->command_count;
@@ -73,8 +68,8 @@ static void finish(struct job *self, json_t *reply, const struct error *err)
 
 static void begin_stage(struct job *self)
 {
-    clip_free(&self->stage.output[STREAM_STDOUT]);
-    clip_free(&self->stage.output[STREAM_STDERR]);
+    clip_free(&self->stage.output[OUTPUT_STDOUT]);
+    clip_free(&self->stage.output[OUTPUT_STDERR]);
     self->stage = (struct stage){
         .limits = is_compiling(self) ? &self->plan->compile : &self->plan->run,
         .output = { { .limit = self->plan->output_limit }, { .limit = self->plan->output_limit } },
@@ -117,9 +112,9 @@ static void check_cpu(void *arg)
 static const char *find_limit_hit(struct job *self, const struct command_result *result)
 {
     const struct stage *stage = &self->stage;
-    for (enum output_stream stream = STREAM_STDOUT; self->plan->overflow_kills && stream <= STREAM_STDERR; stream++)
+    for (enum output_stream stream = OUTPUT_STDOUT; self->plan->overflow_kills && stream <= OUTPUT_STDERR; stream++)
         if (clip_truncated(&stage->output[stream]))
-            return stream_name(stream);
+            return output_stream_name(stream);
     if (result->exit_code == 0)
         return NULL;
     if (stage->limit_hit)
@@ -153,7 +148,7 @@ static void account(struct job *self, const struct command_result *result)
 static json_t *stage_reply(const struct job *self)
 {
     const struct stage *stage = &self->stage;
-    const struct clip *out = &stage->output[STREAM_STDOUT], *errors = &stage->output[STREAM_STDERR];
+    const struct clip *out = &stage->output[OUTPUT_STDOUT], *errors = &stage->output[OUTPUT_STDERR];
     bool timed_out = stage->limit_hit && strstr(stage->limit_hit, "_time");
     json_t *reply = command_reply(self->command);
     json_object_update_new(
@@ -237,7 +232,7 @@ static void step_text(void *arg, enum output_stream stream, const char *text, si
     if (self->plan->overflow_kills && clip_truncated(&self->stage.output[stream]))
         command_signal(self->command, SIGKILL);
     if (self->listener->text && !is_compiling(self))
-        self->listener->text(self->arg, stream_name(stream), text, size);
+        self->listener->text(self->arg, output_stream_name(stream), text, size);
 }
 
 static void start_step(struct job *self)
@@ -346,8 +341,8 @@ void job_destroy(struct job **self)
     timer_destroy(&job->cpu_check);
     command_destroy(&job->command);
     sandbox_destroy(&job->sandbox);
-    clip_free(&job->stage.output[STREAM_STDOUT]);
-    clip_free(&job->stage.output[STREAM_STDERR]);
+    clip_free(&job->stage.output[OUTPUT_STDOUT]);
+    clip_free(&job->stage.output[OUTPUT_STDERR]);
     json_decref(job->compile_reply);
     free(job);
 }

@@ -30,7 +30,7 @@ static void on_started(void *arg, int pid)
 static void on_text(void *arg, enum output_stream stream, const char *text, size_t size)
 {
     struct exec *self = arg;
-    call_emit_text(self->execution.call, stream == STREAM_STDOUT ? "stdout" : "stderr", text, size);
+    call_emit_text(self->execution.call, output_stream_name(stream), text, size);
     if (self->execution.call->paused)
         command_set_paused(self->command, true);
 }

@@ -62,7 +62,7 @@ static void on_bytes(void *arg, enum output_stream stream, const char *data, siz
 {
     struct running_process *self = arg;
     const char *name = json_object_get(self->starter.call->args, "terminal") ? "terminal"
-                       : stream == STREAM_STDOUT                             ? "stdout"
+                       : stream == OUTPUT_STDOUT                             ? "stdout"
                                                                              : "stderr";
     json_auto_t *event = NULL;
     list_each (follower, &self->followers, struct follower, link) {
