@@ -11,10 +11,12 @@
 #include "broker/core/pool.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <string.h>
 
 #define YEAR_S (365 * 86400)
 #define RETRY_AFTER_S 1
+#define LULL_MS 1000
 
 const struct field registry_settings[] = {
     { "max", FIELD_INTEGER, .min = 1, .max = 60000, .fallback = "1000", .help = "Live sandboxes and running jobs." },
@@ -44,6 +46,7 @@ struct registry {
     struct map by_id, accounts;
     int64_t reserved;
     struct pool *pool;
+    struct timer *lull; /* Fires once sandboxes have stopped ending. */
 };
 
 /* What was reserved for a box: its own disk limit may be lowered later, to fit a workspace. */
@@ -52,12 +55,26 @@ struct entry {
     struct box_limits reserved;
 };
 
+/* glibc keeps freed memory that lies between live blocks, so the broker would stay at the size of its busiest moment.
+ */
+static void return_free_memory(void *arg)
+{
+    (void)arg;
+    malloc_trim(0);
+}
+
+static void on_lull(void *loop)
+{
+    pool_run(loop, return_free_memory, NULL, NULL);
+}
+
 struct registry *registry_new(struct broker *broker, json_t *default_args)
 {
     struct registry *self = xnew(struct registry);
     self->broker = broker;
     self->settings = json_object_get(broker->config, "sandboxes");
     self->default_args = json_incref(default_args);
+    self->lull = timer_new(broker->loop, on_lull, broker->loop);
     list_init(&self->boxes);
     return self;
 }
@@ -101,6 +118,7 @@ void registry_destroy(struct registry **pointer)
     auto_free struct registry *self = take_ptr(pointer);
     if (!self)
         return;
+    timer_destroy(&self->lull);
     pool_destroy(&self->pool);
     map_free(&self->by_id, NULL);
     map_free(&self->accounts, account_free);
@@ -199,6 +217,7 @@ static void on_box_ended(void *arg, struct box *box)
     }
     registry_unreserve(self, box->owner, &entry->reserved);
     map_remove(&self->by_id, box->id);
+    timer_start(self->lull, LULL_MS);
     list_remove(&box->internals->link);
     box_unref(&box);
 }
