@@ -174,6 +174,8 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->tasks = tasks_new();
     self->calls = calls_new(self);
     self->jobs = jobs_new(self);
+    if (options->mode == BROKER_SERVE && registry_recall_defaults(self->registry, err) < 0)
+        return -1;
     size_t pool_size = (size_t)json_get_integer(section(self, "sandboxes"), "pool", 0);
     if (options->mode == BROKER_SERVE)
         registry_warm(self->registry, pool_size);

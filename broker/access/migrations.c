@@ -9,6 +9,8 @@ static const char format_1[] =
     "CREATE TABLE sandboxes (id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, description TEXT NOT NULL,"
     "                        ended_us INTEGER);"
     "CREATE INDEX sandboxes_by_end ON sandboxes (ended_us);"
+    /* What each key's last `default` sandbox ended with, or will if the broker is killed. */
+    "CREATE TABLE default_endings (owner TEXT PRIMARY KEY, message TEXT NOT NULL) WITHOUT ROWID;"
     /* The first half of the record of each run that has begun and not finished. */
     "CREATE TABLE running (run_id TEXT PRIMARY KEY, key_id TEXT, record TEXT NOT NULL) WITHOUT ROWID;"
     "CREATE TABLE records (seq INTEGER PRIMARY KEY, at_us INTEGER NOT NULL, key_id TEXT, run_id TEXT,"

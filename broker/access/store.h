@@ -33,6 +33,8 @@ void store_destroy(struct store **self);
  * sandbox starts, with `live` set and the description that is to be read if the broker is killed (state "ended",
  * with that reason), and again when it ends. Records stay for a week after the end. */
 void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live);
+/* A new {owner: message}: how each key's last `default` sandbox ended. Blocks, so it is for start-up. */
+json_t *store_default_endings(struct store *self, struct error *err);
 
 /* With no such record, `owner`, `description` and `err` are all NULL. All are borrowed. */
 typedef void store_sandbox_fn(void *arg, const char *owner, json_t *description, const struct error *err);

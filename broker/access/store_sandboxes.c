@@ -10,6 +10,7 @@
 struct sandbox_job {
     struct store_job job;
     char *id, *owner;
+    char *default_ending;
     struct buffer text;
     bool live;
     json_t *found;
@@ -26,6 +27,7 @@ static void on_done(struct store_job *job, const struct error *err)
         log_error("sandbox_not_recorded", "sandbox_id", self->id, "error", err->message);
     free(self->id);
     free(self->owner);
+    free(self->default_ending);
     buffer_free(&self->text);
     json_decref(self->found);
     free(self);
@@ -37,6 +39,9 @@ static int write_sandbox(struct store_job *job, struct database *database, struc
     int64_t now_us = clock_unix_us();
     if (database_run(database, err, "INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, nullif(?, 0))", "ttti", self->id,
                      self->owner, self->text.data, self->live ? INT64_C(0) : now_us) < 0)
+        return -1;
+    if (self->default_ending && database_run(database, err, "INSERT OR REPLACE INTO default_endings VALUES (?, ?)",
+                                             "tt", self->owner, self->default_ending) < 0)
         return -1;
     if (self->live)
         return 0;
@@ -58,6 +63,9 @@ void store_put_sandbox(struct store *self, const char *id, const char *owner, co
         .owner = xstrdup(owner),
         .live = live,
     };
+    /* One that never started has no `enforced`, and held no variables. */
+    if (json_get_bool(description, "is_default") && json_is_object(json_object_get(description, "enforced")))
+        put->default_ending = xstrdup(json_get_text(description, "message"));
     json_append(&put->text, description, 0);
     store_submit(self, &put->job);
 }
@@ -88,6 +96,23 @@ void store_get_sandbox(struct store *self, const char *id, store_sandbox_fn *don
         .arg = arg,
     };
     store_submit(self, &get->job);
+}
+
+static int read_default_endings(struct store_job *job, struct database *database, struct error *err)
+{
+    json_t *endings = container_of(job, struct sandbox_job, job)->found;
+    auto_statement sqlite3_stmt *row = database_query(database, err, "SELECT owner, message FROM default_endings", "");
+    int found = 0;
+    while ((found = database_step(database, row, err)) > 0)
+        json_object_set_new(endings, column_text(row, 0), json_text(column_text(row, 1)));
+    return found;
+}
+
+json_t *store_default_endings(struct store *self, struct error *err)
+{
+    json_auto_t *endings = json_object();
+    struct sandbox_job get = { .job.work = read_default_endings, .found = endings };
+    return store_run(self, &get.job, err) < 0 ? NULL : take_ptr(&endings);
 }
 
 static int end_stale(struct store_job *job, struct database *database, struct error *err)

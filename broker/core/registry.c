@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/whole_file.h"
 #include "broker/access/access.h"
+#include "broker/access/store.h"
 #include "broker/core/box_private.h"
 #include "broker/core/metrics.h"
 #include "broker/core/pool.h"
@@ -55,8 +56,7 @@ struct entry {
     struct box_limits reserved;
 };
 
-/* glibc keeps freed memory that lies between live blocks, so the broker would stay at the size of its busiest moment.
- */
+/* glibc keeps freed memory that lies between live blocks, so the broker would stay at its largest size. */
 static void return_free_memory(void *arg)
 {
     (void)arg;
@@ -125,12 +125,22 @@ void registry_destroy(struct registry **pointer)
     json_decref(self->default_args);
 }
 
-static struct account *account_of(struct registry *self, const struct principal *owner)
+static struct account *account_of(struct registry *self, const char *key_id)
 {
-    struct account *account = map_get(&self->accounts, owner->key_id);
+    struct account *account = map_get(&self->accounts, key_id);
     if (!account)
-        map_put(&self->accounts, owner->key_id, account = xnew(struct account));
+        map_put(&self->accounts, key_id, account = xnew(struct account));
     return account;
+}
+
+int registry_recall_defaults(struct registry *self, struct error *err)
+{
+    json_auto_t *endings = store_default_endings(self->broker->store, err);
+    const char *key_id = NULL;
+    json_t *message = NULL;
+    json_object_foreach (endings, key_id, message)
+        account_of(self, key_id)->default_ending = xstrdup(json_string_value(message));
+    return endings ? 0 : -1;
 }
 
 /* /proc/meminfo is made in memory, so reading it does not block. */
@@ -175,7 +185,7 @@ static int check_quota(const char *name, int64_t quota, int64_t used, int64_t wa
 
 static void count_use(struct registry *self, const struct principal *owner, const struct box_limits *limits, int sign)
 {
-    struct quotas *used = &account_of(self, owner)->used;
+    struct quotas *used = &account_of(self, owner->key_id)->used;
     used->sandboxes += sign;
     used->memory_mb += sign * limits->memory_mb;
     used->disk_mb += sign * limits->disk_mb;
@@ -185,7 +195,7 @@ static void count_use(struct registry *self, const struct principal *owner, cons
 int registry_reserve(struct registry *self, const struct principal *owner, const struct box_limits *limits,
                      struct error *err)
 {
-    const struct quotas *quotas = &owner->quotas, *used = &account_of(self, owner)->used;
+    const struct quotas *quotas = &owner->quotas, *used = &account_of(self, owner->key_id)->used;
     if (owner->revoked)
         return error_set(err, ERR_UNAUTHENTICATED, "the key was revoked");
     if (check_quota("sandboxes", quotas->sandboxes, used->sandboxes, 1, err) < 0 ||
@@ -206,7 +216,7 @@ static void on_box_ended(void *arg, struct box *box)
 {
     auto_free struct entry *entry = arg;
     struct registry *self = entry->registry;
-    struct account *account = account_of(self, box->owner);
+    struct account *account = account_of(self, box->owner->key_id);
     if (account->default_box == box) {
         account->default_box = NULL;
         /* One that never started held no variables, and does not answer for an earlier one that did. */
@@ -287,7 +297,7 @@ struct box *registry_create(struct registry *self, struct principal *owner, cons
 
 struct box *registry_default(struct registry *self, struct principal *owner, struct error *err)
 {
-    struct account *account = account_of(self, owner);
+    struct account *account = account_of(self, owner->key_id);
     if (account->default_box || !err)
         return account->default_box;
     struct box *box = account->default_box = create(self, owner, self->default_args, true, err);

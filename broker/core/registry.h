@@ -10,6 +10,8 @@ extern const struct field registry_settings[];
 
 /* `default_args` are create_sandbox arguments for `default` sandboxes. */
 struct registry *registry_new(struct broker *broker, json_t *default_args);
+/* Reads which keys had a `default` sandbox under an earlier broker, so that their next one owns up. Blocks. */
+MUST_USE int registry_recall_defaults(struct registry *self, struct error *err);
 /* Starts the template and keeps `pool_size` sandboxes ready, in the background. */
 void registry_warm(struct registry *self, size_t pool_size);
 void registry_empty_pool(struct registry *self);

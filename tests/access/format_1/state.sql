@@ -3,6 +3,7 @@ PRAGMA journal_mode = WAL;
 PRAGMA application_id = 1128614988;
 PRAGMA user_version = 1;
 BEGIN TRANSACTION;
+CREATE TABLE default_endings (owner TEXT PRIMARY KEY, message TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 INSERT INTO "facts" VALUES('audit_public_key','-----BEGIN PUBLIC KEY-----
 MCowBQYDK2VwAyEAO2onvM62pC1io6jQKm8Nc2UyFXcd4kOmOsBIoYtZ2ik=
