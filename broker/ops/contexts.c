@@ -54,15 +54,16 @@ static void create_context(struct call *call)
 static void list_contexts(struct call *call)
 {
     /* Oldest first, which no field of theirs sorts by: the cursor counts those already given. */
-    const char *cursor = json_get_text(call->args, "cursor");
+    const char *cursor = cursor_position(call->args);
     size_t first = cursor ? strtoul(cursor, NULL, 10) % 65536 : 0;
     size_t end = first + (size_t)json_get_integer(call->args, "limit", 0);
     json_t *contexts = json_array();
     const struct context *context = NULL;
     for (size_t i = first; i < end && (context = box_context_at(call->box, i, NULL)); i++)
         json_array_append_new(contexts, context_describe(context));
-    call_reply(call, json_pack("{so so}", "contexts", contexts, "next_cursor",
-                               box_context_at(call->box, end, NULL) ? json_textf("%zu", end) : json_null()));
+    auto_free char *position = xasprintf("%zu", end);
+    call_reply(call, json_pack("{so so?}", "contexts", contexts, "next_cursor",
+                               box_context_at(call->box, end, NULL) ? cursor_at(position) : NULL));
 }
 
 static void get_context(struct call *call)

@@ -22,11 +22,17 @@
     }
 #define CURSOR_FIELD                                                                                                   \
     {                                                                                                                  \
-        .name = "cursor", .type = FIELD_STRING, .max = 1024                                                            \
+        .name = "cursor", .type = FIELD_STRING, .max = 1024, .check = check_cursor                                     \
     }
 
 /* [A-Za-z0-9_-]{1,64} */
 int check_name(const json_t *value, struct error *err);
+
+/* A cursor is a list's own position behind a mark, so that a made-up one is refused rather than obeyed. */
+int check_cursor(const json_t *value, struct error *err);
+json_t *cursor_at(const char *position);
+/* The position in the `cursor` of checked arguments, or NULL. */
+const char *cursor_position(const json_t *args);
 
 /* Answers {list_name: [...], next_cursor} for the `limit` and `cursor` in `args`. `items` is an array of objects in
  * any order; pages follow the order of their string `sort_key`, so they hold while entries come and go. */

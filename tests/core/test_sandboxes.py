@@ -112,6 +112,23 @@ def test_the_default_sandbox_is_made_on_first_use_and_owns_up_to_its_end(server)
     assert not default.run("1").state_lost
 
 
+@pytest.mark.parametrize("stop, said", [("kill", "the broker was killed"), ("terminate", "shut")])
+def test_the_default_sandbox_owns_up_to_a_restart(serve, tmp_path, stop, said):
+    earlier = serve(state_dir=tmp_path / "state")
+    assert not Box(earlier, "default").exec("true").notices
+    getattr(earlier.process, stop)()
+    earlier.process.wait(60)
+    after = Box(serve(state_dir=tmp_path / "state"), "default").run("1")
+    assert after.state_lost and said in after.notices[0]
+
+
+@pytest.mark.parametrize("listing", ["sandboxes", "keys", "workspaces", "approvals", "tasks", "contexts"])
+def test_a_made_up_cursor_is_refused(box, listing):
+    parent = box.path if listing in ("tasks", "contexts") else "/v1"
+    refusal = box.server.refusal("GET", f"{parent}/{listing}?cursor=2")
+    assert refusal.status == 400 and "cursor" in refusal.message
+
+
 def test_lists_come_in_pages_and_filter_by_metadata(server):
     made = [server.create(metadata={"batch": "paged"}) for _ in range(3)]
     query = "/v1/sandboxes?limit=2&metadata=%7B%22batch%22:%22paged%22%7D"
