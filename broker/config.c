@@ -126,7 +126,7 @@ static bool policy_may_name(void *arg, const char *name)
 
 static bool is_profile(void *configured, const char *name)
 {
-    return json_object_get(configured, name) || strcmp(name, "standard") == 0 || strcmp(name, "restricted") == 0;
+    return json_object_get(configured, name) || profile_is_shipped(name);
 }
 
 static int check_file(json_t *config, json_t *fault_path, struct error *err)

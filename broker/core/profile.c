@@ -157,6 +157,12 @@ void profiles_destroy(struct profiles **pointer)
     json_decref(self->entries);
 }
 
+bool profile_is_shipped(const char *name)
+{
+    json_auto_t *shipped = json_loads(shipped_profiles, 0, NULL);
+    return json_object_get(shipped, name) != NULL;
+}
+
 bool profiles_exist(const struct profiles *self, const char *name)
 {
     return json_object_get(self->entries, name) != NULL;

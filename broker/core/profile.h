@@ -37,6 +37,7 @@ extern const struct field limit_fields[];
 struct profiles *profiles_new(struct broker *broker, struct error *err);
 void profiles_destroy(struct profiles **self);
 
+bool profile_is_shipped(const char *name);
 bool profiles_exist(const struct profiles *self, const char *name);
 
 /* The named profile, or with a NULL name the key's first. 400 if unknown, 403 if the key may not use it. A NULL
