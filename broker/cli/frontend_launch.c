@@ -61,6 +61,21 @@ static int run_frontend(const struct frontend *frontend, struct strings *argv, c
     return errno ? error_errno(err, "start %s", frontend->program) : wait_for_exit(child, &watched);
 }
 
+static int write_private_json(const char *folder, const char *name, const json_t *value, struct error *err)
+{
+    auto_buffer struct buffer text = { 0 };
+    json_append(&text, value, 0);
+    auto_free char *path = xasprintf("%s/%s", folder, name);
+    return make_folders(folder, 0700, err) < 0 ? -1 : file_replace(path, text.data, text.size, 0600, err);
+}
+
+static void search_first(const char *variable, const char *folder)
+{
+    const char *others = getenv(variable);
+    auto_free char *search_path = others ? xasprintf("%s:%s", folder, others) : xstrdup(folder);
+    setenv(variable, search_path, true);
+}
+
 static int write_kernelspec(const char *folder, const struct launch *launch, struct error *err)
 {
     auto_free char *executable = realpath("/proc/self/exe", NULL);
@@ -71,20 +86,15 @@ static int write_kernelspec(const char *folder, const struct launch *launch, str
         json_pack("{s[ssoss] ss ss ss}", "argv", executable, "attach",
                   json_textf("%s.%s", launch->sandbox_id, launch->context_id), "--connection-file", "{connection_file}",
                   "display_name", launch->context_id, "language", launch->language, "interrupt_mode", "message");
-    auto_buffer struct buffer text = { 0 };
-    json_append(&text, spec, 0);
     auto_free char *spec_folder = xasprintf("%s/kernels/" KERNEL_NAME, folder);
-    auto_free char *path = xasprintf("%s/kernel.json", spec_folder);
-    return make_folders(spec_folder, 0700, err) < 0 ? -1 : file_replace(path, text.data, text.size, 0600, err);
+    return write_private_json(spec_folder, "kernel.json", spec, err);
 }
 
 static int run_console(const char *folder, const struct launch *launch, struct error *err)
 {
     if (write_kernelspec(folder, launch, err) < 0)
         return -1;
-    const char *others = getenv("JUPYTER_PATH");
-    auto_free char *search_path = others ? xasprintf("%s:%s", folder, others) : xstrdup(folder);
-    setenv("JUPYTER_PATH", search_path, true);
+    search_first("JUPYTER_PATH", folder);
     setenv("CELLBLOCK_URL", client_url(launch->client), true);
     setenv("CELLBLOCK_API_KEY", client_key(launch->client), true);
 
@@ -104,16 +114,22 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-/* The console starts `cellblock attach --connection-file` as its kernel, since it interrupts only a kernel of its own.
- */
-int launch_console(const struct launch *launch, struct error *err)
+static int in_private_folder(int (*run)(const char *folder, const struct launch *launch, struct error *err),
+                             const struct launch *launch, struct error *err)
 {
     /* Not TMPDIR: a socket's path must be short. */
     char folder[] = "/tmp/cellblock-attach-XXXXXX";
     if (!mkdtemp(folder))
         return error_errno(err, "make a folder in /tmp");
-    int code = run_console(folder, launch, err);
+    int code = run(folder, launch, err);
     nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    return code;
+}
+
+/* The console starts `cellblock attach --connection-file` as its kernel, since it interrupts only one of its own. */
+int launch_console(const struct launch *launch, struct error *err)
+{
+    int code = in_private_folder(run_console, launch, err);
     /* The console's own last words are "Shutting down kernel". */
     if (code == 0)
         fputs("cellblock: detached; that does not stop the context\n", stderr);
@@ -135,11 +151,22 @@ static char *write_new_notebook(const char *stem, const json_t *notebook, struct
     }
 }
 
-int launch_lab(const struct launch *launch, struct error *err)
+/* The key goes in a file: Jupyter Server logs its whole environment, and any user can read its arguments. */
+static int configure_gateway(const char *folder, const struct launch *launch, struct error *err)
+{
+    json_auto_t *config = json_pack("{s{so so}}", "GatewayClient", "url",
+                                    json_textf("%s/jupyter/%s", client_url(launch->client), launch->sandbox_id),
+                                    "auth_token", json_text(client_key(launch->client)));
+    search_first("JUPYTER_CONFIG_PATH", folder);
+    unsetenv("CELLBLOCK_API_KEY");
+    return write_private_json(folder, "jupyter_server_config.json", config, err);
+}
+
+static int run_lab(const char *folder, const struct launch *launch, struct error *err)
 {
     json_t *target = json_pack("{ss ss}", "sandbox_id", launch->sandbox_id, "context_id", launch->context_id);
     json_auto_t *notebook = client_call(launch->client, "get_notebook", target, err);
-    if (!notebook)
+    if (!notebook || configure_gateway(folder, launch, err) < 0)
         return -1;
     auto_free char *spec_name = xasprintf("%s.%s", launch->sandbox_id, launch->context_id);
     json_object_set_new(
@@ -149,9 +176,6 @@ int launch_lab(const struct launch *launch, struct error *err)
     if (!path)
         return -1;
 
-    auto_free char *gateway = xasprintf("%s/jupyter/%s", client_url(launch->client), launch->sandbox_id);
-    setenv("JUPYTER_GATEWAY_URL", gateway, true);
-    setenv("JUPYTER_GATEWAY_AUTH_TOKEN", client_key(launch->client), true);
     auto_strings struct strings argv = { 0 };
     strings_add(&argv, lab.program);
     strings_addf(&argv, "./%s", path);
@@ -161,4 +185,9 @@ int launch_lab(const struct launch *launch, struct error *err)
     else
         fprintf(stderr, "cellblock: detached; the notebook is %s\n", path);
     return code;
+}
+
+int launch_lab(const struct launch *launch, struct error *err)
+{
+    return in_private_folder(run_lab, launch, err);
 }

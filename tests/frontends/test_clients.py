@@ -125,6 +125,7 @@ def jupyterlab(box, environment, folder):
     finally:
         lab.terminate()
         assert lab.wait(60) == 0, log.read_text()
+    assert box.server.key not in log.read_text()
 
 
 @pytest.mark.node
