@@ -9,6 +9,7 @@ await page.route((address) => address.hostname !== '127.0.0.1', (route) => route
 
 const traffic = [];
 page.on('websocket', (socket) => {
+  if (!socket.url().includes('/channels')) return;
   for (const event of ['framesent', 'framereceived']) socket.on(event, ({ payload }) => traffic.push(String(payload)));
 });
 
@@ -34,7 +35,11 @@ async function addCell(code) {
 try {
   await page.goto(url);
   await cells.locator('.jp-RenderedImage img').waitFor();
-  await page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]').waitFor();
+  // The indicator says idle before there is a kernel, and a cell run then opens the kernel picker.
+  await page.waitForFunction(() => {
+    const context = window.jupyterapp.shell.currentWidget?.sessionContext;
+    return context?.isReady && context.session?.kernel?.status === 'idle';
+  });
 
   await command('application:toggle-left-area');
 
