@@ -70,6 +70,8 @@ static int remove_entry(struct removal *self, int folder_fd, const char *name, i
         errno = ENOTEMPTY;
         return -1;
     }
+    if (refuse_mount_point(folder_fd, name) < 0)
+        return -1;
     if (unlinkat(folder_fd, name, 0) == 0)
         return 0;
     if (errno != EISDIR)
@@ -77,7 +79,6 @@ static int remove_entry(struct removal *self, int folder_fd, const char *name, i
     unlock_folder(folder_fd, name);
     if (depth >= FILES_MAX_DEPTH)
         return lift(self, folder_fd, name);
-    /* Trying the removal first keeps a mount point, which answers EBUSY, from being emptied. */
     for (int refills = 0; unlinkat(folder_fd, name, AT_REMOVEDIR) < 0;) {
         if (errno != ENOTEMPTY || refills >= MAX_REFILLS)
             return -1;

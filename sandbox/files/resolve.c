@@ -73,7 +73,7 @@ int path_error(struct error *err, const char *path)
     case EPERM:
         return error_set(err, ERR_FORBIDDEN, "%.400s: permission denied", path);
     case EBUSY:
-        return error_set(err, ERR_FORBIDDEN, "%.400s is a mount point, and must stay", path);
+        return error_set(err, ERR_FORBIDDEN, "%.400s is or holds a mount point, which must stay", path);
     case EEXIST:
     case ENOTEMPTY:
         return error_set(err, ERR_CONFLICT, "%.400s: %s", path, strerror(errno));
@@ -110,6 +110,15 @@ int open_folder_beneath(int folder_fd, const char *path)
 {
     return open_resolving(folder_fd, *path ? path : ".", O_RDONLY | O_DIRECTORY,
                           RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+}
+
+int refuse_mount_point(int folder_fd, const char *name)
+{
+    struct statx status;
+    if (statx(folder_fd, name, AT_SYMLINK_NOFOLLOW, 0, &status) < 0 || !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return 0;
+    errno = EBUSY;
+    return -1;
 }
 
 int reopen_for_reading(int fd)
@@ -215,6 +224,8 @@ int resolve_place(const struct file_root *root, const char *path, unsigned flags
             return path_error(err, path);
         if (!is_within_reach(out->folder_fd, REACH_WRITABLE))
             return outside(err, path);
+        if (refuse_mount_point(out->folder_fd, out->name) < 0)
+            return path_error(err, path);
         char target[PATH_MAX] = "";
         if (!(flags & PLACE_FOLLOW_LINK) || readlinkat(out->folder_fd, out->name, target, sizeof target - 1) < 0)
             return 0;

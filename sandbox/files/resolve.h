@@ -32,11 +32,14 @@ void file_root_leave(void);
 /* Opens `path` with `flags`, checks that it lies within `reach`, and returns the descriptor. */
 MUST_USE int resolve_path(const struct file_root *root, const char *path, enum file_reach reach, int flags,
                           struct error *err);
-/* Opens the folder that holds the last component of `path`, which need not exist. */
+/* Opens the folder that holds the last component of `path`, which need not exist and may not be a mount point. */
 MUST_USE int resolve_place(const struct file_root *root, const char *path, unsigned flags, struct place *out,
                            struct error *err);
 /* Opens a folder below `folder_fd` for reading, through no link and no mount. Returns -1 with errno set. */
 MUST_USE int open_folder_beneath(int folder_fd, const char *path);
+/* Fails with EBUSY if something is mounted on `name`. Linux refuses only within the mount's own namespace: from the
+ * broker's, removing or replacing the name would undo the mount. */
+MUST_USE int refuse_mount_point(int folder_fd, const char *name);
 /* Opens for reading what the O_PATH descriptor `fd` stands for. Returns -1 with errno set. */
 MUST_USE int reopen_for_reading(int fd);
 
