@@ -241,9 +241,11 @@ static void on_server(void *arg, int events)
 
 static void consider_address(struct connection *self, const struct address *address)
 {
+    /* First, since a name can have thousands of addresses, and each look at the interfaces holds the loop. */
+    if (self->address_count == MAX_ADDRESSES)
+        return;
     bool is_local = address_is_public(address) && address_is_local(address);
-    if (self->address_count < MAX_ADDRESSES &&
-        rules_allow_address(self->egress->rules, &self->request.destination, address, is_local))
+    if (rules_allow_address(self->egress->rules, &self->request.destination, address, is_local))
         self->addresses[self->address_count++] = *address;
 }
 

@@ -17,6 +17,7 @@
 #define MAX_EVENTS_PER_SECOND 50000
 /* Forgetting a moved folder looks at every watched one; this many cost as much as an event. */
 #define FOLDERS_PER_EVENT 16
+#define PATH_WORK_PER_EVENT 1024
 
 struct scan_target {
     char *path;
@@ -37,7 +38,7 @@ struct scan {
     struct walk walk;
     const struct scan_target *current;
     struct tree_finding *findings;
-    size_t finding_count;
+    size_t finding_count, findings_weight;
     bool met_limit;
     int result;
     struct error err;
@@ -84,6 +85,12 @@ static int depth_of(const char *path)
     return depth;
 }
 
+/* How many ordinary events or findings one with this path counts for. The loop goes over it for each of its folders. */
+static size_t weight_of(const char *path)
+{
+    return 1 + strlen(path) * (size_t)depth_of(path) / PATH_WORK_PER_EVENT;
+}
+
 static void scan_enter(struct walk *walk, int folder_fd, const char *path)
 {
     struct scan *self = container_of(walk, struct scan, walk);
@@ -98,8 +105,9 @@ static enum walk_step scan_visit(struct walk *walk, const struct walk_entry *ent
     if (is_folder && skips(self->tree, entry->name))
         return WALK_SKIP_CHILDREN;
     int64_t changed_us = entry->status.st_ctim.tv_sec * 1000000 + entry->status.st_ctim.tv_nsec / 1000;
-    if (changed_us < self->current->since_us || self->finding_count == MAX_FINDINGS)
+    if (changed_us < self->current->since_us || self->findings_weight >= MAX_FINDINGS)
         return WALK_ON;
+    self->findings_weight += weight_of(entry->path);
     self->findings = xrealloc(self->findings, (self->finding_count + 1) * sizeof *self->findings);
     self->findings[self->finding_count++] = (struct tree_finding){
         .path = xstrdup(entry->path),
@@ -233,14 +241,15 @@ static void on_folder_event(struct tree_watch *self, const char *path, uint32_t 
         ask_for_scan(self, path, 0);
 }
 
-static bool is_too_busy(struct tree_watch *self, uint32_t mask)
+static bool is_too_busy(struct tree_watch *self, const char *path, uint32_t mask)
 {
     uint64_t second = uv_now(self->root.loop) / 1000;
     if (second != self->second)
         self->events_this_second = 0;
     self->second = second;
     bool moves_folder = (mask & IN_ISDIR) && (mask & IN_MOVED_FROM);
-    self->events_this_second += 1 + (moves_folder ? self->subscriber.folder_count / FOLDERS_PER_EVENT : 0);
+    self->events_this_second +=
+        weight_of(path) * (1 + (moves_folder ? self->subscriber.folder_count / FOLDERS_PER_EVENT : 0));
     return self->events_this_second > MAX_EVENTS_PER_SECOND;
 }
 
@@ -249,7 +258,7 @@ static void on_event(struct subscriber *subscriber, const char *path, uint32_t m
     struct tree_watch *self = container_of(subscriber, struct tree_watch, subscriber);
     if (self->destroyed)
         return;
-    if (is_too_busy(self, mask)) {
+    if (is_too_busy(self, path, mask)) {
         subscriber_forget(subscriber, "");
         mask = IN_Q_OVERFLOW;
     }
