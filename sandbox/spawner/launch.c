@@ -66,16 +66,15 @@ static int create_namespaces(struct error *err)
 }
 
 /* The last namespace owns no other, so even its capabilities would give no say over mounts or the network. */
-static int seal(const struct order *order, int settings, struct error *err)
+static int seal(const struct order *order, struct writable_proc proc, struct error *err)
 {
-    kernel_file_write(settings, "net/ipv4/ip_unprivileged_port_start", "0");
+    kernel_file_write(proc.settings, "net/ipv4/ip_unprivileged_port_start", "0");
     if (unshare(CLONE_NEWCGROUP) < 0)
         return error_errno(err, "create a cgroup namespace");
-    auto_fd int proc = open("/proc", O_PATH | O_CLOEXEC);
-    if (identity_unshare(proc, err) < 0)
+    if (identity_unshare(proc.top, err) < 0)
         return -1;
     for (size_t i = 0; i < COUNT_OF(user_quotas); i++)
-        if (kernel_file_write(settings, user_quotas[i].path, "%d", user_quotas[i].value) < 0)
+        if (kernel_file_write(proc.settings, user_quotas[i].path, "%d", user_quotas[i].value) < 0)
             return error_errno(err, "set %s", user_quotas[i].path);
     if (unshare(CLONE_NEWUSER) == 0)
         return error_set(err, ERR_INTERNAL, "the sandbox could still create user namespaces");
@@ -125,12 +124,15 @@ static int build(const struct order *order, const struct sources *sources, int b
 {
     if (take_slot(order, err) < 0 || create_namespaces(err) < 0)
         return -1;
-    auto_fd int settings = root_enter(order, sources, err);
-    if (settings < 0)
+    /* Its children cannot do so through a read-only /proc. Being the smallest, pid 1 still outlives them. */
+    if (order->plan.confinement.forbid_exec)
+        confine_volunteer_for_oom();
+    struct writable_proc proc;
+    if (root_enter(order, sources, &proc, err) < 0)
         return -1;
     if (write(built, "", 1) < 0)
         return error_errno(err, "report to the warden");
-    return order->plan.is_template ? keep_template_capabilities(err) : seal(order, settings, err);
+    return order->plan.is_template ? keep_template_capabilities(err) : seal(order, proc, err);
 }
 
 /* Being born in a v2 group avoids a move, which waits for an RCU grace period. */

@@ -168,16 +168,15 @@ static int mount_etc_and_dev(int root, const struct order *order, const struct s
 }
 
 /* The kernel allows a new /proc only while a whole one is in view, so this comes before the old root goes. */
-static int mount_proc(int root, int given, struct error *err)
+static int mount_proc(int root, int given, struct writable_proc *out, struct error *err)
 {
     static const char *const read_only[] = { "sys", "sysrq-trigger", "irq", "bus" };
     static const char *const hidden[] = { "keys", "timer_list" };
-    auto_fd int fresh = given < 0 ? mount_new("proc", NULL, MOUNT_WRITABLE | MOUNT_ATTR_NOEXEC) : -1;
-    int proc = given < 0 ? fresh : given;
+    int proc = out->top = given < 0 ? mount_new("proc", NULL, MOUNT_WRITABLE | MOUNT_ATTR_NOEXEC) : given;
     if (proc < 0 || mount_attach(proc, root, "proc") < 0)
         return error_errno(err, "mount /proc");
-    auto_fd int settings = openat(proc, "sys", O_PATH | O_CLOEXEC);
-    if (settings < 0)
+    out->settings = openat(proc, "sys", O_PATH | O_CLOEXEC);
+    if (out->settings < 0)
         return error_errno(err, "open /proc/sys");
     for (size_t i = 0; i < COUNT_OF(read_only); i++)
         if (mount_bind(proc, read_only[i], proc, read_only[i], MOUNT_READ_ONLY) < 0 && errno != ENOENT)
@@ -185,7 +184,7 @@ static int mount_proc(int root, int given, struct error *err)
     for (size_t i = 0; i < COUNT_OF(hidden); i++)
         if (faccessat(proc, hidden[i], F_OK, 0) == 0 && mount_bind(root, "dev/null", proc, hidden[i], 0) < 0)
             return error_errno(err, "hide /proc/%s", hidden[i]);
-    return take_fd(&settings);
+    return 0;
 }
 
 /* The home folder is a view of the workspace with what is mounted in it, so it comes between the two rounds. */
@@ -202,7 +201,7 @@ static int place_sources(int root, const struct sources *sources, struct error *
     return 0;
 }
 
-int root_enter(const struct order *order, const struct sources *sources, struct error *err)
+int root_enter(const struct order *order, const struct sources *sources, struct writable_proc *proc, struct error *err)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_errno(err, "stop mount propagation");
@@ -213,15 +212,17 @@ int root_enter(const struct order *order, const struct sources *sources, struct 
         if (mkdirat(root, skeleton[i], 0755) < 0)
             return error_errno(err, "create /%s", skeleton[i]);
     if (mount_etc_and_dev(root, order, sources, err) < 0 ||
-        mount_scratch(root, &order->plan, sources->workspace, err) < 0 || place_sources(root, sources, err) < 0)
+        mount_scratch(root, &order->plan, sources->workspace, err) < 0 || place_sources(root, sources, err) < 0 ||
+        mount_proc(root, sources->proc, proc, err) < 0)
         return -1;
-    auto_fd int settings = mount_proc(root, sources->proc, err);
-    if (settings < 0)
-        return -1;
+    /* A cold kernel can start programs until it locks itself. With ptrace refused, writing to /proc/PID/mem is the one
+     * way left for other code to steer it meanwhile. */
+    if (order->plan.confinement.forbid_exec && mount_bind(proc->top, "", root, "proc", MOUNT_READ_ONLY) < 0)
+        return error_errno(err, "protect /proc");
     /* This leaves the old root on top of the new one, from where it is detached. */
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return error_errno(err, "pivot to the new root");
     if (mount_make_read_only(root) < 0)
         return error_errno(err, "make the root read-only");
-    return take_fd(&settings);
+    return 0;
 }
