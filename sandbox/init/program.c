@@ -69,6 +69,10 @@ static void execute(char **argv, char **envp, struct error *err)
 /* Returns only on failure. */
 static void become(const struct spawn_plan *plan, const struct parcel *parcel, struct error *err)
 {
+    if (confine_open_files() < 0) {
+        error_errno(err, "limit open files");
+        return;
+    }
     /* Safe only now that pid 1's socket is closed; /proc/self is not writable before. */
     prctl(PR_SET_DUMPABLE, 1L, 0L, 0L, 0L);
     confine_volunteer_for_oom();

@@ -15,7 +15,7 @@
 
 /* The calls come one by one through a foreign function interface, so the request waits here between them. */
 static struct {
-    bool announced;
+    pid_t pid;                     /* 0 until it has announced itself. */
     struct sigaction child_action; /* The program's own, which its forks get back. */
     struct message request;
     struct message_fds fds;
@@ -33,14 +33,14 @@ static int announce(int fd)
     auto_message_fds struct message_fds pair = { .items = { -1, -1 }, .count = 2 };
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.items) < 0)
         return -1;
-    template.announced = true;
+    template.pid = getpid();
     return message_send(fd, &(struct message){ .type = MESSAGE_READY }, &pair);
 }
 
 int cellblock_next_request(int fd)
 {
     cellblock_release();
-    if (!template.announced && announce(fd) < 0)
+    if (template.pid == 0 && announce(fd) < 0)
         return -1;
     while (message_receive(fd, &template.request, &template.fds) > 0) {
         if (template.request.type == MESSAGE_JOIN && template.fds.count >= JOIN_FIRST_CGROUP)
@@ -77,23 +77,24 @@ static int enter(int *status, struct error *err)
         return error_errno(err, "become the sandbox's user");
     if (chdir(SANDBOX_WORKSPACE) < 0)
         return error_errno(err, "enter " SANDBOX_WORKSPACE);
+    if (confine_open_files() < 0)
+        return error_errno(err, "limit open files");
     if (confine(&confinement, err) < 0)
         return -1;
     return confinement.forbid_exec && confine_forbid_exec() < 0 ? error_errno(err, "forbid starting programs") : 0;
 }
 
-/* The first fork enters the pid namespace, and the second makes the process a child of its pid 1. */
+/* The first fork enters the pid namespace, and the second makes the process a child of its pid 1. It must not end up
+ * with the template's own number, since libraries such as OpenSSL notice a fork by a change of pid. */
 static int settle(struct error *err)
 {
-    if (handover_to_grandchild() < 0) {
+    if (handover_to_grandchild() < 0 || (getpid() == template.pid && handover_to_grandchild() < 0)) {
         if (errno == EAGAIN)
             return error_set_code(err, ERR_CONFLICT, "process_limit", "the sandbox is at its limit of processes");
         return error_errno(err, "fork into the sandbox");
     }
     sigaction(SIGCHLD, &template.child_action, NULL);
-    if (setsid() < 0 || prctl(PR_SET_DUMPABLE, 1L, 0L, 0L, 0L) < 0)
-        return error_errno(err, "start a session");
-    return 0;
+    return setsid() < 0 ? error_errno(err, "start a session") : 0;
 }
 
 int cellblock_join(void)
@@ -110,6 +111,9 @@ int cellblock_join(void)
     if (message_send(status, &(struct message){ .type = MESSAGE_STARTED, .values = { getpid() } }, NULL) < 0)
         _exit(EXIT_FAILURE);
     close(status);
+    /* Last, so that code which is already inside cannot speak to the broker through this process. */
+    if (prctl(PR_SET_DUMPABLE, 1L, 0L, 0L, 0L) < 0)
+        _exit(EXIT_FAILURE);
     return 0;
 }
 

@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 
 #define MOST_DESCRIPTORS 8
+#define USUAL_OPEN_FILES 4096
+#define MOST_OPEN_FILES 16384
 
 int confine_limit(int resource, uint64_t soft, uint64_t hard)
 {
@@ -23,12 +25,21 @@ int confine_limit(int resource, uint64_t soft, uint64_t hard)
     return setrlimit((__rlimit_resource_t)resource, &limit);
 }
 
+int confine_open_files(void)
+{
+    struct rlimit inherited;
+    if (getrlimit(RLIMIT_NOFILE, &inherited) < 0)
+        return -1;
+    uint64_t half = inherited.rlim_max / 2;
+    return confine_limit(RLIMIT_NOFILE, USUAL_OPEN_FILES, half < MOST_OPEN_FILES ? half : MOST_OPEN_FILES);
+}
+
 static int set_limits(const struct confinement *confinement)
 {
     /* A core limit of 1 is too small for a file, and is the one value that also stops a piped core handler. */
-    if (confine_limit(RLIMIT_CORE, 1, 1) < 0 || confine_limit(RLIMIT_NOFILE, 4096, 16384) < 0 ||
-        confine_limit(RLIMIT_MEMLOCK, 8 << 20, 8 << 20) < 0 || confine_limit(RLIMIT_SIGPENDING, 4096, 4096) < 0 ||
-        confine_limit(RLIMIT_RTPRIO, 0, 0) < 0 || confine_limit(RLIMIT_NICE, 0, 0) < 0)
+    if (confine_limit(RLIMIT_CORE, 1, 1) < 0 || confine_limit(RLIMIT_MEMLOCK, 8 << 20, 8 << 20) < 0 ||
+        confine_limit(RLIMIT_SIGPENDING, 4096, 4096) < 0 || confine_limit(RLIMIT_RTPRIO, 0, 0) < 0 ||
+        confine_limit(RLIMIT_NICE, 0, 0) < 0)
         return -1;
     const struct {
         int resource;

@@ -19,6 +19,11 @@ struct confinement {
  * Call it inside the sandbox's own user namespace, where the limit on processes counts that sandbox alone. */
 MUST_USE int confine(const struct confinement *confinement, struct error *err);
 
+/* For every process but pid 1. Linux counts the descriptors in flight on sockets for each host user, against the
+ * sender's limit on open files. So code gets at most half of the broker's limit, and cannot stop the broker or another
+ * sandbox's pid 1 from passing theirs. Returns -1 with errno set. */
+MUST_USE int confine_open_files(void);
+
 /* Adds the filter that refuses execve, to every thread. Returns -1 with errno set. */
 MUST_USE int confine_forbid_exec(void);
 

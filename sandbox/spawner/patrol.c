@@ -44,7 +44,7 @@ static void report(const struct patrol *self, enum message_type type, uint64_t v
     message_send(self->order->warden, &(struct message){ .type = type, .values = { (int64_t)value } }, NULL);
 }
 
-void patrol_start(struct patrol *self, const struct order *order, int root, int workspace)
+int patrol_start(struct patrol *self, const struct order *order, int root, int workspace)
 {
     *self = (struct patrol){
         .order = order,
@@ -54,6 +54,7 @@ void patrol_start(struct patrol *self, const struct order *order, int root, int 
         .tolerated_bytes = order->plan.workspace == WORKSPACE_GIVEN ? UINT64_MAX : 0,
     };
     patrol_wake(self);
+    return self->proc < 0 || self->scratch < 0 ? -1 : 0;
 }
 
 int patrol_timeout_ms(const struct patrol *self)

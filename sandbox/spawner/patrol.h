@@ -16,8 +16,8 @@ struct patrol {
     int strikes;
 };
 
-/* `root` is the sandbox's. Borrows `workspace`. */
-void patrol_start(struct patrol *self, const struct order *order, int root, int workspace);
+/* `root` is the sandbox's. Borrows `workspace`. Returns -1 with errno set. */
+MUST_USE int patrol_start(struct patrol *self, const struct order *order, int root, int workspace);
 /* For poll; -1 if there is nothing to watch. */
 int patrol_timeout_ms(const struct patrol *self);
 /* The broker is using the sandbox, and may have written to it. */

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "sandbox/limits/census.h"
+#include "sandbox/limits/kernel_file.h"
 #include "sandbox/spawner/launch.h"
 #include "sandbox/spawner/patrol.h"
 #include "sandbox/spawner/walk.h"
@@ -16,13 +17,15 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#define PIDS_ABOVE_TEMPLATE 1000
+
 struct warden {
     struct order *order;
     char *temporary_folder;
     int workspace;
     pid_t child;
     int pidfd;
-    int root;
+    struct patrol patrol;
 };
 
 static int open_workspace(struct warden *self, struct error *err)
@@ -50,9 +53,19 @@ static int open_workspace(struct warden *self, struct error *err)
     return 0;
 }
 
+/* Libraries such as OpenSSL notice a fork by a change of pid, and every sandbox counts its pids from 1. So a template
+ * gets one that they hardly ever reach, on the hosts that let us choose. */
+static void skip_to_high_pids(void)
+{
+    int64_t end = (int64_t)kernel_file_number(AT_FDCWD, "/proc/sys/kernel/pid_max", "");
+    kernel_file_write(AT_FDCWD, "/proc/sys/kernel/ns_last_pid", "%" PRId64, end - PIDS_ABOVE_TEMPLATE);
+}
+
 static int start_child(struct warden *self, const struct sources *sources, struct error *err)
 {
     const struct order *order = self->order;
+    if (order->plan.is_template)
+        skip_to_high_pids();
     if (order->site->outer_namespace >= 0 && setns(order->site->outer_namespace, CLONE_NEWUSER) < 0)
         return error_errno(err, "enter the outer user namespace");
     /* Templates have capabilities in this namespace, and we still have the broker's uid. */
@@ -65,12 +78,16 @@ static int start_child(struct warden *self, const struct sources *sources, struc
         return -1;
     fd_close(&built.items[1]);
 
+    /* A child that ends before this has sent its own cause, or was killed, which its status will tell. */
     char byte;
-    auto_free char *root = xasprintf("/proc/%d/root", self->child);
-    if (read(built.items[0], &byte, 1) == 1)
-        self->root = open(root, O_PATH | O_CLOEXEC);
-    self->pidfd = (int)syscall(SYS_pidfd_open, self->child, 0);
-    return self->pidfd < 0 || self->root < 0 ? error_errno(err, "watch the sandbox") : 0;
+    if (read(built.items[0], &byte, 1) == 0)
+        return 0;
+    auto_free char *root_path = xasprintf("/proc/%d/root", self->child);
+    auto_fd int root = open(root_path, O_PATH | O_CLOEXEC);
+    if (root < 0 || patrol_start(&self->patrol, order, root, self->workspace) < 0 ||
+        (self->pidfd = (int)syscall(SYS_pidfd_open, self->child, 0)) < 0)
+        return error_errno(err, "watch the sandbox");
+    return 0;
 }
 
 static int prepare(struct warden *self, struct error *err)
@@ -102,17 +119,15 @@ static bool serve(const struct warden *self, struct patrol *patrol)
 /* Returns whether the disk limit ended it. */
 static bool stand_guard(struct warden *self)
 {
-    struct patrol patrol;
-    patrol_start(&patrol, self->order, self->root, self->workspace);
-    fd_close(&self->root);
+    struct patrol *patrol = &self->patrol;
     bool within_limit;
-    while ((within_limit = patrol_look(&patrol))) {
+    while ((within_limit = patrol_look(patrol))) {
         struct pollfd events[] = { { self->pidfd, POLLIN, 0 }, { self->order->warden, POLLIN, 0 } };
-        poll(events, COUNT_OF(events), patrol_timeout_ms(&patrol));
-        if (events[0].revents || (events[1].revents && !serve(self, &patrol)))
+        poll(events, COUNT_OF(events), patrol_timeout_ms(patrol));
+        if (events[0].revents || (events[1].revents && !serve(self, patrol)))
             break;
     }
-    patrol_stop(&patrol);
+    patrol_stop(patrol);
     return !within_limit;
 }
 
@@ -132,17 +147,16 @@ void warden_run(struct order *order)
 {
     prctl(PR_SET_NAME, "cellblock-ward", 0L, 0L, 0L);
     signal(SIGCHLD, SIG_DFL);
-    struct warden self = { .order = order, .workspace = -1, .pidfd = -1, .root = -1 };
+    struct warden self = { .order = order, .workspace = -1, .pidfd = -1 };
     struct error err;
-    bool started = prepare(&self, &err) == 0;
-    if (!started)
+    if (prepare(&self, &err) < 0)
         message_send_failure(order->control, 0, &err);
     fd_close(&order->control);
     fd_close(&order->output);
     fd_close(&order->etc);
     fd_close(&order->dev);
 
-    bool over_disk_limit = started && stand_guard(&self);
+    bool over_disk_limit = self.pidfd >= 0 && stand_guard(&self);
     struct message ended = { .type = MESSAGE_ENDED, .values = { end_child(&self), over_disk_limit } };
     message_send(order->warden, &ended, NULL);
     /* The broker reads the cgroup's last figures before it hangs up. */

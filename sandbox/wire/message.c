@@ -43,8 +43,8 @@ int message_receive(int socket, struct message *message, struct message_fds *fds
     do
         size = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
     while (size < 0 && (errno == EINTR || errno == ECONNRESET));
-    if (size <= 0)
-        return (int)size;
+    if (size < 0)
+        return -1;
 
     const struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
     if (rights && rights->cmsg_type == SCM_RIGHTS) {
@@ -54,6 +54,8 @@ int message_receive(int socket, struct message *message, struct message_fds *fds
     /* A receiver that is out of descriptors gets the message with none, and can refuse just that one. */
     if (size != sizeof *message || (header.msg_flags & MSG_CTRUNC))
         message_fds_close(fds);
+    if (size == 0)
+        return 0;
     if (size != sizeof *message) {
         errno = EBADMSG;
         return -1;
