@@ -2,7 +2,7 @@ import functools
 import os
 
 import pytest
-from sandbox.hosts import Operator, open_folder, python
+from sandbox.hosts import Operator, await_template, open_folder, python
 
 
 @pytest.fixture(scope="session", params=["tester", "nobody"] if os.geteuid() == 0 else ["tester"])
@@ -14,11 +14,16 @@ def operator(request):
 
 @pytest.fixture(scope="session")
 def server(operator):
-    with operator.serve(env={"BROKER_CANARY": "canary-in-the-broker"}) as running:
+    with operator.serve() as running:
         yield running
 
 
+@pytest.fixture(scope="session")
+def template(server):
+    await_template(server)
+
+
 @pytest.fixture(params=["command", "kernel"])
-def inside(request, box):
+def inside(request, box, template):
     """Runs Python by each way into a sandbox: as a child of its pid 1, and as a fork of the template."""
     return box.run if request.param == "kernel" else functools.partial(python, box)

@@ -70,6 +70,13 @@ def start_kernel(box):
     assert not result["error"], result
 
 
+def await_template(server):
+    """From now on kernels are forks. Until then they start cold."""
+    with server.sandbox() as box:
+        start_kernel(box)
+    harness.wait_until(lambda: "event=template_ready" in server.log(), 600)
+
+
 def output(reply):
     assert not reply.get("error") and reply.get("exit_code", 0) == 0, reply
     return reply.stdout

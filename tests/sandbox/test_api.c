@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/whole_file.h"
 #include "sandbox/template.h"
+#include "sandbox/wire/message.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -12,6 +13,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #define DEADLINE_MS 60000
 #define PYTHON "/usr/bin/python3"
@@ -341,6 +343,56 @@ static void sockets_are_dialled_and_offered_inside(void **state)
     assert_int_equal(dial.err.system_errno, ENOENT);
 }
 
+static void a_dial_follows_links_only_inside(void **state)
+{
+    struct world *world = *state;
+    struct sockaddr_un canary = { .sun_family = AF_UNIX };
+    snprintf(canary.sun_path, sizeof canary.sun_path, "/tmp/cellblock-test-canary-%d", getpid());
+    auto_fd int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_int_equal(bind(listener, (struct sockaddr *)&canary, sizeof canary), 0);
+    assert_int_equal(listen(listener, 1), 0);
+    auto_free char *source = xasprintf("import signal, socket\n"
+                                       "own = socket.create_server('/tmp/own', family=socket.AF_UNIX)\n"
+                                       "os.symlink('/tmp/own', 'near'); os.symlink('%s', 'far')\n"
+                                       "print('up'); signal.pause()",
+                                       canary.sun_path);
+    struct record run, near = { 0 }, far = { 0 };
+    fork_template(world, world->template, source, &run);
+    next_output(world, &run);
+    assert_non_null(sandbox_dial_unix(world->sandbox, SANDBOX_WORKSPACE "/near", on_socket, &near, &run.err));
+    assert_non_null(sandbox_dial_unix(world->sandbox, SANDBOX_WORKSPACE "/far", on_socket, &far, &run.err));
+    wait_for(world, &far.over);
+    unlink(canary.sun_path);
+    assert_int_equal(far.err.system_errno, ENOENT);
+    assert_true(near.over);
+    assert_int_equal(close(near.fd), 0);
+    process_kill_tree(run.process);
+    finish(world, &run);
+}
+
+static void descriptors_on_an_empty_message_are_closed(void **state)
+{
+    (void)state;
+    int pair[2], pipe_ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    assert_int_equal(pipe2(pipe_ends, O_NONBLOCK), 0);
+    union {
+        struct cmsghdr head;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control = { .head = { .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS } };
+    memcpy(control.bytes + CMSG_LEN(0), &pipe_ends[1], sizeof(int));
+    assert_int_equal(sendmsg(pair[0], &(struct msghdr){ .msg_control = &control, .msg_controllen = sizeof control }, 0),
+                     0);
+    close(pipe_ends[1]);
+    char byte;
+    assert_int_equal(read(pipe_ends[0], &byte, 1), -1);
+    assert_int_equal(message_receive(pair[1], &(struct message){ 0 }, &(struct message_fds){ 0 }), 0);
+    assert_int_equal(read(pipe_ends[0], &byte, 1), 0);
+    close(pipe_ends[0]);
+    close(pair[0]);
+    close(pair[1]);
+}
+
 static void a_templates_fork_is_a_whole_process_in_the_sandbox(void **state)
 {
     struct world *world = *state;
@@ -519,6 +571,8 @@ int main(void)
         IN_A_SANDBOX(adopting_pid_1_or_nobody_fails),
         IN_A_SANDBOX(a_terminal_has_its_size_and_controls_the_process),
         IN_A_SANDBOX(sockets_are_dialled_and_offered_inside),
+        IN_A_SANDBOX(a_dial_follows_links_only_inside),
+        cmocka_unit_test(descriptors_on_an_empty_message_are_closed),
         IN_A_SANDBOX(a_templates_fork_is_a_whole_process_in_the_sandbox),
         IN_A_SANDBOX(forks_share_no_memory),
         IN_A_SANDBOX(a_fork_can_be_killed_and_forgotten_before_it_starts),

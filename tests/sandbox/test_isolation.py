@@ -2,11 +2,15 @@
 
 import ctypes
 import os
+import select
 import socket
 import subprocess
+from functools import partial
 
 import pytest
-from sandbox.hosts import evaluate, output, python
+from sandbox.hosts import await_template, evaluate, output, python
+
+import harness
 
 WRITABLE = {"/workspace", "/home/user", "/tmp", "/var/tmp", "/dev/shm", "/run/cellblock"}
 DEVICES = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"
@@ -17,6 +21,10 @@ def reaches(family, address):
     with socket.socket(family) as client:
         return client.connect_ex(address) == 0
 """
+
+
+def has_logged(server, *words):
+    return any(all(word in line for word in words) for line in server.log().splitlines())
 
 
 def with_mounts(operator, *mounts):
@@ -70,6 +78,25 @@ def test_a_mount_is_read_only_and_shows_nothing_around_it(operator):
         assert output(box.exec(f"ls {closed}; cat /opt/file ~/input/data; id -un")) == "shown\ndata\ndata\nuser\n"
         assert output(box.run(f"print(open('{shown}/data').read(), end='')")) == "data\n"
     assert (shown / "link").read_text() == "canary"
+
+
+def test_file_calls_cannot_undo_a_mount(operator):
+    shown = operator.new_folder(0o755)
+    (shown / "data").write_text("data\n")
+    mounts = [(shown, "/workspace/outer/folder"), (shown / "data", "/workspace/file")]
+    with with_mounts(operator, *mounts) as server, server.sandbox() as box:
+        output(box.exec("mkdir -p own/folder; touch spare"))
+        for method, route, body in [
+            ("DELETE", "files/outer/folder", None),
+            ("DELETE", "files/outer", None),
+            ("DELETE", "files/file", None),
+            ("PUT", "files/file", b"new"),
+            ("POST", "move", {"path": "file", "destination": "moved"}),
+            ("POST", "move", {"path": "spare", "destination": "file"}),
+        ]:
+            assert "mount point" in server.refusal(method, f"{box.path}/{route}", body).message
+        server.call("DELETE", f"{box.path}/files/own")
+        assert output(box.exec("ls; cat file outer/folder/data")) == "file\nouter\nspare\ndata\ndata\n"
 
 
 def test_a_private_folder_of_the_operators_can_be_mounted(operator):
@@ -140,6 +167,36 @@ def test_the_hosts_sockets_are_out_of_reach(inside):
     assert output(inside(interfaces)) == "lo 0\n"
 
 
+def test_the_proxy_reaches_only_what_is_allowed_and_logs_both(operator):
+    with socket.create_server(("127.0.0.1", 0)) as allowed, socket.create_server(("127.0.0.1", 0)) as other:
+        entries = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (allowed, other)]
+        source = (
+            f"import socket\nfor entry in {entries}:\n"
+            "    client = socket.create_connection(('127.0.0.1', 3128))\n"
+            "    client.sendall(f'CONNECT {entry} HTTP/1.1\\r\\n\\r\\n'.encode())\n"
+            "    print(client.recv(4096).split()[1].decode())"
+        )
+        config = {"profiles": {"standard": {"network": {"allow": entries[:1]}}}}
+        with operator.serve(config) as server, server.sandbox() as box:
+            assert output(python(box, source)) == "200\n403\n"
+            for event, entry in zip(("egress_allowed", "egress_refused"), entries, strict=True):
+                harness.wait_until(partial(has_logged, server, event, box.id, entry))
+        assert select.select([allowed, other], [], [], 0)[0] == [allowed]
+
+
+def test_forks_of_one_template_draw_different_random_bytes(operator):
+    """OpenSSL reseeds when the pid changes, and each sandbox counts its pids from 1."""
+    folder = operator.new_folder(0o755)
+    (folder / "drawn.py").write_text("import os, ssl\nssl.RAND_bytes(1)\npid = os.getpid()")
+    profile = {"mounts": [{"host": str(folder), "inside": "/opt/lib"}], "env": {"PYTHONPATH": "/opt/lib"}}
+    source = "import drawn, ssl; print(json.dumps([drawn.pid, ssl.RAND_bytes(16).hex()]))"
+    with operator.serve({"profiles": {"standard": profile | {"preload": ["drawn"]}}}) as server:
+        await_template(server)
+        (template_pid, first), (_, second) = (evaluate(server.create().run, source) for _ in range(2))
+    assert first != second
+    assert template_pid > 30000, "no child of a kernel should come by the template's pid either"
+
+
 def test_two_sandboxes_share_nothing(server, box):
     leave_traces = (
         "import ctypes, socket, subprocess\n"
@@ -171,3 +228,16 @@ def test_file_calls_do_not_follow_a_link_to_the_host(operator, box):
     for name in ("far", "up", "pipe"):
         box.server.request("PUT", f"{box.path}/files/{name}", b"overwritten")
     assert canary.read_text() == "canary"
+
+
+def test_very_long_paths_count_for_more_than_short_ones(box):
+    """Changes are sorted out on the event loop, so fewer are reported where each takes more work."""
+    fill = (
+        "import os\n"
+        "os.mkdir('.draft'); os.chdir('.draft')\n"
+        "for _ in range(50): os.mkdir('d' * %d); os.chdir('d' * %d)\n"
+        "for i in range(100): open(str(i), 'w').close()\n"
+        "os.rename('/workspace/.draft', '/workspace/%d')"
+    )
+    short, long = (len(python(box, fill % (size, size, size)).files) for size in (1, 50))
+    assert short == 100 and 0 < long < 100

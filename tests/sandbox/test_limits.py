@@ -1,6 +1,7 @@
 """Each limit stops what passes it, and lets through what does not. scripts/test-cgroup-v2 runs these on cgroup v2."""
 
 import os
+import resource
 import time
 
 from sandbox.hosts import cgroup_folders, is_alive, named, output, python, read_proc, start_kernel
@@ -38,6 +39,10 @@ def test_what_is_enforced_is_reported_truly(server, box):
         "processes": "hard",
         "disk_mb": "hard",
     }
+    # A host without swap would not show these by its behaviour.
+    no_swap = {"memory.swap.max": 0, "memory.memsw.limit_in_bytes": box.description.limits["memory_mb"] << 20}
+    for file in (file for folder in folders for file in folder.iterdir() if file.name in no_swap):
+        assert int(file.read_text()) == no_swap[file.name]
     if os.environ.get("CELLBLOCK_TEST_EXPECT_CGROUP_V2"):
         assert {"memory.max", "cpu.max", "pids.max"} <= files
 
@@ -81,6 +86,24 @@ def test_processes_are_limited_for_each_sandbox(server):
         assert 12 < int(output(second.run(COUNT_FORKS))) < 24
         server.call("DELETE", task)
         harness.wait_until(lambda: server.request("POST", f"{first.path}/exec", {"command": "true"})[0] == 200)
+
+
+def test_descriptors_held_in_flight_do_not_stop_other_sandboxes(operator):
+    """Linux counts them for each host user. The broker's limit is low, so that other tests of that user are spared."""
+    hold = """
+import errno, resource, signal, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+pair = socket.socketpair()
+try:
+    for _ in range(100): socket.send_fds(pair[0], [b'x'], [0] * 16)
+except OSError as error:
+    print(errno.errorcode[error.errno], flush=True)
+    signal.pause()
+"""
+    with operator.serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))) as server:
+        task = server.create().start("exec", command='exec /usr/bin/python3 -ISc "$S"', env={"S": hold})
+        assert server.call("GET", task).stdout == "ETOOMANYREFS\n"
+        assert output(server.create().exec("echo alive")) == "alive\n"
 
 
 def test_cpu_time_is_limited_where_it_is_said_to_be(server):

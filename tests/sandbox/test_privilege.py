@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import platform
+import resource
 import socket
 import subprocess
 import termios
@@ -38,6 +39,10 @@ FILTERED = [
     ("io_uring_enter", [BAD], errno.EPERM),
     ("ptrace", [3, BAD], errno.EPERM),
     ("process_vm_readv", [0, 0, 0, 0, 0, 1], errno.EPERM),
+    ("process_vm_writev", [0, 0, 0, 0, 0, 1], errno.EPERM),
+    ("kcmp", [BAD, BAD], errno.EPERM),
+    ("quotactl", [0xFF], errno.EPERM),
+    ("name_to_handle_at", [BAD, 0, 0, 0, BAD], errno.ENOSYS),
     ("pidfd_getfd", [BAD], errno.EPERM),
     ("ioctl", [BAD, termios.TIOCSTI], errno.EPERM),
     ("ioctl", [BAD, 1 << 32 | termios.TIOCSTI], errno.EPERM),
@@ -162,6 +167,31 @@ def test_pid_1_cannot_be_read_or_stopped(box):
     assert reply.stdout == "own\n" and reply.stderr.count("Permission denied") == 3
     box.exec("for signal in STOP TERM INT KILL; do kill -$signal 1; done")
     assert output(box.exec("echo alive")) == "alive\n"
+
+
+def test_where_programs_are_forbidden_no_process_can_write_to_another(operator):
+    """A cold kernel locks itself, and must be out of reach of its neighbours until it has."""
+    source = """
+import os, pathlib
+def outcome(action, *arguments):
+    try: action(*arguments)
+    except OSError as error: return error.strerror
+    return 'done'
+print(json.dumps([outcome(os.open, '/proc/self/mem', os.O_WRONLY), outcome(os.posix_spawn, '/bin/true', ['true'], {}),
+    pathlib.Path('/proc/self/oom_score_adj').read_text()]))
+"""
+    config = {"kernel": {"template": False}, "profiles": {"locked": {"forbid_programs": True}}}
+    with operator.serve(config) as server:
+        control, locked = (evaluate(server.create(profile=name).run, source) for name in ("standard", "locked"))
+    assert control == ["done", "done", "1000\n"]
+    assert locked == [os.strerror(errno.EROFS), os.strerror(errno.EPERM), "1000\n"]
+
+
+def test_resource_limits_are_set(inside):
+    source = "from resource import *; print(json.dumps([getrlimit(RLIMIT_NOFILE), getrlimit(RLIMIT_MEMLOCK)]))"
+    files = min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2)
+    locked = min(8 << 20, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] % 2**64)
+    assert evaluate(inside, source) == [[min(4096, files), files], [locked, locked]]
 
 
 def test_nothing_of_the_brokers_is_inherited(operator):
