@@ -143,7 +143,13 @@ def test_large_images_are_scaled_to_fit_together(mcp):
 @pytest.mark.parametrize("name", ["photo.jpg", "clip.gif"])
 def test_an_image_file_is_read_as_an_image(mcp, name):
     mcp.run(f"from PIL import Image; Image.new('RGB', (3136, 400), 'red').save({name!r})")
-    assert checked_sizes(mcp.tool("read_file", path=name)) == [(1568, 200)]
+    result = mcp.tool("read_file", path=name)
+    assert checked_sizes(result) == [(1568, 200)] and "image 1 from 3136x400 to 1568x200" in result.text
+
+
+def test_only_the_images_that_were_scaled_are_said_to_be(mcp):
+    result = mcp.run("from PIL import Image; display(Image.new('L', (8, 8)), Image.new('L', (100, 3136)))")
+    assert "Scaled down to fit: image 2 from 100x3136 to 50x1568." in result.text
 
 
 def test_a_damaged_image_is_left_out_with_a_note_and_the_others_stay(mcp):

@@ -64,28 +64,44 @@ static json_t *block_for(const json_t *image, size_t max_side, size_t *room)
                      shape.media_type);
 }
 
-static json_t *blocks_for(const struct answer *answer)
+/* `number` counts the images that are shown. */
+static void list_if_scaled(struct buffer *list, json_t *image, size_t number)
+{
+    int width, height, full_width, full_height;
+    if (json_unpack(image, "{si si s[ii]}", "width", &width, "height", &height, "scaled_from", &full_width,
+                    &full_height) == 0)
+        buffer_printf(list, "%simage %zu from %dx%d to %dx%d", list->size ? ", " : "", number, full_width, full_height,
+                      width, height);
+}
+
+static json_t *blocks_for(const struct answer *answer, struct buffer *scaled)
 {
     const json_t *images = answer->images;
     json_t *blocks = json_array();
     size_t room = answer->limits.image_bytes;
     for (size_t i = 0; i < json_array_size(images) && i < answer->limits.image_count; i++) {
         json_t *block = block_for(json_array_get(images, i), answer->limits.image_side, &room);
-        if (block)
-            json_array_append_new(blocks, block);
+        if (!block)
+            continue;
+        json_array_append_new(blocks, block);
+        if (scaled)
+            list_if_scaled(scaled, json_array_get(images, i), json_array_size(blocks));
     }
     return blocks;
 }
 
 bool images_fit(const struct answer *answer)
 {
-    json_auto_t *blocks = blocks_for(answer);
+    json_auto_t *blocks = blocks_for(answer, NULL);
     return json_array_size(blocks) == json_array_size(answer->images);
 }
 
 json_t *images_admit(struct answer *answer)
 {
-    json_t *blocks = blocks_for(answer);
+    auto_buffer struct buffer scaled = { 0 };
+    json_t *blocks = blocks_for(answer, &scaled);
+    if (scaled.size > 0)
+        answer_note(answer, "Scaled down to fit: %s. To see detail, show a crop.", scaled.data);
     size_t shown = json_array_size(blocks);
     size_t total = answer->image_count, most = answer->limits.image_count;
     size_t tried = total < most ? total : most;

@@ -13,5 +13,5 @@ struct image_shape {
 bool image_measure(const unsigned char *data, size_t size, struct image_shape *shape);
 /* Whether every one of an answer's `images` can be shown as it is. */
 bool images_fit(const struct answer *answer);
-/* Returns a new array of MCP image blocks for those that can, and adds a note about the others. */
+/* Returns a new array of MCP image blocks for those that can, and adds notes on the scaled and the missing. */
 json_t *images_admit(struct answer *answer);

@@ -23,7 +23,7 @@
 /* What a page of a file leaves of the text limit, for its notes. */
 #define PAGE_MARGIN_BYTES 2000
 
-enum step { STEP_OPERATE, STEP_SAVE, STEP_FIT };
+enum step { STEP_OPERATE, STEP_FIT, STEP_SAVE };
 
 struct tool_call {
     struct tool_request request;
@@ -38,6 +38,7 @@ struct tool_call {
 
     json_t *scope; /* The `sandbox_id` and `agent_id` for the later steps. */
     struct answer answer;
+    json_t *image_blocks;
     json_t *structured_content;
     char *saved_path;
 };
@@ -45,9 +46,8 @@ struct tool_call {
 static void finish(struct tool_call *self)
 {
     json_t *content = json_array();
-    json_auto_t *images = images_admit(&self->answer);
     json_array_append_new(content, json_pack("{ss so}", "type", "text", "text", answer_text(&self->answer)));
-    json_array_extend(content, images);
+    json_array_extend(content, self->image_blocks);
     self->request.done(self->request.arg, json_pack("{so sO* sb}", "content", content, "structuredContent",
                                                     self->structured_content, "isError", self->answer.failed));
 }
@@ -79,22 +79,12 @@ static bool has_sandbox(const struct tool_call *self)
     return schema_find(self->request.operation->fields, "sandbox_id") != NULL;
 }
 
-static void fit_images(struct tool_call *self)
-{
-    if (!has_sandbox(self) || images_fit(&self->answer)) {
-        finish(self);
-        return;
-    }
-    json_t *args =
-        json_pack("{sO sI sI}", "images", self->answer.images, "max_side", (json_int_t)self->answer.limits.image_side,
-                  "max_total_bytes", (json_int_t)self->answer.limits.image_bytes);
-    follow_up(self, STEP_FIT, "fit_images", args, FIT_TIMEOUT_MS);
-}
-
 static void save_cut_text(struct tool_call *self)
 {
+    /* First, because the notes on images take room from the text. */
+    self->image_blocks = images_admit(&self->answer);
     if (!answer_is_cut(&self->answer) || !self->answer.worth_saving || !has_sandbox(self)) {
-        fit_images(self);
+        finish(self);
         return;
     }
     char name[9];
@@ -102,6 +92,18 @@ static void save_cut_text(struct tool_call *self)
     self->saved_path = xasprintf(SAVED_OUTPUT_FOLDER "/%s.txt", name);
     json_t *args = json_pack("{ss so}", "path", self->saved_path, "content", answer_whole_text(&self->answer));
     follow_up(self, STEP_SAVE, "write_file", args, SAVE_TIMEOUT_MS);
+}
+
+static void fit_images(struct tool_call *self)
+{
+    if (!has_sandbox(self) || images_fit(&self->answer)) {
+        save_cut_text(self);
+        return;
+    }
+    json_t *args =
+        json_pack("{sO sI sI}", "images", self->answer.images, "max_side", (json_int_t)self->answer.limits.image_side,
+                  "max_total_bytes", (json_int_t)self->answer.limits.image_bytes);
+    follow_up(self, STEP_FIT, "fit_images", args, FIT_TIMEOUT_MS);
 }
 
 static void after_operation(struct tool_call *self, const json_t *reply, const struct error *err)
@@ -117,7 +119,7 @@ static void after_operation(struct tool_call *self, const json_t *reply, const s
     /* `default` would make a new sandbox if this one has just ended. */
     if (json_get_text(reply, "sandbox_id"))
         json_object_set(self->scope, "sandbox_id", json_object_get(reply, "sandbox_id"));
-    save_cut_text(self);
+    fit_images(self);
 }
 
 static void after_saving(struct tool_call *self, const struct error *err)
@@ -127,7 +129,7 @@ static void after_saving(struct tool_call *self, const struct error *err)
     else
         answer_note(&self->answer, "The output was cut. Read the rest with read_file, or search it with grep: %s",
                     self->saved_path);
-    fit_images(self);
+    finish(self);
 }
 
 static void after_fitting(struct tool_call *self, const json_t *reply, const struct error *err)
@@ -139,7 +141,7 @@ static void after_fitting(struct tool_call *self, const json_t *reply, const str
         json_array_clear(self->answer.images);
         json_array_extend(self->answer.images, fitted);
     }
-    finish(self);
+    save_cut_text(self);
 }
 
 static void on_done(struct sink *sink, int status, const json_t *reply, const struct error *err)
@@ -219,6 +221,7 @@ void tool_call_destroy(struct tool_call **self)
     progress_destroy(&call->progress);
     answer_free(&call->answer);
     json_decref(call->scope);
+    json_decref(call->image_blocks);
     json_decref(call->structured_content);
     principal_unref(&call->request.principal);
     free(call->request_id);

@@ -46,27 +46,31 @@ def _read(source: dict[str, str]) -> bytes:
         return file.read()
 
 
-def _entry(kind: str, data: bytes, image: Any) -> dict[str, Any]:
-    return {"format": kind, "data": base64.b64encode(data).decode(), "width": image.width, "height": image.height}
+def _entry(kind: str, data: bytes, image: Any, full_size: tuple[int, int]) -> dict[str, Any]:
+    entry = {"format": kind, "data": base64.b64encode(data).decode(), "width": image.width, "height": image.height}
+    return entry if image.size == full_size else {**entry, "scaled_from": full_size}
 
 
 def _fit(original: bytes, max_side: int, max_bytes: int) -> dict[str, Any]:
     image: Any = Image.open(io.BytesIO(original))
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"its {image.width}x{image.height} pixels are too many to decode")
-    kind = image.format.lower()
+    kind, full_size = image.format.lower(), image.size
     if kind in ("png", "jpeg") and max(image.size) <= max_side and len(original) <= max_bytes:
         image.load()  # A damaged image would make the model's whole request fail.
         if image.mode != "CMYK" and image.getexif().get(_EXIF_ORIENTATION, 1) == 1:
-            return _entry(kind, original, image)
+            return _entry(kind, original, image, full_size)
     image.draft("RGB", (max_side, max_side))
+    stored_size = image.size
     image = _on_white(ImageOps.exif_transpose(image))
+    if image.size != stored_size:  # Turned on its side.
+        full_size = full_size[::-1]
     side = min(max_side, max(image.size))
     while True:
         image.thumbnail((side, side), Image.LANCZOS)
         for candidate, data in _encodings(image, lossless_first=kind != "jpeg"):
             if len(data) <= max_bytes:
-                return _entry(candidate, data, image)
+                return _entry(candidate, data, image, full_size)
         if side <= SMALLEST_SIDE:
             raise ValueError("there is no room left for it")
         side = int(side * min(0.85, max(0.3, (max_bytes / len(data)) ** 0.5)))
