@@ -185,12 +185,12 @@ def test_a_timeout_in_a_javascript_await_stops_the_code_and_keeps_the_variables(
 
 
 @needs_conda
-@pytest.mark.parametrize("code", ["for (;;);", "await new Promise(() => {})"])
+@pytest.mark.parametrize("code", ["for (;;);", "await new Promise(() => {})", "await Deno.stat('.'); for (;;);"])
 def test_one_interrupt_stops_javascript_that_runs_or_waits(shared_box, code):
     task = shared_box.start(language="js", code=f"var mine = 1; console.log('begun'); {code}")
     shared_box.post("contexts/javascript/interrupt")
     assert shared_box.finish(task).error
-    assert shared_box.run("mine", language="js").text == "1"
+    assert shared_box.run("await new Promise((done) => setTimeout(done)); mine", language="js").text == "1"
 
 
 @needs_conda
@@ -239,6 +239,21 @@ def test_a_bash_background_job_outlives_a_timeout_and_ends_quietly(shared_box):
 @needs_conda
 def test_a_toolchains_python_does_not_shadow_the_interpreter(shared_box):
     assert shared_box.exec("python -c 'import sys; print(sys.prefix)'").stdout == "/usr\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        ("system('cat')", "given\n"),
+        ("system2('cat')", "given\n"),
+        ("writeLines(readLines(pipe('cat')))", "given\n"),
+        ("system('cat', input = 'own'); system2('cat', input = 'own')", "own\nown\n"),
+        ("sink <- pipe('cat', 'w'); writeLines('own', sink); close(sink); rm(sink)", "own\n"),
+    ],
+)
+def test_a_child_of_r_reads_the_calls_stdin_unless_it_has_its_own(shared_box, code, output):
+    reply = shared_box.run(code, language="r", stdin="given\n")
+    assert (reply.error, reply.stdout) == (None, output)
 
 
 def test_r_gives_plots_and_a_main_result(shared_box):

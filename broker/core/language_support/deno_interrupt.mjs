@@ -4,6 +4,7 @@
 // over the function that makes it throw.
 const { getPromiseDetails, isPromise } = Deno[Deno.internal].core;
 const PENDING = 0;
+const collectGarbage = globalThis.cellblockCollectGarbage;
 
 class InterruptError extends Error {
   name = "InterruptError";
@@ -49,6 +50,8 @@ function interrupt() {
   const failures = [...waiting];
   waiting.clear();
   for (const fail of failures) fail(new InterruptError("the cell was interrupted"));
+  // Deno stops a loop that follows an `await`, but then waits for the cell's promise until that is collected.
+  setTimeout(collectGarbage);
 }
 
 export function wasInterrupt(thrown) {
@@ -58,5 +61,6 @@ export function wasInterrupt(thrown) {
 export function makeAwaitInterruptible() {
   Object.defineProperty(Promise.prototype, "constructor", { get: getConstructor, set: setConstructor });
   Promise.prototype.then = then;
+  Deno.env.delete("DENO_V8_FLAGS");
   Deno.addSignalListener("SIGINT", interrupt);
 }

@@ -37,6 +37,19 @@ local({
     if (is.null(console)) console <<- plain_file(input_path, "r")
     console
   })
+  # A command that R writes to has a pipe in place of /dev/null, and keeps it.
+  redirected <- function(command) {
+    if (!isTRUE(file.size(input_path) > 0)) return(command)
+    paste0("[ -p /dev/stdin ] || exec <", shQuote(input_path), "; ", command)
+  }
+  plain_system <- base::system
+  plain_system2 <- base::system2
+  plain_pipe <- base::pipe
+  replace_in_base("system", function(command, ..., input = NULL) {
+    plain_system(if (is.null(input)) redirected(command) else command, ..., input = input)
+  })
+  replace_in_base("system2", function(..., env = character()) plain_system2(..., env = c(redirected(NULL), env)))
+  replace_in_base("pipe", function(description, ...) plain_pipe(redirected(description), ...))
   set_stdin <- function(text) {
     if (!is.null(console)) try(close(console), silent = TRUE)
     console <<- NULL
