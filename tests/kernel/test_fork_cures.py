@@ -55,6 +55,16 @@ CURED = {
         "sum(map(int, lines)) == sum(range(50000))",
         "True",
     ),
+    "half-read folder": (
+        "import os\nfor n in range(3000): open(f'{n}.txt', 'w').close()\nnames = os.scandir(); next(names)",
+        "sum(entry.name.endswith('.txt') for entry in names) >= 2999",
+        "True",
+    ),
+    "the code's own event loop": (
+        "import asyncio, time; loop = asyncio.new_event_loop()",
+        "loop.run_until_complete(asyncio.to_thread(time.sleep, 0.01)); loop.close(); 1",
+        "1",
+    ),
     "generator and lambda": ("g = (n * n for n in range(9)); next(g); f = lambda: next(g)", "f(), f()", "(1, 4)"),
     "plot": (
         "import matplotlib.pyplot as plt; plt.title('売上'); plt.show()",
@@ -93,6 +103,8 @@ REFUSED = {
 WARNED = {
     "child process": ("import subprocess; child = subprocess.Popen(['sleep', '60'])", "Child processes"),
     "socket": ("import socket; pair = socket.socketpair()", "2 open socket"),
+    "queue": ("import multiprocessing; queue = multiprocessing.Queue()", "queues are shared"),
+    "thread pool": ("from multiprocessing.pool import ThreadPool; pool = ThreadPool(1)", "ThreadPool stays"),
     "asyncio task": ("import asyncio; task = asyncio.create_task(asyncio.sleep(60))", "1 pending asyncio"),
     "memory map": ("import numpy as np; m = np.memmap('m.bin', mode='w+', shape=9)", "memory maps (/workspace/m.bin"),
 }

@@ -36,6 +36,11 @@ def forget_finished_loop() -> None:
         state._loop, state._set_called = None, False
 
 
+def _truly_running_loop() -> asyncio.AbstractEventLoop | None:
+    loop = asyncio._get_running_loop()
+    return loop if loop is not None and loop.is_running() else None
+
+
 class EventLoop:
     """Made on first use, since most contexts never need one."""
 
@@ -72,19 +77,11 @@ class EventLoop:
     def seeming_to_run(self) -> Iterator[None]:
         """Lets a plain statement create tasks, which start at the next `await` or when the cell ends."""
         asyncio._set_running_loop(self.make_current())
+        # Whoever would start a loop asks this, whereas tasks and `get_running_loop` use its twin in C.
+        events: Any = asyncio.events
+        usual, events._get_running_loop = events._get_running_loop, _truly_running_loop
         try:
             yield
         finally:
+            events._get_running_loop = usual
             asyncio._set_running_loop(None)
-
-    def descriptors(self) -> list[int]:
-        return [self._loop._ssock.fileno(), self._loop._csock.fileno()] if self.existing() else []
-
-    def pending_tasks(self) -> int:
-        return len(asyncio.all_tasks(self._loop)) if self.existing() else 0
-
-    def separate_from_parent(self) -> None:
-        """After a fork, either process could otherwise swallow the other's wake-ups."""
-        if self.existing():
-            self._loop._close_self_pipe()
-            self._loop._make_self_pipe()

@@ -38,6 +38,10 @@ def _path(fd: int) -> str:
     return os.readlink(f"/proc/self/fd/{fd}")
 
 
+def has_epoll() -> bool:
+    return any(_path(fd) == "anon_inode:[eventpoll]" for fd, mode in _open_descriptors() if not stat.S_ISREG(mode))
+
+
 def refuse_locks() -> None:
     """A lock stays with the original, so the copy would write to a database that it only believes it holds."""
     for fd, mode in _open_descriptors():
@@ -53,7 +57,7 @@ def refuse_locks() -> None:
 def survey(ignored: set[int], notices: list[str]) -> list[OpenFile]:
     """Flushes the files being written, adds notices of what stays shared, and returns the files to separate."""
     opened = [(fd, mode) for fd, mode in _open_descriptors() if fd not in ignored]
-    flags = {fd: fcntl.fcntl(fd, fcntl.F_GETFL) for fd, mode in opened if stat.S_ISREG(mode)}
+    flags = {fd: fcntl.fcntl(fd, fcntl.F_GETFL) for fd, mode in opened if stat.S_ISREG(mode) or stat.S_ISDIR(mode)}
     written = [fd for fd in flags if flags[fd] & os.O_ACCMODE != os.O_RDONLY]
     found = []
     if written:
@@ -62,6 +66,8 @@ def survey(ignored: set[int], notices: list[str]) -> list[OpenFile]:
         found.append(f"Open for writing in both the copy and the original, which can overwrite each other: {names}.")
     if shared := sum(stat.S_ISSOCK(mode) for _, mode in opened):
         found.append(f"{shared} open socket(s) are shared, not copied. Open new ones in the copy.")
+    if any(stat.S_ISFIFO(mode) for _, mode in opened):
+        found.append("Pipes and multiprocessing queues are shared, not copied: what one side reads, the other misses.")
     notices += [notice for notice in found if notice not in notices]
     return [OpenFile(fd, flags[fd], os.lseek(fd, 0, os.SEEK_CUR)) for fd in flags if not flags[fd] & os.O_PATH]
 
@@ -75,7 +81,7 @@ def _flush_file_objects() -> None:
 
 
 def separate(files: list[OpenFile]) -> None:
-    """Gives the copy its own position in each file. Through /proc, it is the same file even if renamed or removed."""
+    """Gives the copy its own position in each file and folder. /proc finds even a renamed or removed one."""
     for file in files:
         with contextlib.suppress(OSError):  # Its permissions may have changed since it was opened.
             reopened = os.open(f"/proc/self/fd/{file.fd}", file.flags & _KEPT_FLAGS)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .. import native_libraries
-from . import descriptors, libraries, threads
+from . import descriptors, event_loops, libraries, threads
 from .refused import Refused
 
 if TYPE_CHECKING:
@@ -41,20 +41,19 @@ class Fork:
         maps = native_libraries.mappings()
         libraries.pause(maps, shell.user_ns, self._resumptions)
         self._kernel.wire.streams.flush()
-        self.notices = [*libraries.shared_memory_notices(maps), *threads.child_process_notices()]
-        if tasks := shell.event_loop.pending_tasks():
-            self.notices.append(f"{tasks} pending asyncio task(s) will go on in both the copy and the original.")
+        self.notices = [*libraries.shared_memory_notices(maps), *threads.left_behind_notices(self._pools)]
 
     def split(self, side_channels: set[int]) -> bool:
         """True in the copy, which by then is a child of the sandbox's first process and leads its own session."""
-        event_loop = self._kernel.shell.event_loop
-        own = {0, *side_channels, *self._kernel.wire.streams.descriptors(), *event_loop.descriptors()}
+        # Not in `prepare`, where ZeroMQ's epoll sets are still open.
+        loops = event_loops.survey(self._kernel.shell.event_loop.existing(), self.notices)
+        own = {0, *side_channels, *self._kernel.wire.streams.descriptors(), *event_loops.wake_up_descriptors(loops)}
         files = descriptors.survey(own | libraries.helper_descriptors(), self.notices)
         random_state = random.getstate()
         if not _fork_twice():
             return False
         descriptors.separate(files)
-        event_loop.separate_from_parent()
+        event_loops.separate(loops)
         threads.reset(self._pools)
         self._pools = []
         libraries.reset_in_copy()

@@ -18,7 +18,12 @@ from .refused import Refused
 # A worker that has just delivered its result needs a moment to get back to waiting.
 SETTLE_S = 0.25
 
-_POLARS_THREAD = re.compile(r"polars-\d+")
+# Libraries whose native threads cannot be stopped: the module, its threads' names, what to call them, and the remedy.
+_INCURABLE = (
+    ("polars", r"polars-\d+", "Polars", "only a restart stops it"),
+    ("grpc", r"grpc_global_tim|event_engine", "gRPC", "close and delete every channel first"),
+    ("torch", r"PTThreadPool", "PyTorch's inter-op parallelism", "only a restart stops it"),
+)
 _GONE = "its workers stayed with the context that this one was copied from; make a new one"
 
 
@@ -28,8 +33,9 @@ class _Busy(Exception):
 
 def idle_pools(control_thread: int) -> list[object]:
     """The pools whose threads are all waiting for work. Any other thread may hold a lock for ever in the copy."""
-    if "polars" in sys.modules and any(map(_POLARS_THREAD.fullmatch, _read_per_thread("comm"))):
-        raise Refused("Polars has started its thread pool, which would hang in a copy; only a restart stops it")
+    for module, pattern, library, remedy in _INCURABLE:
+        if module in sys.modules and any(re.fullmatch(pattern, name) for name in _read_per_thread("comm")):
+            raise Refused(f"{library} has started its thread pool, which would hang in a copy; {remedy}")
     deadline = time.monotonic() + SETTLE_S
     while True:
         frames = sys._current_frames()
@@ -89,15 +95,21 @@ def _stop_pool_with_cache(cache: dict[Any, Any]) -> None:
             value._state, value._pool = module.TERMINATE, []
 
 
-def child_process_notices() -> list[str]:
+def left_behind_notices(pools: list[object]) -> list[str]:
+    if _has_children():
+        return ["Child processes and process pools stay with the original: the copy cannot wait for them or use them."]
+    if any(isinstance(pool, dict) for pool in pools):
+        return ["A multiprocessing ThreadPool stays with the original. Make a new one in the copy."]
+    return []
+
+
+def _has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return []
+        return False
     children = " ".join(_read_per_thread("children")).split()
-    if children and all(map(_is_helper, children)):
-        return []
-    return ["Child processes and process pools stay with the original: the copy cannot wait for them or use them."]
+    return not children or not all(map(_is_helper, children))
 
 
 def _is_helper(pid: str) -> bool:
