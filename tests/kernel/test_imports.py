@@ -50,6 +50,24 @@ def test_a_changed_module_and_its_importers_are_read_again(box):
         assert (reply.text, reply.stdout) == (value, "loading other\n" if value == "1" else "")
 
 
+@pytest.mark.parametrize("server", ["system"], indirect=True)
+def test_test_runners_see_changed_tests_and_modules(box):
+    box.run("import pytest, unittest")
+    test = "import m, unittest\nclass T(unittest.TestCase):\n    def test(self): assert m.v == {}"
+    for runner in (
+        "pytest.main(['--rootdir=.']) == 0",
+        "unittest.main('test_m', exit=False).result.wasSuccessful()",
+    ):
+        for name, text, passes in [
+            ("m.py", "v = 1", None),
+            ("test_m.py", test.format(2), "False"),
+            ("m.py", "v = 2", "True"),
+            ("test_m.py", test.format(3), "False"),
+        ]:
+            box.put(name, text.encode())
+            assert passes is None or box.run(runner).text == passes, (runner, text)
+
+
 def test_a_changed_module_is_read_again_without_an_import_statement_in_the_cell(box):
     box.put("script.py", b"from m import v")
     box.run("import importlib, runpy\ndef get():\n    import m\n    return m.v")

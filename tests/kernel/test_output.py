@@ -81,6 +81,15 @@ def test_a_thread_that_leaves_its_line_open_does_not_hold_up_the_others(shared_b
     assert (reply.error, reply.stdout) == (None, "." * 300)
 
 
+def test_a_signal_handler_can_print_while_other_threads_exist(box):
+    reply = box.run(
+        "import signal, threading; threading.Timer(600, int).start()\n"
+        "signal.signal(signal.SIGALRM, lambda *_: print()); signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)\n"
+        "for _ in range(5000): print('x')"
+    )
+    assert (reply.error, reply.stdout.count("x")) == (None, 5000)
+
+
 @pytest.mark.parametrize(
     "before, crash",
     [
@@ -94,6 +103,11 @@ def test_last_words_survive_a_crash(box, before, crash):
         f"import ctypes, os\n{before}\nprint('Python ', end=''); ctypes.CDLL(None).printf(b'and C'); {crash}"
     )
     assert (reply.error_name, reply.stdout.lstrip()) == ("KernelDied", "Python and C")
+
+
+def test_displays_survive_a_crash_that_follows_at_once(box):
+    reply = box.run("import os\nfor n in 1, 2, 3_000_000: display({'text/html': 'x' * n}, raw=True)\nos.abort()")
+    assert [len(result["html"]) for result in reply.results] == [1, 2, 3_000_000]
 
 
 def test_output_between_calls_becomes_a_notice(box):
@@ -178,6 +192,13 @@ def test_a_result_of_half_the_memory_spares_the_context(server):
         reply = box.run("huge = 'x' * 110_000_000; huge")
         head, cut, tail = re.fullmatch(r"'(x+)\n\[... (\d+) characters cut ...]\n(x+)'", reply.text).groups()
         assert reply.truncated and len(head) + int(cut) + len(tail) == 110_000_000
+
+
+@pytest.mark.parametrize("code", ["{'data': bytes(50_000_000)}", "bytearray(50_000_000)"])
+def test_bytes_whose_repr_would_not_fit_spare_the_context(server, code):
+    with server.sandbox(limits={"memory_mb": 200}) as box:
+        reply = box.run(code)
+        assert (reply.error, reply.truncated) == (None, True) and "characters cut" in reply.text
 
 
 def test_a_format_over_the_limit_is_left_out_with_a_notice(shared_box):

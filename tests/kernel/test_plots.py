@@ -6,7 +6,7 @@ import pytest
 
 import harness
 
-PLT = "import matplotlib, matplotlib.pyplot as plt\n"
+PLT = "import matplotlib, matplotlib.pyplot as plt; from IPython.display import Image\n"
 
 PLOT_COUNTS = {
     "plt.plot([1, 2])": 1,
@@ -19,6 +19,14 @@ PLOT_COUNTS = {
     "fig, ax = plt.subplots(); display(fig); ax.plot([1, 2]);": 2,
     "for n in 1, 2: plt.plot([1]); plt.show()": 2,
     "plt.plot([1]); plt.savefig('a.png'); plt.close()": 0,
+    "fig, ax = plt.subplots(); display(fig); ax.plot([1, 2]); fig.canvas.draw()": 2,
+    "for n in 1, 2: plt.plot([n, 0]); plt.pause(0.001)": 1,
+    "plt.plot([1]); plt.savefig('a.png'); display(Image('a.png')); plt.show()": 1,
+    "plt.plot([1]); plt.savefig('a.png'); plt.show(); Image('a.png')": 1,
+    "plt.plot([1]); plt.savefig('a.png'); import PIL.Image; PIL.Image.open('a.png')": 1,
+    "import io; plt.plot([1]); plt.savefig(data := io.BytesIO()); Image(data.getvalue())": 1,
+    "plt.plot([1]); plt.savefig('a.png'); plt.title('changed'); Image('a.png')": 2,
+    "plt.plot([2]); plt.savefig('b.png'); Image('a.png')": 2,
     "plt.figure();": 0,
     "plt.figure().text(0.5, 0.5, 'only\\ntext', size=150);": 1,
     "plt.plot([1]); 1 / 0": 1,
@@ -26,7 +34,8 @@ PLOT_COUNTS = {
     "import pandas; pandas.Series([1]).plot()": 1,
 }
 BACKENDS = [
-    *(f"matplotlib.use('{name}')" for name in ("Agg", "TkAgg", "pdf", "module://matplotlib_inline.backend_inline")),
+    *(f"matplotlib.use('{name}')" for name in ("Agg", "TkAgg", "pdf", "pgf")),
+    "matplotlib.use('module://matplotlib_inline.backend_inline')",
     "%matplotlib inline",
     "%matplotlib notebook",
 ]

@@ -30,6 +30,11 @@ SCRIPTS = {
         "import asyncio\ntask = asyncio.create_task(asyncio.sleep(0, 'done'))\nprint(await task)",
         "done\n",
     ),
+    "a helper with its own loop, beside await": (
+        "import asyncio\ndef helper(): return asyncio.run(asyncio.sleep(0, 1))\n"
+        "task = asyncio.create_task(asyncio.sleep(0, 2))\nprint(helper())\nprint(await task)",
+        "1\n2\n",
+    ),
     "get_event_loop": (
         "import asyncio\nasyncio.run(asyncio.sleep(0))\n"
         "print(asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 4)))",
@@ -83,6 +88,16 @@ def test_script_prints_what_python_would(box, name):
 def test_standard_input_reaches_every_reader(shared_box, reader):
     assert shared_box.run(reader, stdin="é\n2\n").stdout == "é\n2\n"
     assert shared_box.run("!cat").stdout == ""
+
+
+def test_standard_input_keeps_its_line_ends(shared_box):
+    assert shared_box.run("import sys; print(sys.stdin.read(), end='')", stdin="a\r\nb\r").stdout == "a\r\nb\r"
+
+
+def test_each_call_can_choose_a_start_method(box):
+    for method in ("spawn", "fork"):
+        reply = box.run(f"import multiprocessing as m; m.set_start_method('{method}'); m.get_start_method()")
+        assert reply.text == repr(method)
 
 
 def test_unread_input_does_not_reach_the_next_call(shared_box):

@@ -65,7 +65,7 @@ class StandardInput:
             return False
 
     def _renew_stream(self) -> None:
-        self._stream = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
+        self._stream = open(0, encoding="utf-8", errors="surrogateescape", newline="\n", closefd=False)
         sys.stdin = sys.__stdin__ = self._stream  # type: ignore[misc]
 
 

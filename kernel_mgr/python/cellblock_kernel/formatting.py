@@ -42,6 +42,11 @@ class Formatter(DisplayFormatter):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         PrettyPrinter._enumerate = _enumerate_both_ends
+        for kind in (str, bytes, bytearray):
+            self.formatters["text/plain"].for_type(kind, self._print_clipped)
+
+    def _print_clipped(self, value: Any, printer: Any, _is_cycle: bool) -> None:
+        printer.text(self.parent.kernel.wire.limits.clip_repr(value))
 
     def format(self, obj: Any, include: Any = None, exclude: Any = None) -> Formatted:
         if bundle := charts.bundle_of(obj):
@@ -51,6 +56,8 @@ class Formatter(DisplayFormatter):
         data, metadata = (bundle, {}) if bundle else super().format(obj, include, exclude)
         if plots.is_figure(obj):
             plots.note_shown(obj, data)
+        elif figure := plots.saved_as(obj):
+            self.format(figure)  # From here on, it counts as shown.
         if self.extras and data:
             from . import extras
 
@@ -71,8 +78,6 @@ class Formatter(DisplayFormatter):
             return None
         if any(kind in other.type_printers for mime, other in self.formatters.items() if mime != "text/plain"):
             return None
-        if kind in (str, bytes) and len(obj) > self.parent.kernel.wire.limits.stream_bytes:
-            return {"text/plain": self.parent.kernel.wire.limits.clip_repr(obj)}
         text = self.formatters["text/plain"](obj)
         return None if text is None else {"text/plain": text}
 
@@ -84,6 +89,8 @@ class ResultHook(ZMQShellDisplayHook):
         if plots.is_figure(result):
             text_only: Formatted = ({"text/plain": repr(result)}, {})
             return plots.format_unless_shown(result, self.shell) or text_only
+        if plots.repeats_a_figure(result, self.shell):
+            return {"text/plain": repr(result)}, {}
         formatter = self.shell.display_formatter
         shown = formatter.last_chart
         formatted = super().compute_format_data(result)

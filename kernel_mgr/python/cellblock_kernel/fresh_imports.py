@@ -13,11 +13,14 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from . import user_site
+from .import_hooks import when_imported
 from .tracebacks import library_of
 
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
-# Functions that import without an import statement. The last is behind `%run`.
-_IMPORTERS = frozenset({"import_module", "__import__", "run_module", "run_path", "run_line_magic"})
+# Test runners, and functions that import without an import statement. The last is behind `%run`.
+_IMPORTERS = frozenset(
+    {"pytest", "unittest", "import_module", "__import__", "run_module", "run_path", "run_line_magic"}
+)
 
 
 @dataclass
@@ -60,6 +63,21 @@ class _RecordingLoader(SourceFileLoader):
         return code
 
 
+def _record_test_modules(rewrite: Any) -> None:
+    """pytest loads these itself, and its cache has the same flaw as Python's."""
+    execute = rewrite.AssertionRewritingHook.exec_module
+
+    def exec_module(self: Any, module: Any) -> None:
+        __tracebackhide__ = True
+        if not library_of(path := module.__spec__.origin):
+            with contextlib.suppress(SyntaxError, ValueError):  # pytest reports it.
+                _RecordingLoader(module.__name__, path).get_code(module.__name__)
+        execute(self, module)
+
+    rewrite.AssertionRewritingHook.exec_module = exec_module
+    rewrite._read_pyc = lambda *_: None
+
+
 class _Finder:
     """Stands before Python's search of sys.path and does that search itself."""
 
@@ -91,6 +109,7 @@ class FreshImports:
         # The user's packages that bear the name of a loaded library, which the kernel itself may need.
         self._namesakes: dict[str, dict[str, Any]] = {}
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)  # type: ignore[arg-type]
+        when_imported("_pytest.assertion.rewrite", _record_test_modules)
 
     def around(self, statement: CodeType, namespace: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
         packages = _imported_packages(statement)

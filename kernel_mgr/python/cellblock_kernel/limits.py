@@ -28,7 +28,7 @@ class Limits:
         return f"{head}\n[... {already_cut + len(text) - len(head) - len(tail)} characters cut ...]\n{tail}"
 
     def clip_repr(self, value: Any) -> str:
-        """For str and bytes, whose whole repr might not fit in memory beside them."""
+        """For str, bytes and bytearray, whose whole repr might not fit in memory beside them."""
         end = self.stream_bytes
         if len(value) <= 2 * end:
             return self.clip(repr(value))

@@ -7,9 +7,11 @@ import functools
 import io
 import os
 import sys
+import time
 import weakref
 from typing import Any
 
+from IPython.display import Image as Picture
 from IPython.display import publish_display_data
 
 from . import charts, fonts
@@ -22,6 +24,8 @@ _USABLE_BACKENDS = frozenset({"agg", "cairo", "pdf", "pgf", "ps", "svg", "widget
 
 # For each figure shown during this cell, a hash of how it looked.
 _shown: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# The figures that are unchanged since this cell showed or saved them, each with the paths and bytes it was saved as.
+_unchanged: weakref.WeakKeyDictionary[Any, list[str | bytes]] = weakref.WeakKeyDictionary()
 # The figure that was closed last after being shown, with its hash. A script would still have it open.
 _last_closed: list[tuple[Any, int]] = []
 
@@ -45,16 +49,37 @@ def is_figure(value: Any) -> bool:
 
 def note_shown(figure: Any, bundle: dict[str, Any]) -> None:
     _shown[figure] = hash(tuple(value for mime, value in bundle.items() if mime.startswith("image/")))
-    figure.stale = False  # Any change to it sets this again.
+    _watch(figure, [])
+
+
+def _watch(figure: Any, copies: list[str | bytes]) -> None:
+    """`figure.stale` would not do, since drawing resets it."""
+    figure.stale_callback = lambda changed, _: _unchanged.pop(changed, None)
+    _unchanged[figure] = copies
+
+
+def saved_as(picture: Any) -> Any:
+    """The figure of which `picture` is an up-to-date saved copy, if any."""
+    if not _unchanged or not isinstance(picture, (Picture, sys.modules["PIL.Image"].Image)):
+        return None
+    path = getattr(picture, "filename", None)
+    copy = os.path.abspath(path) if path else getattr(picture, "data", None)
+    return next((figure for figure, copies in _unchanged.items() if copy in copies), None)
 
 
 def format_unless_shown(figure: Any, shell: Any) -> Any:
     """The figure's bundle and metadata, or None if this cell has already shown it looking the same."""
-    before = _shown.get(figure)
-    if before is not None and not figure.stale:
+    before, copies = _shown.get(figure), _unchanged.get(figure)
+    if before is not None and copies == []:
         return None
     formatted = shell.display_formatter.format(figure)
+    _unchanged[figure] = copies or []
     return None if _shown[figure] == before else formatted
+
+
+def repeats_a_figure(picture: Any, shell: Any) -> bool:
+    figure = saved_as(picture)
+    return figure is not None and figure in _shown and format_unless_shown(figure, shell) is None
 
 
 def _show(figure: Any, shell: Any) -> None:
@@ -86,6 +111,7 @@ def _end_cell(shell: Any) -> None:
             _show_open_figures(shell)
     finally:
         _shown.clear()
+        _unchanged.clear()
 
 
 def _is_widget_backend(name: str) -> bool:
@@ -100,7 +126,18 @@ def _adjust_figures(shell: Any, module: Any) -> None:
     def show(self: Any, warn: bool = True) -> None:
         _show(self, shell)
 
-    module.Figure.show = show
+    save = module.Figure.savefig
+
+    @functools.wraps(save)
+    def savefig(self: Any, fname: Any, *arguments: Any, **options: Any) -> None:
+        copies = _unchanged.get(self, [])
+        save(self, fname, *arguments, **options)
+        if isinstance(fname, (str, os.PathLike)):
+            _watch(self, [*copies, os.path.abspath(fname)])
+        elif isinstance(fname, io.BytesIO):
+            _watch(self, [*copies, fname.getvalue()])
+
+    module.Figure.show, module.Figure.savefig = show, savefig
     # With these settings in place, `%config InlineBackend.figure_formats` works as in a notebook.
     settings = InlineBackend.instance(parent=shell)
     settings.shell = shell
@@ -108,17 +145,29 @@ def _adjust_figures(shell: Any, module: Any) -> None:
     select_figure_formats(shell, settings.figure_formats, **settings.print_figure_kwargs)
     png = shell.display_formatter.formatters["image/png"]
     if module.Figure in png.type_printers:
-        png.for_type(module.Figure, functools.partial(_draw_once, png.type_printers[module.Figure]))
+        png.for_type(module.Figure, functools.partial(_draw_with_agg, png.type_printers[module.Figure]))
+
+
+def _draw_with_agg(draw_twice: Any, figure: Any) -> str | None:
+    """Another canvas may need LaTeX or lack the CJK font. A closed figure has none, and would pass for changed."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    own = figure.canvas
+    if isinstance(own, FigureCanvasAgg):
+        return _draw_once(draw_twice, figure)
+    FigureCanvasAgg(figure)
+    try:
+        return _draw_once(draw_twice, figure)
+    finally:
+        figure.set_canvas(own)
 
 
 def _draw_once(draw_twice: Any, figure: Any) -> str | None:
     """matplotlib draws a figure once to measure it and again to crop it. Cropping the pixels does the same."""
-    from matplotlib.backend_bases import FigureCanvasBase
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from PIL import Image
 
-    # A closed figure loses its canvas. Drawn another way, it would pass for changed.
-    canvas = FigureCanvasAgg(figure) if type(figure.canvas) is FigureCanvasBase else figure.canvas
+    canvas = figure.canvas
     if not figure.axes and not _is_blank(figure):  # IPython would take a figure of text or pixels for empty.
         figure.savefig(encoded := io.BytesIO(), format="png", bbox_inches="tight")
         return base64.b64encode(encoded.getvalue()).decode()
@@ -158,9 +207,14 @@ def _adjust_pyplot(shell: Any, pyplot: Any) -> None:
 
     @functools.wraps(save_current)
     def savefig(*arguments: Any, **options: Any) -> Any:
-        """After `show`, this would save a blank page."""
+        """After `show`, this would save a blank page. It would also draw again, which passes for a change."""
         if _last_closed and (not pyplot.get_fignums() or _is_blank(pyplot.gcf())):
             return _last_closed[0][0].savefig(*arguments, **options)
-        return save_current(*arguments, **options)
+        return pyplot.gcf().savefig(*arguments, **options)
 
-    pyplot.switch_backend, pyplot.show, pyplot.savefig = switch_backend, show, savefig
+    @functools.wraps(pyplot.pause)
+    def pause(interval: float) -> None:
+        """It would show and close a figure that the code is still drawing."""
+        time.sleep(max(interval, 0))
+
+    pyplot.switch_backend, pyplot.show, pyplot.savefig, pyplot.pause = switch_backend, show, savefig, pause

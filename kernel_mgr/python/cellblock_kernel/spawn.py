@@ -44,8 +44,15 @@ _rebuild({steps!r})
 
 def install(shell: Any) -> None:
     when_imported("multiprocessing.spawn", functools.partial(_adjust, shell))
+    when_imported("multiprocessing", _allow_choosing_again)
     # The threads that Python warns of are the kernel's own, and a child does not use them.
     warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
+
+
+def _allow_choosing_again(multiprocessing: Any) -> None:
+    """A process may choose its start method once, and an earlier call may have used that up."""
+    choose = multiprocessing.set_start_method
+    multiprocessing.set_start_method = functools.wraps(choose)(lambda method, force=False: choose(method, force=True))
 
 
 def _adjust(shell: Any, spawn: Any) -> None:

@@ -10,6 +10,9 @@ import io
 import os
 import select
 import sys
+import termios
+import threading
+from time import monotonic, sleep  # Bound early: tests that the user runs may mock them.
 from typing import Any
 
 from .encoding import REPLACE
@@ -17,6 +20,8 @@ from .encoding import REPLACE
 MAX_HELD_BYTES = 8192
 # How long a thread waits for another to finish its line.
 LINE_PATIENCE_S = 0.5
+RECEIPT_PATIENCE_S = 1.0
+RECEIPT_POLL_S = 0.00002
 _KERNEL_THREADS = 1
 _C_UNBUFFERED = 2
 
@@ -33,28 +38,36 @@ def write_all(fd: int, data: bytes) -> None:
             waiting.poll()
 
 
+def _await_empty(fd: int, deadline: float) -> None:
+    """Gives up on a pipe that another writer keeps filling."""
+    unread = ctypes.c_int()
+    while monotonic() < deadline:
+        fcntl.ioctl(fd, termios.FIONREAD, unread)
+        if not 0 < unread.value <= select.PIPE_BUF:
+            return
+        sleep(RECEIPT_POLL_S)
+
+
 class Turns:
     """`print` writes its text and its newline apart. Threads take turns by the line, so that lines stay whole."""
 
     def __init__(self) -> None:
-        self._lock = _thread.allocate_lock()
-        self._writer: int | None = None
+        # It knows its owner, so a signal handler that prints never waits for its own thread.
+        self._lock: Any = threading.RLock()
         self._lines = 0
         self._is_patient = True
 
     def take(self) -> None:
-        while self._is_patient and self._writer != _thread.get_ident():
+        while self._is_patient and not self._lock._is_owned():
             lines = self._lines
-            if self._lock.acquire(timeout=LINE_PATIENCE_S):
-                self._writer = _thread.get_ident()
-            elif lines == self._lines:  # This code leaves lines open, so waiting would only slow it down.
-                self._is_patient = False
+            if not self._lock.acquire(timeout=LINE_PATIENCE_S) and lines == self._lines:
+                self._is_patient = False  # This code leaves lines open, so waiting would only slow it down.
 
     def give_up(self) -> None:
-        if self._writer == _thread.get_ident():
-            self._writer = None
+        if self._lock._is_owned():
             self._lines += 1
-            self._lock.release()
+            with contextlib.suppress(RuntimeError):  # Such a handler has just given it up.
+                self._lock.release()
 
 
 class Pipe(io.BufferedIOBase):
@@ -189,3 +202,11 @@ class Streams:
     def write_mark(self, mark: bytes) -> None:
         for fd in self._private_fds:
             write_all(fd, mark)
+
+    def await_message(self, mark: bytes) -> None:
+        """The broker reads nothing after a mark until it has its message. A second copy, once read, is a receipt."""
+        deadline = monotonic() + RECEIPT_PATIENCE_S
+        for fd in self._private_fds[-1:]:
+            _await_empty(fd, deadline)
+            write_all(fd, mark)
+            _await_empty(fd, deadline)

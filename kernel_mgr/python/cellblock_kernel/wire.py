@@ -137,6 +137,9 @@ class Publisher(Channel):
                     self._publish(*self._waiting.popleft())
             finally:
                 self._sending = False
+        if kind == "display_data" and self.socket is not None:
+            # ZeroMQ sends from a thread of its own, so a crash that follows would lose the message.
+            self.wire.streams.await_message(self._mark(self.marks_written))
 
     def _publish(self, kind: str, content: Any, parent: Message, metadata: Message, *rest: Any) -> None:
         is_marked = kind in _OUTPUTS or (kind == "execute_input" and self.marks_input)
@@ -146,7 +149,10 @@ class Publisher(Channel):
         number = self.marks_written + 1
         super().send(kind, content, parent, {**metadata, "cellblock_mark": number}, *rest)
         self.marks_written = number
-        self.wire.streams.write_mark(b"\x1b_%s%012x\x1b\\" % (self.wire.signer.key[:16], number))
+        self.wire.streams.write_mark(self._mark(number))
+
+    def _mark(self, number: int) -> bytes:
+        return b"\x1b_%s%012x\x1b\\" % (self.wire.signer.key[:16], number)
 
 
 class Wire:
