@@ -86,6 +86,15 @@ void turn_refuse(struct turn *turn, const struct error *err)
     leave_queue(turn);
 }
 
+void turn_withdraw(struct turn *turn)
+{
+    if (!turn->context || turn->context->running == turn)
+        return;
+    struct error err;
+    error_set_code(&err, ERR_CONFLICT, "cancelled", "the call was cancelled; nothing ran");
+    turn_refuse(turn, &err);
+}
+
 static void on_deadline(void *arg)
 {
     struct turn *turn = arg;

@@ -21,6 +21,7 @@ struct kernel_host;
 struct kernel_spec;
 struct sandbox;
 struct sandbox_spec;
+struct turn;
 
 /* Exactly one of `reply` and `err` is set. The receiver may change `reply`, and may keep a reference. */
 typedef void context_done_fn(void *arg, json_t *reply, const struct error *err);
@@ -109,10 +110,12 @@ void context_call(struct context *self, const char *function, const json_t *args
 struct context *context_fork(struct context *self, const char *copy_id, uint64_t deadline_ms, context_done_fn *done,
                              void *arg);
 /* `done` gets {checkpoint_id, execution_count, created_at, notices}. */
-void context_checkpoint(struct context *self, uint64_t deadline_ms, context_done_fn *done, void *arg);
+struct turn *context_checkpoint(struct context *self, uint64_t deadline_ms, context_done_fn *done, void *arg);
 /* A NULL id means the latest. `done` gets {checkpoint_id, generation, execution_count, notices}, or 404. */
-void context_rollback(struct context *self, const char *checkpoint_id, uint64_t deadline_ms, context_done_fn *done,
-                      void *arg);
+struct turn *context_rollback(struct context *self, const char *checkpoint_id, uint64_t deadline_ms,
+                              context_done_fn *done, void *arg);
+/* Takes what either of those returned, before its `done`. Unless it has begun, it fails with 409 cancelled. */
+void turn_withdraw(struct turn *turn);
 /* A new array of {checkpoint_id, execution_count, created_at}, oldest first. */
 json_t *context_list_checkpoints(const struct context *self);
 MUST_USE int context_delete_checkpoint(struct context *self, const char *checkpoint_id, struct error *err);

@@ -125,9 +125,9 @@ static void begin_checkpoint(struct turn *turn)
 
 static const struct turn_type checkpoint_type = { .begin = begin_checkpoint, .release = release };
 
-void context_checkpoint(struct context *self, uint64_t deadline_ms, context_done_fn *done, void *arg)
+struct turn *context_checkpoint(struct context *self, uint64_t deadline_ms, context_done_fn *done, void *arg)
 {
-    enqueue(self, &checkpoint_type, deadline_ms, done, arg);
+    return &enqueue(self, &checkpoint_type, deadline_ms, done, arg)->turn;
 }
 
 static struct checkpoint *find_checkpoint(const struct context *self, const char *id, struct error *err)
@@ -230,15 +230,17 @@ static void on_rolled_back(struct turn *turn)
                                "notices", self->notices));
 }
 
-void context_rollback(struct context *self, const char *checkpoint_id, uint64_t deadline_ms, context_done_fn *done,
-                      void *arg)
+struct turn *context_rollback(struct context *self, const char *checkpoint_id, uint64_t deadline_ms,
+                              context_done_fn *done, void *arg)
 {
     static const struct turn_type type = { .needs_no_kernel = true,
                                            .begin = begin_rollback,
                                            .kernel_ready = on_rolled_back,
                                            .kernel_ended = on_kernel_ended,
                                            .release = release };
-    enqueue(self, &type, deadline_ms, done, arg)->checkpoint_id = xstrdup(checkpoint_id);
+    struct copying *rollback = enqueue(self, &type, deadline_ms, done, arg);
+    rollback->checkpoint_id = xstrdup(checkpoint_id);
+    return &rollback->turn;
 }
 
 /* Forks */

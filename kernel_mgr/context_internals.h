@@ -19,8 +19,6 @@
 /* The session of cells that do not come from a frontend. */
 #define API_SESSION "cellblock"
 
-struct turn;
-
 /* All but `begin` are optional. The others reach only the running turn, except `release`. */
 struct turn_type {
     bool needs_no_kernel; /* Otherwise `begin` waits for one that is ready. */

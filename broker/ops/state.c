@@ -39,24 +39,29 @@ static void list_variables(struct call *call)
     context_call(call->context, "variables", NULL, deadline_of(call), on_variables, call);
 }
 
+/* If the copy itself was deleted, its id may already be another context's. */
+static void discard_copy(struct call *call)
+{
+    const char *copy_id = json_get_text(call->args, "new_context_id");
+    if (box_context(call->box, copy_id) == call->state)
+        box_remove_context(call->box, copy_id, "the fork that was to fill it did not finish");
+}
+
 static void on_forked(void *arg, json_t *reply, const struct error *err)
 {
     struct call *call = arg;
-    json_t *copy_id = json_object_get(call->args, "new_context_id");
     if (!err) {
-        json_object_set(reply, "context_id", copy_id);
+        json_object_set(reply, "context_id", json_object_get(call->args, "new_context_id"));
         call_reply(call, json_incref(reply));
         return;
     }
-    /* If the copy itself was deleted, its id may already be another context's. */
-    const struct context *copy = box_context(call->box, json_string_value(copy_id));
-    if (copy && copy == call->state)
-        box_remove_context(call->box, json_string_value(copy_id), "the fork that was to fill it failed");
+    discard_copy(call);
     call_fail(call, err);
 }
 
 static void fork_context(struct call *call)
 {
+    static const struct call_hooks hooks = { .cancel = discard_copy };
     if (!json_get_text(call->args, "new_context_id")) {
         char suffix[MADE_ID_SUFFIX_SIZE];
         random_hex(suffix, sizeof suffix);
@@ -68,8 +73,22 @@ static void fork_context(struct call *call)
         call_fail(call, &err);
         return;
     }
+    call->hooks = &hooks;
     call->state = context_fork(call->context, copy_id, deadline_of(call), on_forked, call);
     box_add_context(call->box, copy_id, call->state);
+}
+
+static void withdraw(struct call *call)
+{
+    turn_withdraw(call->state);
+}
+
+/* A caller that has given up must not have its variables changed later. */
+static void await_turn(struct call *call, struct turn *turn)
+{
+    static const struct call_hooks hooks = { .cancel = withdraw };
+    call->hooks = &hooks;
+    call->state = turn;
 }
 
 static void checkpoint(struct call *call)
@@ -78,7 +97,7 @@ static void checkpoint(struct call *call)
     if (box_check_room(call->box, NULL, &err) < 0)
         call_fail(call, &err);
     else
-        context_checkpoint(call->context, deadline_of(call), answer, call);
+        await_turn(call, context_checkpoint(call->context, deadline_of(call), answer, call));
 }
 
 static void list_checkpoints(struct call *call)
@@ -98,7 +117,8 @@ static void delete_checkpoint(struct call *call)
 
 static void rollback(struct call *call)
 {
-    context_rollback(call->context, json_get_text(call->args, "checkpoint_id"), deadline_of(call), answer, call);
+    const char *checkpoint_id = json_get_text(call->args, "checkpoint_id");
+    await_turn(call, context_rollback(call->context, checkpoint_id, deadline_of(call), answer, call));
 }
 
 #define WAIT_FIELD                                                                                                     \

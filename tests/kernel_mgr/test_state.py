@@ -1,5 +1,6 @@
 """Forks, checkpoints and rollbacks, through REST."""
 
+import contextlib
 import os
 
 import pytest
@@ -57,6 +58,22 @@ def test_a_fork_waits_its_turn_and_gives_up_at_its_deadline(box):
     box.start(code="import time; print('busy', flush=True); time.sleep(600)")
     refusal = box.server.refusal("POST", f"{box.path}/{CONTEXT}/fork", {"timeout_s": 0.2})
     assert refusal.code == "context_busy" and len(listed(box, "contexts", "contexts")) == 1
+
+
+@pytest.mark.parametrize("route", ["fork", "checkpoints", "rollback"])
+def test_waiting_work_is_dropped_when_its_caller_leaves(box, route):
+    box.run("value = 'old'")
+    box.post(f"{CONTEXT}/checkpoints")
+    task = box.start(code="value = 'new'; import time; print('busy', flush=True); time.sleep(600)")
+    request_id = f"leaves-{route}"
+    with contextlib.closing(box.server.connect()) as connection:
+        headers = {"Authorization": f"Bearer {box.server.key}", "X-Request-Id": request_id}
+        connection.request("POST", f"{box.path}/{CONTEXT}/{route}", '{"timeout_s": 600}', headers)
+        box.exec("true")
+    harness.wait_until(lambda: f"request_id={request_id}" in box.server.log())
+    box.server.call("DELETE", task)
+    assert box.run("value").text == "'new'"
+    assert len(listed(box, "contexts", "contexts")) == len(listed(box, "checkpoints", f"{CONTEXT}/checkpoints")) == 1
 
 
 def test_rollback_goes_to_any_checkpoint_and_leaves_files(box):
