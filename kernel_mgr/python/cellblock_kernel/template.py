@@ -75,6 +75,8 @@ def _forget_template() -> None:
     modules: dict[str, Any] = sys.modules
     if "numpy.random" in modules:
         modules["numpy.random"].seed()
+    if "_ssl" in modules:  # OpenSSL reseeds only when the pid changes, and pids repeat across sandboxes.
+        modules["_ssl"].RAND_add(os.urandom(32), 32.0)
     if "multiprocessing.process" in modules:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
     if "platform" in modules:
