@@ -9,7 +9,8 @@ import harness
 
 STEPS = int(os.environ.get("CELLBLOCK_TEST_STEPS", 40))
 CLIENTS = 5
-CONTEXTS = ["a", "b", "c"]
+# The first uses up the kernel that a sandbox from the pool comes with.
+CONTEXTS = ["python", "b", "c"]
 CELLS = ["print(1); display(2)", "1 / 0", "import os; os.abort()", "import time; time.sleep(5)", "x = [0] * 10**6"]
 
 
