@@ -177,12 +177,18 @@ static bool tell_running_turn(struct context *self, const struct kernel_end *end
     return false;
 }
 
+static void log_death(const struct context *self, const char *cause, const char *detail)
+{
+    log_info("kernel_ended", "sandbox_id", self->sandbox_id, "context", self->id, "cause", cause, "detail", detail);
+}
+
 static void on_kernel_ended(void *arg, const struct kernel_end *end)
 {
     struct context *self = arg;
     bool is_loss = self->holds_state && !self->spare;
+    /* The message of a failed start quotes what the kernel printed, which only its caller may see. */
     if (end->kind != KERNEL_STOPPED)
-        log_info("kernel_ended", "context", self->id, "cause", end->cause.message);
+        log_death(self, end->cause.code, end->kind == KERNEL_NEVER_STARTED ? NULL : end->cause.message);
     kernel_destroy(&self->kernel);
     round_trip_clear(&self->trip);
     stop_nudging(self);
@@ -250,6 +256,7 @@ static void finish_destroying(struct context *self)
     recipe_free(&self->recipe);
     free(self->end_reason);
     free(self->id);
+    free(self->sandbox_id);
     free(self);
 }
 
@@ -305,6 +312,7 @@ static void nudge(void *arg)
         self->running->type->answered(self->running);
     } else if (self->nudge.kill_cause && kernel_is_ready(self->kernel)) {
         kernel_host_count_death(self->host, "timeout");
+        log_death(self, "timeout", self->nudge.kill_cause);
         kernel_stop(self->kernel, self->nudge.kill_cause);
     }
 }
@@ -343,6 +351,7 @@ struct context *context_new(struct kernel_host *host, struct sandbox *sandbox, c
                               .host = host,
                               .sandbox = sandbox,
                               .id = xstrdup(config->id),
+                              .sandbox_id = config->sandbox_id ? xstrdup(config->sandbox_id) : NULL,
                               .generation = 1,
                               .last_activity_us = clock_unix_us(),
                               .advance = timer_new(host->loop, advance, self),

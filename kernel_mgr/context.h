@@ -28,6 +28,7 @@ typedef void context_done_fn(void *arg, json_t *reply, const struct error *err);
 
 struct context_config {
     const char *id;                          /* For logs and context_describe. */
+    const char *sandbox_id;                  /* Optional; for logs. */
     const struct kernel_spec *spec;          /* Copied. */
     const struct sandbox_spec *sandbox_spec; /* What the sandbox was made from: its mounts choose the template. */
     const char *cwd;                         /* Inside the sandbox; NULL means /workspace. */

@@ -318,6 +318,7 @@ struct context *context_fork(struct context *self, const char *copy_id, uint64_t
                                                 .kernel_ended = on_kernel_ended,
                                                 .release = release };
     struct context_config config = { .id = copy_id,
+                                     .sandbox_id = self->sandbox_id,
                                      .spec = &self->recipe.spec,
                                      .sandbox_spec = &self->recipe.sandbox,
                                      .cwd = self->recipe.cwd,

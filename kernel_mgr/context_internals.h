@@ -67,7 +67,7 @@ struct context {
     uv_loop_t *loop;
     struct kernel_host *host;
     struct sandbox *sandbox;
-    char *id;
+    char *id, *sandbox_id;
     struct recipe recipe;
     char *end_reason; /* Set by context_destroy. */
 

@@ -79,7 +79,9 @@ static struct context *make_context(struct box *self, const char *id, const stru
     json_auto_t *env = own_variables(self);
     auto_free char *folder =
         !cwd || *cwd == '/' ? xstrdup(cwd ? cwd : self->home) : xasprintf("%s/%s", self->home, cwd);
-    struct context_config config = { .id = id, .spec = kernel, .sandbox_spec = &sandbox, .cwd = folder, .env = env };
+    struct context_config config = {
+        .id = id, .sandbox_id = self->id, .spec = kernel, .sandbox_spec = &sandbox, .cwd = folder, .env = env
+    };
     return context_new(self->broker->kernels, self->sandbox, &config);
 }
 

@@ -42,13 +42,14 @@ static void report(const struct call_private *self)
     char status[16], duration[32];
     snprintf(status, sizeof(status), "%d", err ? error_http_status(err) : self->answer.status);
     snprintf(duration, sizeof(duration), "%" PRIu64 ".%03" PRIu64, duration_us / 1000, duration_us % 1000);
+    /* A call that makes a sandbox names it only in its reply. */
+    const char *sandbox_id = *self->sandbox_id ? self->sandbox_id : json_get_text(self->answer.reply, "sandbox_id");
     /* Other messages may quote what the client sent. */
     bool our_fault = err && err->kind == ERR_INTERNAL;
     log_event(our_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "call", "request_id", self->request_id, "door", call->door,
-              "key_id", call->principal->key_id, "operation", call->operation->name, "sandbox_id",
-              *self->sandbox_id ? self->sandbox_id : NULL, "run_id", *call->run_id ? call->run_id : NULL, "status",
-              status, "code", err ? err->code : NULL, "duration_ms", duration, "cause", our_fault ? err->message : NULL,
-              NULL);
+              "key_id", call->principal->key_id, "operation", call->operation->name, "sandbox_id", sandbox_id, "run_id",
+              *call->run_id ? call->run_id : NULL, "status", status, "code", err ? err->code : NULL, "duration_ms",
+              duration, "cause", our_fault ? err->message : NULL, NULL);
 }
 
 static void answer_and_free(struct call_private *self)

@@ -82,3 +82,23 @@ def test_each_call_logs_one_line_with_its_request_id_and_none_of_its_text(box):
     assert len(lines) == 1
     assert (fields["operation"], fields["sandbox_id"], fields["status"]) == ("exec_command", box.id, "200")
     assert "private words" not in box.server.log() and box.server.key not in box.server.log()
+
+
+def events_of(server, box, name):
+    lines = [line for line in server.log().splitlines() if f"sandbox_id={box.id}" in line]
+    events = [dict(pair.split("=", 1) for pair in shlex.split(line)) for line in lines]
+    return [event for event in events if event["event"] == name]
+
+
+def test_the_log_names_a_new_sandbox_and_the_cause_of_its_kernels_death(box):
+    box.run("import os; os.abort()")
+    (death,) = wait_until(lambda: events_of(box.server, box, "kernel_ended"))
+    assert (death["context"], death["cause"]) == ("python", "signal") and "SIGABRT" in death["detail"]
+    assert events_of(box.server, box, "call")[0]["operation"] == "create_sandbox"
+
+
+def test_what_a_failing_kernel_prints_reaches_its_caller_and_not_the_log(server):
+    with server.sandbox(env={"PYTHONHOME": "/private-value"}) as box:
+        assert "private-value" in server.refusal("POST", f"{box.path}/run", {"code": "1"}).message
+        assert wait_until(lambda: events_of(server, box, "kernel_ended"))[0]["cause"] == "kernel_failed"
+    assert "private-value" not in server.log()
