@@ -29,7 +29,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: haproxy
-          image: haproxy:2.8
+          image: haproxy:3.0
           ports:
             - {name: https, containerPort: 8443}
           readinessProbe:

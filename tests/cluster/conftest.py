@@ -23,6 +23,11 @@ class Cluster(harness.Server):
             assert response.status < 300, response.read()
             return response.getheader("X-Cellblock-Node")
 
+    def restart(self, name):
+        """A new broker with a dead one's address and state."""
+        dead = self.nodes[name]
+        return start_node(name, self.config, "--listen", "{}:{}".format(*dead.address), state_dir=dead.state_dir)
+
     def one_on_each_node(self):
         return {name: harness.Box(self, node.with_key(self.key).create().id) for name, node in self.nodes.items()}
 
@@ -34,6 +39,11 @@ def certificate(tmp_path_factory):
     command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", f"{path}.key", "-out", path]
     subprocess.run(command, check=True, capture_output=True)
     return path
+
+
+def start_node(name, config, *flags, **options):
+    env = {"CELLBLOCK_NODE": name, "CELLBLOCK_API_KEY": ADMIN_KEY}
+    return harness.start_server(*flags, config=config, env=env, **options)
 
 
 @contextlib.contextmanager
@@ -48,8 +58,7 @@ def start_cluster(certificate, **settings):
     with contextlib.ExitStack() as stack:
         nodes = {}
         for name in "cellblock-0", "cellblock-1", "cellblock-2":
-            env = {"CELLBLOCK_NODE": name, "CELLBLOCK_API_KEY": ADMIN_KEY}
-            nodes[name] = stack.enter_context(harness.start_server(config=config, env=env))
+            nodes[name] = stack.enter_context(start_node(name, config))
             stack.callback(end_sandboxes, nodes[name])
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         env = {f"NODE_{name[-1]}": "{}:{}".format(*node.address) for name, node in nodes.items()}
@@ -58,7 +67,7 @@ def start_cluster(certificate, **settings):
         proxy = stack.enter_context(subprocess.Popen(command, env=env, pass_fds=[listener.fileno()]))
         stack.callback(proxy.terminate)
         cluster = Cluster(f"https://127.0.0.1:{listener.getsockname()[1]}", KEYS[0])
-        cluster.nodes, cluster.certificate, cluster.keys = nodes, certificate, KEYS
+        cluster.nodes, cluster.certificate, cluster.keys, cluster.config = nodes, certificate, KEYS, config
         cluster.tls = ssl.create_default_context(cafile=certificate)
         listener.close()
         yield cluster

@@ -67,7 +67,7 @@ def test_output_streams_and_a_hang_up_interrupts(boxes):
     assert box.run("node").text == "'cellblock-1'"
 
 
-def test_mcp_calls_follow_the_sandbox_in_their_arguments(cluster, boxes):
+def test_mcp_calls_follow_the_sandbox_in_their_arguments_or_their_url(cluster, boxes):
     headers = {"Accept": "application/json, text/event-stream"}
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
     with cluster.open(
@@ -75,10 +75,15 @@ def test_mcp_calls_follow_the_sandbox_in_their_arguments(cluster, boxes):
     ) as r:
         headers |= {"Mcp-Session-Id": r.getheader("Mcp-Session-Id"), "MCP-Protocol-Version": "2025-11-25"}
     for name, box in boxes.items():
-        params = {"name": "run_code", "arguments": {"code": "print('on', node)", "sandbox_id": box.id}}
-        request = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}
-        status, body = cluster.request("POST", "/mcp", request, headers)
-        assert status == 200 and f"on {name}" in body.decode()
+        for query, arguments in (
+            ("", {"sandbox_id": box.id}),
+            (f"?sandbox={box.id}", {}),
+            (f"?sandbox={boxes['cellblock-0'].id}", {"sandbox_id": box.id}),
+        ):
+            params = {"name": "run_code", "arguments": {"code": "print('on', node)"} | arguments}
+            request = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}
+            status, body = cluster.request("POST", f"/mcp{query}", request, headers)
+            assert status == 200 and f"on {name}" in body.decode()
 
 
 def test_a_frontend_reaches_a_context_on_any_node(cluster, boxes):
@@ -144,3 +149,7 @@ def test_a_killed_nodes_sandboxes_say_so_while_the_others_carry_on(small_cluster
     assert (later.status, later.code) == (503, "node_unavailable")
     assert [box.exec("echo fine").stdout for box in boxes.values()] == ["fine\n"] * 2
     assert {node_in(small_cluster.create().id) for _ in range(2)} == set(boxes)
+
+    with small_cluster.restart("cellblock-2"):
+        assert small_cluster.refusal("POST", f"{lost.path}/exec", {"command": "true"}).status == 410
+        assert small_cluster.call("GET", lost.path).reason == "broker_died"
