@@ -20,4 +20,4 @@ file(GLOB_RECURSE support_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURC
 foreach(file ${support_files})
   configure_file(core/${file} ${CELLBLOCK_SHARE}/${file} COPYONLY)
 endforeach()
-install(DIRECTORY core/language_support DESTINATION share/cellblock USE_SOURCE_PERMISSIONS)
+install(DIRECTORY core/language_support DESTINATION share/cellblock)

@@ -2,10 +2,13 @@
 install(FILES systemd/cellblock.service DESTINATION lib/systemd/system)
 install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME cellblock.conf)
 install(FILES completion/cellblock.bash DESTINATION share/bash-completion/completions RENAME cellblock)
-install(DIRECTORY apparmor DESTINATION share/cellblock USE_SOURCE_PERMISSIONS)
+install(FILES apparmor/cellblock DESTINATION share/cellblock/apparmor)
+install(PROGRAMS apparmor/install DESTINATION share/cellblock/apparmor)
 install(FILES ${PROJECT_SOURCE_DIR}/docs/cellblock.1 DESTINATION share/man/man1)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/cellblock)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cellblock PATTERN *.1 EXCLUDE)
+# The manual and doctor's remedies point to these.
+install(DIRECTORY cluster container DESTINATION share/doc/cellblock/deploy)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The cellblock maintainers")
@@ -19,4 +22,5 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS "python3-ipykernel, python3-matplotlib, python3
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, fonts-noto-cjk, python3-pip")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/postinst ${CMAKE_CURRENT_SOURCE_DIR}/debian/prerm)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/debian/permissions.cmake)
 include(CPack)

@@ -77,7 +77,7 @@ test ! -e /usr/bin/cellblock
 
 @pytest.mark.root
 def test_the_debian_package_works_for_root_and_for_an_ordinary_user(folder):
-    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder)
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder, umask=0o077)
     (folder / "layers").mkdir()
     places = job_folder(folder / "root"), job_folder(folder / "user", "nobody")
     group = str(pwd.getpwnam("nobody").pw_gid)
