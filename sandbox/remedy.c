@@ -1,5 +1,6 @@
 #include "sandbox/remedy.h"
 
+#include "base/cleanup.h"
 #include "sandbox/limits/kernel_file.h"
 
 #include <fcntl.h>
@@ -19,9 +20,8 @@ static const char *remedy_for_refusal(const struct error *err)
     if (!root && setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0\n"))
         return "user namespaces are off for ordinary users; run `sudo sysctl kernel.unprivileged_userns_clone=1`";
     if (!root && setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n"))
-        return "AppArmor restricts user namespaces here; run `sudo deploy/apparmor/install PATH`, where PATH is that "
-               "of "
-               "libexec/cellblock/cellblock-spawner (the .deb does this itself)";
+        return "AppArmor restricts user namespaces here; run `sudo deploy/apparmor/install PATH` (once installed, it "
+               "is in share/cellblock/apparmor), where PATH is that of libexec/cellblock/cellblock-spawner";
     if (strstr(err->message, "mount /proc"))
         return "parts of /proc are masked; in Docker add --security-opt systempaths=unconfined, and in Kubernetes set "
                "procMount: Unmasked";
@@ -34,17 +34,18 @@ static const char *remedy_for_refusal(const struct error *err)
 
 static const char *remedy_for(const struct error *err)
 {
-    bool about_namespaces = strstr(err->message, "namespace") != NULL;
-    if (err->system_errno == ENOSPC && about_namespaces)
+    if (err->system_errno == ENOSPC && strstr(err->message, "namespace"))
         return "the host allows no more namespaces; raise the limits that `sysctl user` lists, such as "
                "user.max_user_namespaces";
     if (err->system_errno == ENOSYS)
         return "cellblock needs Linux 5.14 or later, and no seccomp filter that hides its mount calls";
     if (strstr(err->message, "seccomp filter"))
         return "cellblock needs a Linux kernel built with CONFIG_SECCOMP_FILTER";
-    if ((err->system_errno == EPERM || err->system_errno == EACCES) &&
-        (about_namespaces || strstr(err->message, "mount ") || strstr(err->message, "pivot ")))
-        return remedy_for_refusal(err);
+    static const char *const privileged_steps[] = { "namespace", "mount ", "pivot ", "host name" };
+    bool refused = err->system_errno == EPERM || err->system_errno == EACCES;
+    for (size_t i = 0; refused && i < COUNT_OF(privileged_steps); i++)
+        if (strstr(err->message, privileged_steps[i]))
+            return remedy_for_refusal(err);
     return NULL;
 }
 

@@ -47,6 +47,7 @@ def test_it_runs_a_kernel_and_says_what_is_enforced(operator, box):
         ("unshare", errno.EPERM, "namespace: Operation not permitted", "Remedy: "),
         ("unshare", errno.ENOSPC, "namespace: No space left", "user.max_user_namespaces"),
         ("pivot_root", errno.EPERM, "pivot to the new root", "Remedy: "),
+        ("sethostname", errno.EPERM, "set the host name", "Remedy: "),
         ("fsopen", errno.ENOSYS, "mount a tmpfs", "Linux 5.14"),
         ("seccomp", errno.EINVAL, "load the seccomp filter", "CONFIG_SECCOMP_FILTER"),
     ],
