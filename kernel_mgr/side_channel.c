@@ -138,9 +138,10 @@ int side_channel_send(struct side_channel *self, const json_t *message, const in
                              .msg_controllen = CMSG_SPACE(sizeof(int) * fd_count) };
     ssize_t sent = sendmsg(self->fd, &packet, MSG_NOSIGNAL);
     if (sent < 0) {
-        error_errno(err, "write to the kernel's side channel");
+        /* The end of a process that is already gone is reported anyway, and with its real cause. */
+        int result = errno == EPIPE || errno == ECONNRESET ? 0 : error_errno(err, "write to the kernel's side channel");
         buffer_free(&self->unsent);
-        return -1;
+        return result;
     }
     mark_sent(self, (size_t)sent);
     return 0;

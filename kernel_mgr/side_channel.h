@@ -19,6 +19,6 @@ struct side_channel *side_channel_new(uv_loop_t *loop, int *far_end, side_channe
                                       struct error *err);
 void side_channel_destroy(struct side_channel **self);
 
-/* Borrows `fds`. Fails if the peer has gone, or has not yet read an earlier line. */
+/* Borrows `fds`. Fails once the hang-up has been reported, or if the peer has not yet read an earlier line. */
 MUST_USE int side_channel_send(struct side_channel *self, const json_t *message, const int *fds, size_t fd_count,
                                struct error *err);
