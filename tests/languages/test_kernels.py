@@ -185,6 +185,19 @@ def test_a_timeout_in_a_javascript_await_stops_the_code_and_keeps_the_variables(
 
 
 @needs_conda
+def test_an_interrupt_stops_a_javascript_function_that_wakes_at_the_same_moment(shared_box):
+    code = """async function dozing() {
+            let wake;
+            await { then(done) { Deno.addSignalListener("SIGINT", wake = done); Deno.kill(Deno.pid, "SIGINT") } };
+            Deno.removeSignalListener("SIGINT", wake);
+            try { await new Promise(() => {}) } finally { console.log("stopped") }
+        }
+        await dozing()"""
+    reply = shared_box.run(code, language="js")
+    assert (reply.error_name, reply.stdout) == ("InterruptError", "stopped\n")
+
+
+@needs_conda
 @pytest.mark.parametrize("code", ["for (;;);", "await new Promise(() => {})", "await Deno.stat('.'); for (;;);"])
 def test_one_interrupt_stops_javascript_that_runs_or_waits(shared_box, code):
     task = shared_box.start(language="js", code=f"var mine = 1; console.log('begun'); {code}")

@@ -4,7 +4,7 @@
 // over the function that makes it throw.
 const { getPromiseDetails, isPromise } = Deno[Deno.internal].core;
 const PENDING = 0;
-const collectGarbage = globalThis.cellblockCollectGarbage;
+const { cellblockCollectGarbage: collectGarbage, setTimeout } = globalThis;
 
 class InterruptError extends Error {
   name = "InterruptError";
@@ -62,5 +62,6 @@ export function makeAwaitInterruptible() {
   Object.defineProperty(Promise.prototype, "constructor", { get: getConstructor, set: setConstructor });
   Promise.prototype.then = then;
   Deno.env.delete("DENO_V8_FLAGS");
-  Deno.addSignalListener("SIGINT", interrupt);
+  // In a turn of its own: a function that wakes together with the signal is between two awaits, and would run on.
+  Deno.addSignalListener("SIGINT", () => setTimeout(interrupt));
 }
