@@ -46,14 +46,13 @@ def test_the_next_start_sweeps_up_after_the_dead_and_spares_the_living(operator)
         output(box.exec("echo kept >kept"))
         with with_temp_folder(operator, folder)[1] as doomed:
             processes, groups = populate(doomed)
-            keeper, spawner = named(doomed, "cellblock-spawner")[:2]
-            for pid, number in [
-                (spawner, signal.SIGSTOP),
-                (doomed.process.pid, signal.SIGKILL),
-                (keeper, signal.SIGKILL),
-            ]:
-                os.kill(pid, number)
+            # The broker dies last, since its end would make the others clear up.
+            doomed.process.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, doomed.process.pid, os.WSTOPPED)
+            os.kill(named(doomed, "cellblock-spawner")[0], signal.SIGKILL)
             harness.wait_until(lambda: not any(is_alive(pid) for pid in processes if "ward" in read_proc(pid, "comm")))
+            doomed.process.kill()
+            doomed.process.wait()
         assert list(folder.glob("*/*/file"))
 
         def swept():
