@@ -92,12 +92,12 @@ def test_a_watch_streams_changes_until_its_sandbox_ends(box):
     with box.server.open("GET", f"{box.path}/watch/w?recursive=true", headers=NDJSON) as response:
         events = (json.loads(line) for line in response)
 
-        def changes_until(last):
+        def changes_until(*wanted):
             seen = []
             for event in events:
                 if event["type"] == "change":
                     seen.append((event["kind"], event["path"]))
-                    if seen[-1] == last:
+                    if set(wanted) <= set(seen):
                         return seen
 
         next(event for event in events if event["type"] == "watching")
@@ -108,7 +108,7 @@ def test_a_watch_streams_changes_until_its_sandbox_ends(box):
         box.exec("cd w; echo > '#saved#'; chmod 600 '#saved#'; rm '#saved#'")
         assert ("chmod", "#saved#") in changes_until(("remove", "#saved#"))
         box.exec("mkdir -p w/a/b; echo > w/a/b/c")
-        assert ("create", "a/b") in changes_until(("write", "a/b/c"))
+        assert ("create", "a") in changes_until(("create", "a/b"), ("write", "a/b/c"))
         box.server.call("DELETE", box.path)
         assert "deleted" in json.dumps(list(events)[-1])
 
