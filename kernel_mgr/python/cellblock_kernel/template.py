@@ -20,6 +20,8 @@ from .kernel import Kernel
 
 # What the kernel would otherwise import on first use.
 _OWN_MODULES = ("cellblock_kernel.remote", "cellblock_kernel.variables", "encodings.idna")
+# A template's pid is above these, unless the host would not let the spawner choose it.
+_COMMON_PIDS = 30_000
 
 
 def serve_forks(kernel: Kernel, preloads: list[str], join: ctypes.CDLL, request_fd: int) -> None:
@@ -30,7 +32,7 @@ def serve_forks(kernel: Kernel, preloads: list[str], join: ctypes.CDLL, request_
     warm_up.run(kernel)
     gc.collect()
     gc.freeze()
-    held_fds = _open_descriptors(above=request_fd)
+    held_fds, template_pid = _open_descriptors(above=request_fd), os.getpid()
     while join.cellblock_next_request(request_fd) == 0:
         with contextlib.suppress(OSError):  # Releasing the request tells the broker that it failed.
             if os.fork() == 0:
@@ -41,7 +43,7 @@ def serve_forks(kernel: Kernel, preloads: list[str], join: ctypes.CDLL, request_
     else:
         os._exit(0)
     _reserve(held_fds)
-    _forget_template()
+    _forget_template(template_pid)
 
 
 def _preload(name: str) -> None:
@@ -69,13 +71,14 @@ def _reserve(fds: list[int]) -> None:
             os.close(null)
 
 
-def _forget_template() -> None:
+def _forget_template(template_pid: int) -> None:
     """Renews what every fork would otherwise have in common, or what was true only of the template."""
     settling.mark_born_of_template()
     modules: dict[str, Any] = sys.modules
     if "numpy.random" in modules:
         modules["numpy.random"].seed()
-    if "_ssl" in modules:  # OpenSSL reseeds only when the pid changes, and pids repeat across sandboxes.
+    # OpenSSL reseeds itself wherever the pid is not the template's. Doing it for every fork would cost each 3 MB.
+    if "_ssl" in modules and template_pid < _COMMON_PIDS:
         modules["_ssl"].RAND_add(os.urandom(32), 32.0)
     if "multiprocessing.process" in modules:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
