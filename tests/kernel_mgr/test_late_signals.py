@@ -1,20 +1,13 @@
 import os
 import signal
-from pathlib import Path
 
-
-def pid_1_of(box):
-    """Found among the broker's own descendants, by the pid namespace that the sandbox reports."""
-    namespace, waiting = box.exec("readlink /proc/self/ns/pid").stdout.strip(), [box.server.process.pid]
-    while os.readlink(f"/proc/{(pid := waiting.pop(0))}/ns/pid") != namespace:
-        waiting += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-    return pid
+from sandbox.hosts import named
 
 
 def test_an_interrupt_that_is_delivered_late_never_hits_the_next_cell(serve):
     box = serve(config={"sandboxes": {"pool": 0}, "kernel": {"template": False}}).create()
     task = box.start(code="import os, time\nprint('on', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)")
-    starved = pid_1_of(box)
+    [starved] = named(box.server, "cellblock-init")
     os.kill(starved, signal.SIGSTOP)
     try:
         assert box.post("contexts/python/interrupt").interrupted
