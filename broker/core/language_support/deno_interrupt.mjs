@@ -2,6 +2,8 @@
 //
 // An `await` reads its promise's `constructor`. Unless that is Promise itself, it goes on to call `then`, and so hands
 // over the function that makes it throw.
+import { nextTick } from "node:process";
+
 const { getPromiseDetails, isPromise } = Deno[Deno.internal].core;
 const PENDING = 0;
 const { cellblockCollectGarbage: collectGarbage, setTimeout } = globalThis;
@@ -62,6 +64,7 @@ export function makeAwaitInterruptible() {
   Object.defineProperty(Promise.prototype, "constructor", { get: getConstructor, set: setConstructor });
   Promise.prototype.then = then;
   Deno.env.delete("DENO_V8_FLAGS");
-  // In a turn of its own: a function that wakes together with the signal is between two awaits, and would run on.
-  Deno.addSignalListener("SIGINT", () => setTimeout(interrupt));
+  // Once the microtasks have run: a function that wakes together with the signal is between two awaits, and would run
+  // on. A timer would be too late, and could hit the next cell.
+  Deno.addSignalListener("SIGINT", () => nextTick(interrupt));
 }
