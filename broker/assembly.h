@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/events.h"
-#include "broker/core/broker.h"
+#include "broker/broker.h"
 
 enum broker_mode {
     BROKER_SERVE,   /* Keeps its state in the state folder. Warms a template and a pool. */

@@ -6,15 +6,15 @@ add_custom_command(OUTPUT filters.c COMMAND filter_compiler filters.c DEPENDS fi
 file(GLOB shared_sources CONFIGURE_DEPENDS wire/*.c limits/cgroup.c limits/census.c limits/kernel_file.c)
 
 # The broker's side.
-file(GLOB sources CONFIGURE_DEPENDS *.c files/*.c egress/*.c)
-add_library(sandbox STATIC ${sources} ${shared_sources} spawner/walk.c)
+file(GLOB sources CONFIGURE_DEPENDS client/*.c files/*.c egress/*.c)
+add_library(sandbox STATIC ${sources} ${shared_sources} storage/walk.c)
 target_link_libraries(sandbox PUBLIC base sanitizers)
 
 # The small programs link libc alone.
 add_library(sandbox_libc STATIC ${shared_sources} limits/confine.c filters.c)
 target_link_libraries(sandbox_libc PUBLIC base_libc)
 
-file(GLOB spawner_sources CONFIGURE_DEPENDS spawner/*.c)
+file(GLOB spawner_sources CONFIGURE_DEPENDS spawner/*.c storage/*.c)
 file(GLOB init_sources CONFIGURE_DEPENDS init/*.c)
 file(GLOB join_sources CONFIGURE_DEPENDS join/*.c)
 add_executable(cellblock-spawner ${spawner_sources})

@@ -37,7 +37,7 @@ def server():
 
 
 @pytest.fixture
-def box(server):
+def sandbox(server):
     with server.sandbox() as fresh:
         yield fresh
 

@@ -6,7 +6,7 @@
 #include "base/whole_file.h"
 #include "broker/access/access_state.h"
 #include "broker/access/keys.h"
-#include "broker/access/store.h"
+#include "broker/store/store.h"
 
 #include <stdio.h>
 #include <string.h>

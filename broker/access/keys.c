@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access_state.h"
-#include "broker/access/store_job.h"
+#include "broker/store/store_job.h"
 
 #include <openssl/crypto.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "base/near_match.h"
-#include "broker/cli/commands.h"
-#include "broker/cli/flags.h"
+#include "broker/cli/commands/commands.h"
+#include "broker/cli/commands/flags.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -1,14 +1,14 @@
 #include "broker/doors/doors.h"
 
 #include "base/memory.h"
-#include "broker/core/broker.h"
-#include "broker/core/metrics.h"
+#include "broker/broker.h"
 #include "broker/doors/e2b/door.h"
 #include "broker/doors/jupyter/door.h"
 #include "broker/doors/mcp/door.h"
 #include "broker/doors/piston/door.h"
 #include "broker/doors/rest/door.h"
 #include "broker/http/server.h"
+#include "broker/metrics/metrics.h"
 
 struct doors {
     struct rest_door *rest;

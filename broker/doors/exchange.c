@@ -2,8 +2,8 @@
 
 #include "base/json.h"
 #include "broker/access/access.h"
-#include "broker/access/audit.h"
-#include "broker/core/broker.h"
+#include "broker/audit/audit.h"
+#include "broker/broker.h"
 
 #include <assert.h>
 #include <string.h>

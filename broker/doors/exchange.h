@@ -10,8 +10,8 @@
  */
 #pragma once
 
+#include "broker/calls/call.h"
 #include "broker/http/request.h"
-#include "broker/ops/call.h"
 
 struct exchange;
 

@@ -1,52 +1,53 @@
 #include "broker/ops/context_lookup.h"
 
 #include "base/buffer.h"
-#include "broker/core/languages.h"
-#include "kernel_mgr/context.h"
+#include "broker/languages/languages.h"
+#include "kernel_mgr/context/context.h"
 
 #include <string.h>
 
 #define PYTHON "python"
 
-static void list_ids(const struct box *box, struct buffer *out)
+static void list_ids(const struct sandbox *sandbox, struct buffer *out)
 {
     const char *id = NULL;
-    for (size_t i = 0; box_context_at(box, i, &id); i++)
+    for (size_t i = 0; sandbox_context_at(sandbox, i, &id); i++)
         buffer_printf(out, "%s%s", i ? ", " : "", id);
 }
 
-struct context *context_lookup(const struct box *box, const char *context_id, struct error *err)
+struct context *context_lookup(const struct sandbox *sandbox, const char *context_id, struct error *err)
 {
-    struct context *context = box_context(box, context_id);
+    struct context *context = sandbox_context(sandbox, context_id);
     if (!context) {
         auto_buffer struct buffer ids = { 0 };
-        list_ids(box, &ids);
+        list_ids(sandbox, &ids);
         error_set_code(err, ERR_NOT_FOUND, "context_not_found", "there is no context %s; %s%s", context_id,
                        ids.size ? "this sandbox has: " : "running code makes one", buffer_text(&ids));
     }
     return context;
 }
 
-static int check_stateful(const struct box *box, const char *language, struct error *err)
+static int check_stateful(const struct sandbox *sandbox, const char *language, struct error *err)
 {
     __attribute__((cleanup(kernel_spec_free))) struct kernel_spec kernel = { 0 };
-    return languages_kernel(box->broker->languages, box->profile->runtime, language, &kernel, err);
+    return languages_kernel(sandbox->broker->languages, sandbox->profile->runtime, language, &kernel, err);
 }
 
-const char *context_language_for(const struct box *box, const char *context_id, const char *language)
+const char *context_language_for(const struct sandbox *sandbox, const char *context_id, const char *language)
 {
     if (language)
         return language;
     struct error ignored;
-    const char *named = context_id ? languages_canonical_name(box->broker->languages, context_id) : NULL;
-    return named && strcmp(named, context_id) == 0 && check_stateful(box, named, &ignored) == 0 ? named : PYTHON;
+    const char *named = context_id ? languages_canonical_name(sandbox->broker->languages, context_id) : NULL;
+    return named && strcmp(named, context_id) == 0 && check_stateful(sandbox, named, &ignored) == 0 ? named : PYTHON;
 }
 
-static struct context *make_for_run(struct box *box, const char *context_id, const char *language, struct error *err)
+static struct context *make_for_run(struct sandbox *sandbox, const char *context_id, const char *language,
+                                    struct error *err)
 {
     auto_buffer struct buffer others = { 0 }, notice = { 0 };
-    list_ids(box, &others);
-    struct context *context = box_new_context(box, context_id, language, NULL, err);
+    list_ids(sandbox, &others);
+    struct context *context = sandbox_new_context(sandbox, context_id, language, NULL, err);
     if (!context || (others.size == 0 && strcmp(context_id, context_info(context).language) == 0))
         return context;
     buffer_printf(&notice, "Started a new context, %s, with no variables.", context_id);
@@ -56,16 +57,17 @@ static struct context *make_for_run(struct box *box, const char *context_id, con
     return context;
 }
 
-struct context *context_for_run(struct box *box, const char *context_id, const char *language, struct error *err)
+struct context *context_for_run(struct sandbox *sandbox, const char *context_id, const char *language,
+                                struct error *err)
 {
-    const char *canonical = language ? languages_canonical_name(box->broker->languages, language) : NULL;
-    if (language && !canonical && check_stateful(box, language, err) < 0)
+    const char *canonical = language ? languages_canonical_name(sandbox->broker->languages, language) : NULL;
+    if (language && !canonical && check_stateful(sandbox, language, err) < 0)
         return NULL;
     if (!context_id)
         context_id = canonical ? canonical : PYTHON;
-    struct context *context = box_context(box, context_id);
+    struct context *context = sandbox_context(sandbox, context_id);
     if (!context)
-        return make_for_run(box, context_id, context_language_for(box, context_id, canonical), err);
+        return make_for_run(sandbox, context_id, context_language_for(sandbox, context_id, canonical), err);
     const char *own = context_info(context).language;
     if (canonical && strcmp(canonical, own) != 0) {
         error_set_code(err, ERR_CONFLICT, "language_mismatch", "context %s runs %s, not %s: use another context_id",

@@ -2,11 +2,11 @@
 #include "base/crypto.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/context_lookup.h"
 #include "broker/ops/fields.h"
-#include "broker/ops/handler.h"
 #include "broker/ops/resources.h"
-#include "kernel_mgr/context.h"
+#include "kernel_mgr/context/context.h"
 
 static const char *context_id_of(const struct call *call)
 {
@@ -18,7 +18,7 @@ static void on_kernel_started(void *arg, json_t *reply, const struct error *fail
     (void)reply;
     struct call *call = arg;
     struct error err;
-    const struct context *context = failure ? NULL : context_lookup(call->box, context_id_of(call), &err);
+    const struct context *context = failure ? NULL : context_lookup(call->sandbox, context_id_of(call), &err);
     if (context)
         call_reply(call, context_describe(context));
     else
@@ -30,7 +30,7 @@ static void on_created(void *arg, json_t *reply, const struct error *failure)
     struct call *call = arg;
     /* After a 410, the id may already be another context's. */
     if (failure && failure->kind != ERR_GONE)
-        box_remove_context(call->box, context_id_of(call), "its kernel did not start");
+        sandbox_remove_context(call->sandbox, context_id_of(call), "its kernel did not start");
     on_kernel_started(call, reply, failure);
 }
 
@@ -43,8 +43,8 @@ static void create_context(struct call *call)
     }
     struct error err;
     const char *id = context_id_of(call);
-    const char *language = context_language_for(call->box, id, json_get_text(call->args, "language"));
-    struct context *context = box_new_context(call->box, id, language, json_get_text(call->args, "cwd"), &err);
+    const char *language = context_language_for(call->sandbox, id, json_get_text(call->args, "language"));
+    struct context *context = sandbox_new_context(call->sandbox, id, language, json_get_text(call->args, "cwd"), &err);
     if (context)
         context_start(context, on_created, call);
     else
@@ -59,11 +59,11 @@ static void list_contexts(struct call *call)
     size_t end = first + (size_t)json_get_integer(call->args, "limit", 0);
     json_t *contexts = json_array();
     const struct context *context = NULL;
-    for (size_t i = first; i < end && (context = box_context_at(call->box, i, NULL)); i++)
+    for (size_t i = first; i < end && (context = sandbox_context_at(call->sandbox, i, NULL)); i++)
         json_array_append_new(contexts, context_describe(context));
     auto_free char *position = xasprintf("%zu", end);
     call_reply(call, json_pack("{so so?}", "contexts", contexts, "next_cursor",
-                               box_context_at(call->box, end, NULL) ? cursor_at(position) : NULL));
+                               sandbox_context_at(call->sandbox, end, NULL) ? cursor_at(position) : NULL));
 }
 
 static void get_context(struct call *call)
@@ -73,7 +73,7 @@ static void get_context(struct call *call)
 
 static void delete_context(struct call *call)
 {
-    box_remove_context(call->box, context_id_of(call), "the context was deleted");
+    sandbox_remove_context(call->sandbox, context_id_of(call), "the context was deleted");
     call_reply(call, NULL);
 }
 

@@ -3,12 +3,12 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "broker/core/box.h"
-#include "broker/core/command.h"
-#include "broker/core/languages.h"
+#include "broker/languages/languages.h"
 #include "broker/ops/execution.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/sandboxes/command.h"
+#include "broker/sandboxes/sandbox.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -19,7 +19,7 @@
 struct exec {
     struct execution execution;
     struct command *command;
-    struct box_observer observer;
+    struct sandbox_observer observer;
 };
 
 static void on_started(void *arg, int pid)
@@ -40,16 +40,16 @@ static void on_resume(struct call *call)
     command_set_paused(((struct exec *)call->state)->command, false);
 }
 
-static json_t *explain(const struct box *box, const struct command_result *result)
+static json_t *explain(const struct sandbox *sandbox, const struct command_result *result)
 {
     struct error ending;
     json_t *notices = json_array();
-    if (box_check_alive(box, &ending) < 0)
+    if (sandbox_check_alive(sandbox, &ending) < 0)
         json_array_append_new(notices, json_textf("The command was killed, as %s.", ending.message));
     if (result->out_of_memory)
-        json_array_append_new(
-            notices,
-            json_textf("A process was killed at the sandbox's memory limit of %" PRId64 " MB.", box->limits.memory_mb));
+        json_array_append_new(notices,
+                              json_textf("A process was killed at the sandbox's memory limit of %" PRId64 " MB.",
+                                         sandbox->limits.memory_mb));
     return notices;
 }
 
@@ -58,7 +58,7 @@ static void on_done(void *arg, const struct command_result *result, const struct
     struct exec *self = arg;
     json_t *reply = err ? NULL : command_reply(self->command);
     if (!err)
-        json_object_set_new(reply, "notices", explain(self->execution.call->box, result));
+        json_object_set_new(reply, "notices", explain(self->execution.call->sandbox, result));
     list_remove(&self->observer.link);
     command_destroy(&self->command);
     if (!err) {
@@ -71,9 +71,9 @@ static void on_done(void *arg, const struct command_result *result, const struct
     execution_fail(&self->execution, &refusal);
 }
 
-static void on_box_changed(struct box_observer *observer, struct box *box)
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
-    if (box->state == BOX_ENDED)
+    if (sandbox->state == SANDBOX_ENDED)
         command_abandon(container_of(observer, struct exec, observer)->command);
 }
 
@@ -100,33 +100,34 @@ static int choose_program(const struct call *call, struct strings *argv, struct 
     }
     spec->script = text;
     spec->script_size = size;
-    return languages_inline_command(call->broker->languages, call->box->profile->runtime, command ? "bash" : language,
-                                    argv, err);
+    return languages_inline_command(call->broker->languages, call->sandbox->profile->runtime,
+                                    command ? "bash" : language, argv, err);
 }
 
 static int start(struct exec *self, struct error *err)
 {
     static const struct command_listener listener = { .started = on_started, .text = on_text, .done = on_done };
     struct call *call = self->execution.call;
-    struct box *box = call->box;
+    struct sandbox *sandbox = call->sandbox;
     const json_t *input = json_object_get(call->args, "stdin");
     const char *cwd = json_get_text(call->args, "cwd");
-    auto_free char *folder = cwd && *cwd != '/' ? xasprintf("%s/%s", box->home, cwd) : xstrdup(cwd ? cwd : box->home);
+    auto_free char *folder =
+        cwd && *cwd != '/' ? xasprintf("%s/%s", sandbox->home, cwd) : xstrdup(cwd ? cwd : sandbox->home);
     uint64_t deadline_ms = execution_deadline_ms(&self->execution), now_ms = clock_monotonic_ms();
     struct command_spec spec = { .cwd = folder,
                                  .input = json_string_value(input),
                                  .input_size = json_string_length(input),
                                  .timeout_ms = deadline_ms > now_ms ? deadline_ms - now_ms : deadline_ms > 0,
                                  .output_limit = broker_stream_limit(call->broker),
-                                 .leftovers = box->leftovers };
+                                 .leftovers = sandbox->leftovers };
     auto_strings struct strings argv = { 0 }, envp = { 0 };
     if (choose_program(call, &argv, &spec, err) < 0)
         return -1;
-    box_environment(box, json_object_get(call->args, "env"), &envp);
+    sandbox_environment(sandbox, json_object_get(call->args, "env"), &envp);
     spec.argv = argv.items;
     spec.envp = envp.items;
     execution_begin(&self->execution);
-    self->command = command_start(call->broker->loop, box->sandbox, &spec, &listener, self, err);
+    self->command = command_start(call->broker->loop, sandbox->jail, &spec, &listener, self, err);
     return self->command ? 0 : -1;
 }
 
@@ -140,8 +141,8 @@ static void exec_command(struct call *call)
         return;
     }
     call->hooks = &hooks;
-    self->observer.changed = on_box_changed;
-    box_observe(call->box, &self->observer);
+    self->observer.changed = on_sandbox_changed;
+    sandbox_observe(call->sandbox, &self->observer);
     execution_launched(&self->execution);
 }
 

@@ -1,11 +1,11 @@
 #include "broker/ops/execution.h"
 
 #include "base/json.h"
-#include "broker/core/box.h"
 #include "broker/ops/task_log.h"
+#include "broker/sandboxes/sandbox.h"
+#include "sandbox/client/jail.h"
 #include "sandbox/egress/egress.h"
 #include "sandbox/files/tracker.h"
-#include "sandbox/sandbox.h"
 
 #include <inttypes.h>
 
@@ -20,7 +20,7 @@ int execution_init(struct execution *self, struct call *call, struct error *err)
     call->state = self;
     /* With no deadline of its own, a task ends with its sandbox. */
     self->timeout_s = json_get_number(call->args, "timeout_s", in_background(self) ? 0 : DEFAULT_TIMEOUT_S);
-    return in_background(self) ? tasks_check_room(call->broker->tasks, call->box, err) : 0;
+    return in_background(self) ? tasks_check_room(call->broker->tasks, call->sandbox, err) : 0;
 }
 
 uint64_t execution_deadline_ms(const struct execution *self)
@@ -36,11 +36,11 @@ void execution_launched(struct execution *self)
 
 void execution_begin(struct execution *self)
 {
-    struct box *box = self->call->box;
-    if (!box->tracker || self->mark)
+    struct sandbox *sandbox = self->call->sandbox;
+    if (!sandbox->tracker || self->mark)
         return;
-    self->mark = file_tracker_begin(box->tracker);
-    self->disk_kills_before = sandbox_disk_kills(box->sandbox);
+    self->mark = file_tracker_begin(sandbox->tracker);
+    self->disk_kills_before = jail_disk_kills(sandbox->jail);
 }
 
 bool execution_reaches_agent(const struct execution *self)
@@ -60,15 +60,15 @@ static void on_files_known(void *arg, const struct strings *paths)
 
 static json_t *notices_for(const struct execution *self)
 {
-    struct box *box = self->call->box;
+    struct sandbox *sandbox = self->call->sandbox;
     json_t *notices = json_array();
     if (execution_reaches_agent(self))
-        box_take_notices(box, notices);
-    if (self->mark && box->sandbox && sandbox_disk_kills(box->sandbox) > self->disk_kills_before)
+        sandbox_take_notices(sandbox, notices);
+    if (self->mark && sandbox->jail && jail_disk_kills(sandbox->jail) > self->disk_kills_before)
         json_array_append_new(notices, json_textf("The workspace grew past its limit of %" PRId64
                                                   " MB, so the sandbox's processes were killed. Delete some files.",
-                                                  box->limits.disk_mb));
-    const char *no_network = egress_explain_failure(box_network(box), self->reply);
+                                                  sandbox->limits.disk_mb));
+    const char *no_network = egress_explain_failure(sandbox_network(sandbox), self->reply);
     if (no_network)
         json_array_append_new(notices, json_string(no_network));
     json_array_extend(notices, json_object_get(self->reply, "notices"));
@@ -78,7 +78,7 @@ static json_t *notices_for(const struct execution *self)
 void execution_reply(struct execution *self, json_t *reply)
 {
     self->reply = reply;
-    json_object_set_new(reply, "sandbox_id", json_string(self->call->box->id));
+    json_object_set_new(reply, "sandbox_id", json_string(self->call->sandbox->id));
     json_object_set_new(reply, "run_id", json_string(self->call->run_id));
     json_object_set_new(reply, "notices", notices_for(self));
     self->call->hooks = NULL;

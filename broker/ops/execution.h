@@ -1,7 +1,7 @@
 /* execution.h: what a run and a command share: the deadline, going into the background, and the reply's last fields. */
 #pragma once
 
-#include "broker/ops/handler.h"
+#include "broker/calls/handler.h"
 
 #define DEFAULT_TIMEOUT_S 50
 

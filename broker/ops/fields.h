@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/schema.h"
-#include "broker/core/variables.h"
+#include "broker/sandboxes/env.h"
 
 #define SANDBOX_ID_FIELD                                                                                               \
     {                                                                                                                  \

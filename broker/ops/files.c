@@ -27,12 +27,12 @@ enum file_reach files_reach_of(const struct call *call)
 void files_fail(struct call *call, const struct error *err)
 {
     struct error cause;
-    if (box_check_alive(call->box, &cause) < 0)
+    if (sandbox_check_alive(call->sandbox, &cause) < 0)
         err = &cause;
     else if (err->kind == ERR_NO_SPACE) {
-        error_set_code(&cause, ERR_TOO_LARGE, "disk_full",
-                       "%.400s does not fit in the sandbox's disk (disk_mb is %lld)",
-                       files_path_of(call) ? files_path_of(call) : "the file", (long long)call->box->limits.disk_mb);
+        error_set_code(
+            &cause, ERR_TOO_LARGE, "disk_full", "%.400s does not fit in the sandbox's disk (disk_mb is %lld)",
+            files_path_of(call) ? files_path_of(call) : "the file", (long long)call->sandbox->limits.disk_mb);
         err = &cause;
     }
     call_fail(call, err);
@@ -98,7 +98,7 @@ void files_reply_listing(struct call *call, int depth, size_t limit)
         call_refuse(call, ERR_INVALID, "cursor: it is not the next_cursor of a listing");
         return;
     }
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     struct listing_range range = { .depth = depth, .limit = limit, .reach = files_reach_of(call), .after = after.data };
     files_list(&root, files_path_of(call), range, on_listed, call);
 }
@@ -123,19 +123,19 @@ static void on_described(void *arg, const struct file_info *info, const struct e
 
 static void run_stat(struct call *call)
 {
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     files_stat(&root, files_path_of(call), files_reach_of(call), on_described, call);
 }
 
 static void run_make_folder(struct call *call)
 {
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     files_make_folder(&root, files_path_of(call), on_described, call);
 }
 
 static void run_move(struct call *call)
 {
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     files_move(&root, files_path_of(call), json_get_text(call->args, "destination"), on_described, call);
 }
 
@@ -149,7 +149,7 @@ static void on_deleted(void *arg, const struct error *err)
 
 static void run_delete(struct call *call)
 {
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     files_remove(&root, files_path_of(call), on_deleted, call);
 }
 

@@ -1,8 +1,8 @@
 /* files.h: what the handlers of the file operations share. */
 #pragma once
 
-#include "broker/core/box.h"
-#include "broker/ops/handler.h"
+#include "broker/calls/handler.h"
+#include "broker/sandboxes/sandbox.h"
 #include "sandbox/files/files.h"
 
 #define LISTING_MAX_ENTRIES 10000

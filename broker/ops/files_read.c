@@ -17,7 +17,7 @@
 
 struct reading {
     struct call *call;
-    struct box_observer observer;
+    struct sandbox_observer observer;
     struct file_reader *reader;
     int64_t offset;
     int64_t end; /* Of a download; -1 until the file is open. */
@@ -165,10 +165,10 @@ static void on_head(void *arg, const struct file_piece *piece, const struct erro
     }
 }
 
-static void on_box_changed(struct box_observer *observer, struct box *box)
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
     struct error err;
-    if (box_check_alive(box, &err) < 0)
+    if (sandbox_check_alive(sandbox, &err) < 0)
         fail(container_of(observer, struct reading, observer), &err);
 }
 
@@ -188,17 +188,17 @@ void files_run_read(struct call *call)
 {
     static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
     struct reading *self = xnew(struct reading);
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     *self = (struct reading){
         .call = call,
-        .observer.changed = on_box_changed,
+        .observer.changed = on_sandbox_changed,
         .reader = file_reader_new(&root, files_path_of(call), files_reach_of(call), self),
         .offset = json_get_integer(call->args, "offset", 0),
         .end = -1,
     };
     call->state = self;
     call->hooks = &hooks;
-    box_observe(call->box, &self->observer);
+    sandbox_observe(call->sandbox, &self->observer);
 
     const char *encoding = json_get_text(call->args, "encoding");
     if (encoding && strcmp(encoding, "base64") == 0)

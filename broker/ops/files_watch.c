@@ -12,7 +12,7 @@
 
 struct watching {
     struct call *call;
-    struct box_observer observer;
+    struct sandbox_observer observer;
     struct folder_watch *watch;
     struct timer *deadline;
     json_int_t changes;
@@ -23,7 +23,7 @@ static void finish(struct watching *self, const struct error *err)
 {
     struct call *call = self->call;
     json_int_t changes = self->changes;
-    call->box->watch_count--;
+    call->sandbox->watch_count--;
     list_remove(&self->observer.link);
     folder_watch_destroy(&self->watch);
     timer_destroy(&self->deadline);
@@ -69,10 +69,10 @@ static void on_cancel(struct call *call)
     finish(call->state, NULL);
 }
 
-static void on_box_changed(struct box_observer *observer, struct box *box)
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
     struct error err;
-    if (box_check_alive(box, &err) < 0)
+    if (sandbox_check_alive(sandbox, &err) < 0)
         finish(container_of(observer, struct watching, observer), &err);
 }
 
@@ -84,23 +84,23 @@ void files_run_watch(struct call *call)
         call_refuse(call, ERR_INVALID, "a watch is a stream: send Accept: application/x-ndjson");
         return;
     }
-    if (call->box->watch_count == MAX_WATCHES_PER_SANDBOX) {
+    if (call->sandbox->watch_count == MAX_WATCHES_PER_SANDBOX) {
         call_refuse(call, ERR_CONFLICT, "a sandbox can have %d watches at a time", MAX_WATCHES_PER_SANDBOX);
         return;
     }
     struct watching *self = xnew(struct watching);
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     *self = (struct watching){
         .call = call,
-        .observer.changed = on_box_changed,
+        .observer.changed = on_sandbox_changed,
         .watch = folder_watch_new(call->broker->file_watcher, &root, files_path_of(call),
                                   json_get_bool(call->args, "recursive"), &events, self),
         .deadline = timer_new(root.loop, on_deadline, self),
     };
-    call->box->watch_count++;
+    call->sandbox->watch_count++;
     call->state = self;
     call->hooks = &hooks;
-    box_observe(call->box, &self->observer);
+    sandbox_observe(call->sandbox, &self->observer);
     double timeout_s = json_get_number(call->args, "timeout_s", 0);
     if (timeout_s > 0)
         timer_start(self->deadline, (uint64_t)(timeout_s * 1000));

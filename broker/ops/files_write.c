@@ -4,14 +4,14 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "sandbox/client/jail.h"
 #include "sandbox/files/upload.h"
-#include "sandbox/sandbox.h"
 
 #include <string.h>
 
 struct writing {
     struct call *call;
-    struct box_observer observer;
+    struct sandbox_observer observer;
     struct file_upload *upload;
     int64_t size, room;
 };
@@ -40,10 +40,10 @@ static void on_wants_more(void *arg)
     call_want_upload(self->call);
 }
 
-static void on_box_changed(struct box_observer *observer, struct box *box)
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
     struct error err;
-    if (box_check_alive(box, &err) < 0)
+    if (sandbox_check_alive(sandbox, &err) < 0)
         finish(container_of(observer, struct writing, observer), &err);
 }
 
@@ -73,9 +73,9 @@ static void on_upload_end(struct call *call)
 }
 
 /* A workspace in a host folder has no hard limit of its own, so the upload must keep to it. */
-static int64_t room_left(struct box *box)
+static int64_t room_left(struct sandbox *sandbox)
 {
-    int64_t room = (box->limits.disk_mb << 20) - (int64_t)sandbox_usage(box->sandbox).disk_bytes;
+    int64_t room = (sandbox->limits.disk_mb << 20) - (int64_t)jail_usage(sandbox->jail).disk_bytes;
     return room > 0 ? room : 0;
 }
 
@@ -101,23 +101,23 @@ void files_run_write(struct call *call)
         call_fail(call, &err);
         return;
     }
-    int64_t room = room_left(call->box);
+    int64_t room = room_left(call->sandbox);
     if ((call->uploads ? call->upload_size : (int64_t)content.size) > room) {
         files_fail(call, &no_room);
         return;
     }
     struct writing *self = xnew(struct writing);
-    struct file_root root = box_file_root(call->box);
+    struct file_root root = sandbox_file_root(call->sandbox);
     *self = (struct writing){
         .call = call,
-        .observer.changed = on_box_changed,
+        .observer.changed = on_sandbox_changed,
         .upload = file_upload_new(&root, files_path_of(call), json_object_get(call->args, "attributes"), &events, self),
         .size = (int64_t)content.size,
         .room = room,
     };
     call->state = self;
     call->hooks = &hooks;
-    box_observe(call->box, &self->observer);
+    sandbox_observe(call->sandbox, &self->observer);
     if (!call->uploads) {
         file_upload_write(self->upload, buffer_text(&content), content.size);
         file_upload_finish(self->upload);

@@ -2,13 +2,13 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/core/box.h"
-#include "broker/core/frontend.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
-#include "broker/ops/handler.h"
 #include "broker/ops/resources.h"
-#include "kernel_mgr/context.h"
-#include "kernel_mgr/history.h"
+#include "broker/sandboxes/frontend.h"
+#include "broker/sandboxes/sandbox.h"
+#include "kernel_mgr/context/context.h"
+#include "kernel_mgr/output/history.h"
 
 #include <string.h>
 
@@ -69,7 +69,8 @@ static void attach_frontend(struct call *call)
     /* A start takes a place in the queue, which attaching to a busy context would fill. */
     if (context_info(call->context).state == CONTEXT_STOPPED)
         context_start(call->context, NULL, NULL);
-    call_reply(call, json_pack("{ss ss}", "sandbox_id", call->box->id, "context_id", context_info(call->context).id));
+    call_reply(call,
+               json_pack("{ss ss}", "sandbox_id", call->sandbox->id, "context_id", context_info(call->context).id));
 }
 
 static void send_frontend_message(struct call *call)

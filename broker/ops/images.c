@@ -1,10 +1,10 @@
 /* images.c: scaling images for a model. It is done inside the sandbox, since the broker decodes no image. */
 #include "base/json.h"
-#include "broker/core/box.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
-#include "broker/ops/handler.h"
 #include "broker/ops/resources.h"
-#include "kernel_mgr/context.h"
+#include "broker/sandboxes/sandbox.h"
+#include "kernel_mgr/context/context.h"
 
 #define DEADLINE_MS 20000
 
@@ -19,13 +19,13 @@ static void on_fitted(void *arg, json_t *reply, const struct error *err)
         call_reply(call, json_pack("{sO}", "images", images));
     else
         call_refuse(call, ERR_CONFLICT, "the images could not be scaled: %s", cause ? cause : "no answer");
-    box_return_helper(call->box);
+    sandbox_return_helper(call->sandbox);
 }
 
 static void fit_images(struct call *call)
 {
     struct error err;
-    struct context *helper = box_borrow_helper(call->box, &err);
+    struct context *helper = sandbox_borrow_helper(call->sandbox, &err);
     if (!helper) {
         call_fail(call, &err);
         return;

@@ -1,9 +1,9 @@
-#include "broker/core/jobs.h"
+#include "broker/jobs/jobs.h"
 
 #include "base/json.h"
-#include "broker/core/broker.h"
+#include "broker/broker.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
-#include "broker/ops/handler.h"
 #include "broker/ops/resources.h"
 
 #include <math.h>

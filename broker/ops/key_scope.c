@@ -2,9 +2,9 @@
 
 #include "base/json.h"
 #include "broker/access/access.h"
-#include "broker/access/audit.h"
-#include "broker/core/broker.h"
-#include "broker/ops/call_private.h"
+#include "broker/audit/audit.h"
+#include "broker/broker.h"
+#include "broker/calls/call_private.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* key_scope.h: what the operations on keys, approvals, the audit log and workspaces share. */
 #pragma once
 
-#include "broker/ops/handler.h"
+#include "broker/calls/handler.h"
 
 #define KEY_SCOPE_FIELD                                                                                                \
     {                                                                                                                  \

@@ -1,6 +1,6 @@
 #include "broker/access/keys.h"
 #include "base/json.h"
-#include "broker/core/broker.h"
+#include "broker/broker.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/key_scope.h"
 #include "broker/ops/resources.h"

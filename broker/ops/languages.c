@@ -1,10 +1,10 @@
-#include "broker/core/languages.h"
+#include "broker/languages/languages.h"
 
 #include "base/json.h"
-#include "broker/core/broker.h"
-#include "broker/core/jobs.h"
-#include "broker/core/language_probes.h"
-#include "broker/ops/handler.h"
+#include "broker/broker.h"
+#include "broker/calls/handler.h"
+#include "broker/jobs/jobs.h"
+#include "broker/languages/language_probes.h"
 #include "broker/ops/resources.h"
 
 static void listed(void *arg, json_t *languages, const struct error *err)

@@ -16,7 +16,7 @@ static const int signal_numbers[] = { SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGQUIT,
 static struct running_process *process_of(struct call *call)
 {
     struct error err;
-    struct running_process *process = processes_find(call->box, json_get_integer(call->args, "pid", 0), &err);
+    struct running_process *process = processes_find(call->sandbox, json_get_integer(call->args, "pid", 0), &err);
     if (!process)
         call_fail(call, &err);
     return process;
@@ -24,7 +24,7 @@ static struct running_process *process_of(struct call *call)
 
 static void run_list(struct call *call)
 {
-    call_reply(call, json_pack("{so sn}", "processes", processes_describe(call->box), "next_cursor"));
+    call_reply(call, json_pack("{so sn}", "processes", processes_describe(call->sandbox), "next_cursor"));
 }
 
 static void run_follow(struct call *call)

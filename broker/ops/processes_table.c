@@ -25,7 +25,7 @@ struct follower {
 
 struct running_process {
     struct list link;
-    struct box_observer observer;
+    struct sandbox_observer observer;
     struct command *command;
     int pid;
     /* The call that started it stays open even if its caller leaves, since its end is what the audit log records. */
@@ -82,14 +82,14 @@ static void on_done(void *arg, const struct command_result *result, const struct
 {
     (void)result;
     struct running_process *self = arg;
-    struct box *box = self->starter.call->box;
+    struct sandbox *sandbox = self->starter.call->sandbox;
     json_auto_t *reply = err ? NULL : command_reply(self->command);
     json_object_set_new(reply, "pid", json_integer(self->pid));
 
     list_remove(&self->observer.link);
     list_remove(&self->link);
-    if (--box->processes->count == 0)
-        free(take_ptr(&box->processes));
+    if (--sandbox->processes->count == 0)
+        free(take_ptr(&sandbox->processes));
     list_each (follower, &self->followers, struct follower, link) {
         if (err)
             call_fail(follower->call, err);
@@ -102,9 +102,9 @@ static void on_done(void *arg, const struct command_result *result, const struct
     free(self);
 }
 
-static void on_box_changed(struct box_observer *observer, struct box *box)
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
-    if (box->state == BOX_ENDED)
+    if (sandbox->state == SANDBOX_ENDED)
         command_abandon(container_of(observer, struct running_process, observer)->command);
 }
 
@@ -145,11 +145,11 @@ static struct command *start_command(struct running_process *self, struct call *
     const json_t *word = NULL, *terminal = json_object_get(call->args, "terminal");
     json_array_foreach (json_object_get(call->args, "argv"), index, word)
         strings_add(&argv, json_string_value(word));
-    box_environment(call->box, json_object_get(call->args, "env"), &envp);
+    sandbox_environment(call->sandbox, json_object_get(call->args, "env"), &envp);
     const char *given = json_get_text(call->args, "cwd");
-    auto_free char *cwd = !given          ? xstrdup(call->box->home)
+    auto_free char *cwd = !given          ? xstrdup(call->sandbox->home)
                           : *given == '/' ? xstrdup(given)
-                                          : xasprintf("%s/%s", call->box->home, given);
+                                          : xasprintf("%s/%s", call->sandbox->home, given);
     struct command_spec spec = {
         .argv = argv.items,
         .envp = envp.items,
@@ -159,15 +159,15 @@ static struct command *start_command(struct running_process *self, struct call *
         .pty_rows = (unsigned short)json_get_integer(terminal, "rows", 0),
         .timeout_ms = (uint64_t)(json_get_number(call->args, "timeout_s", 0) * 1000),
         .output_limit = KEPT_OUTPUT_BYTES,
-        .leftovers = call->box->leftovers,
+        .leftovers = call->sandbox->leftovers,
     };
-    return command_start(call->broker->loop, call->box->sandbox, &spec, &listener, self, err);
+    return command_start(call->broker->loop, call->sandbox->jail, &spec, &listener, self, err);
 }
 
 void processes_start(struct call *call)
 {
-    struct box *box = call->box;
-    if (box->processes && box->processes->count == MAX_PROCESSES) {
+    struct sandbox *sandbox = call->sandbox;
+    if (sandbox->processes && sandbox->processes->count == MAX_PROCESSES) {
         call_refuse(call, ERR_CONFLICT, "a sandbox can run %d started processes at a time", MAX_PROCESSES);
         return;
     }
@@ -179,35 +179,35 @@ void processes_start(struct call *call)
         call_fail(call, &err);
         return;
     }
-    if (!box->processes) {
-        box->processes = xnew(struct process_table);
-        list_init(&box->processes->processes);
+    if (!sandbox->processes) {
+        sandbox->processes = xnew(struct process_table);
+        list_init(&sandbox->processes->processes);
     }
-    box->processes->count++;
-    list_append(&box->processes->processes, &self->link);
+    sandbox->processes->count++;
+    list_append(&sandbox->processes->processes, &self->link);
     list_init(&self->followers);
     add_follower(self, &self->starter, call);
     follow_pauses(self);
-    self->observer.changed = on_box_changed;
-    box_observe(box, &self->observer);
+    self->observer.changed = on_sandbox_changed;
+    sandbox_observe(sandbox, &self->observer);
 }
 
-struct running_process *processes_find(const struct box *box, int64_t pid, struct error *err)
+struct running_process *processes_find(const struct sandbox *sandbox, int64_t pid, struct error *err)
 {
-    if (box->processes)
-        list_each (process, &box->processes->processes, struct running_process, link)
+    if (sandbox->processes)
+        list_each (process, &sandbox->processes->processes, struct running_process, link)
             if (process->pid == pid)
                 return process;
     error_set_code(err, ERR_NOT_FOUND, "process_not_found", "no started process has the pid %lld", (long long)pid);
     return NULL;
 }
 
-json_t *processes_describe(const struct box *box)
+json_t *processes_describe(const struct sandbox *sandbox)
 {
     json_t *descriptions = json_array();
-    if (!box->processes)
+    if (!sandbox->processes)
         return descriptions;
-    list_each (process, &box->processes->processes, struct running_process, link) {
+    list_each (process, &sandbox->processes->processes, struct running_process, link) {
         const json_t *args = process->starter.call->args;
         if (process->pid > 0)
             json_array_append_new(descriptions,

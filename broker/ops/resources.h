@@ -1,7 +1,7 @@
 /* resources.h: the rows of the operation table, one array a resource. */
 #pragma once
 
-#include "broker/ops/operation.h"
+#include "broker/calls/operation.h"
 
 extern const struct operation run_operations[];
 extern const struct operation exec_operations[];

@@ -4,12 +4,12 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "broker/access/access.h"
-#include "broker/core/frontend.h"
 #include "broker/ops/context_lookup.h"
 #include "broker/ops/execution.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
-#include "kernel_mgr/context.h"
+#include "broker/sandboxes/frontend.h"
+#include "kernel_mgr/context/context.h"
 
 #include <string.h>
 
@@ -84,10 +84,10 @@ static void on_done(void *arg, json_t *reply, const struct error *err)
     }
     json_object_set_new(reply, "context_id", json_string(context_id));
     json_object_set_new(reply, "duration_ms", json_integer((json_int_t)(clock_monotonic_ms() - call->arrived_ms)));
-    struct context *context = box_context(call->box, context_id);
+    struct context *context = sandbox_context(call->sandbox, context_id);
     if (context && call_is_abandoned(call))
         save_news(context, reply);
-    if (execution_reaches_agent(&self->execution) && box_take_state_lost(call->box))
+    if (execution_reaches_agent(&self->execution) && sandbox_take_state_lost(call->sandbox))
         json_object_set_new(reply, "state_lost", json_true());
     execution_reply(&self->execution, json_incref(reply));
 }
@@ -123,8 +123,8 @@ static struct cell_request request_from(const struct execution *execution)
 static struct context *context_of(const struct call *call, struct error *err)
 {
     const char *id = json_get_text(call->args, "context_id");
-    return call->frontend ? context_lookup(call->box, id, err)
-                          : context_for_run(call->box, id, json_get_text(call->args, "language"), err);
+    return call->frontend ? context_lookup(call->sandbox, id, err)
+                          : context_for_run(call->sandbox, id, json_get_text(call->args, "language"), err);
 }
 
 static void run_code(struct call *call)

@@ -2,31 +2,31 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/core/registry.h"
-#include "broker/core/workspaces.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
-#include "broker/ops/handler.h"
 #include "broker/ops/resources.h"
-#include "sandbox/sandbox.h"
+#include "broker/sandboxes/registry.h"
+#include "broker/workspaces/workspaces.h"
+#include "sandbox/client/jail.h"
 
 #define YEAR_S (365 * 86400)
 /* How long CPU use is sampled for. */
 #define SAMPLE_MS 50
 
-/* A call that waits for its box to start, or to be gone. */
+/* A call that waits for its sandbox to start, or to be gone. */
 struct wait {
-    struct box_observer observer;
+    struct sandbox_observer observer;
     struct call *call;
 };
 
-static void answer_when_changed(struct call *call, void (*changed)(struct box_observer *, struct box *))
+static void answer_when_changed(struct call *call, void (*changed)(struct sandbox_observer *, struct sandbox *))
 {
     struct wait *wait = xnew(struct wait);
     *wait = (struct wait){ .observer.changed = changed, .call = call };
-    box_observe(call->box, &wait->observer);
+    sandbox_observe(call->sandbox, &wait->observer);
 }
 
-static struct call *end_wait(struct box_observer *observer)
+static struct call *end_wait(struct sandbox_observer *observer)
 {
     auto_free struct wait *wait = container_of(observer, struct wait, observer);
     list_remove(&observer->link);
@@ -36,47 +36,47 @@ static struct call *end_wait(struct box_observer *observer)
 static void answer_created(struct call *call)
 {
     struct error err;
-    if (box_check_alive(call->box, &err) < 0)
+    if (sandbox_check_alive(call->sandbox, &err) < 0)
         call_fail(call, &err);
     else
-        call_reply(call, box_describe(call->box));
+        call_reply(call, sandbox_describe(call->sandbox));
 }
 
-static void on_started(struct box_observer *observer, struct box *box)
+static void on_started(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
-    (void)box;
+    (void)sandbox;
     answer_created(end_wait(observer));
 }
 
 /* Nobody will learn its id. */
 static void on_creation_cancelled(struct call *call)
 {
-    box_end(call->box, "deleted", "its creation was cancelled");
+    sandbox_end(call->sandbox, "deleted", "its creation was cancelled");
 }
 
 static void create_sandbox(struct call *call)
 {
     static const struct call_hooks hooks = { .cancel = on_creation_cancelled };
     struct error err;
-    struct box *box = registry_create(call->broker->registry, call->principal, call->args, &err);
-    if (!box) {
+    struct sandbox *sandbox = registry_create(call->broker->registry, call->principal, call->args, &err);
+    if (!sandbox) {
         call_fail(call, &err);
         return;
     }
-    call->box = box_hold(box);
+    call->sandbox = sandbox_hold(sandbox);
     call->hooks = &hooks;
-    if (box->state == BOX_STARTING)
+    if (sandbox->state == SANDBOX_STARTING)
         answer_when_changed(call, on_started);
     else
         answer_created(call);
 }
 
-static bool has_metadata(const struct box *box, json_t *wanted)
+static bool has_metadata(const struct sandbox *sandbox, json_t *wanted)
 {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (wanted, key, value) {
-        if (!json_equal(json_object_get(box->metadata, key), value))
+        if (!json_equal(json_object_get(sandbox->metadata, key), value))
             return false;
     }
     return true;
@@ -86,16 +86,17 @@ static void list_sandboxes(struct call *call)
 {
     const struct registry *registry = call->broker->registry;
     json_auto_t *sandboxes = json_array();
-    for (const struct box *box = NULL; (box = registry_next(registry, box));) {
-        if (box_visible_to(box, call->principal) && has_metadata(box, json_object_get(call->args, "metadata")))
-            json_array_append_new(sandboxes, box_describe(box));
+    for (const struct sandbox *sandbox = NULL; (sandbox = registry_next(registry, sandbox));) {
+        if (sandbox_visible_to(sandbox, call->principal) &&
+            has_metadata(sandbox, json_object_get(call->args, "metadata")))
+            json_array_append_new(sandboxes, sandbox_describe(sandbox));
     }
     call_reply(call, page_of(sandboxes, "sandboxes", "created_at", call->args));
 }
 
 static void get_sandbox(struct call *call)
 {
-    call_reply(call, call->box ? box_describe(call->box) : json_incref(call->ended_sandbox));
+    call_reply(call, call->sandbox ? sandbox_describe(call->sandbox) : json_incref(call->ended_sandbox));
 }
 
 static void answer_change(struct call *call, int result, const struct error *err)
@@ -109,32 +110,32 @@ static void answer_change(struct call *call, int result, const struct error *err
 static void update_sandbox(struct call *call)
 {
     struct error err;
-    answer_change(call, box_update(call->box, call->args, &err), &err);
+    answer_change(call, sandbox_update(call->sandbox, call->args, &err), &err);
 }
 
 static void pause_sandbox(struct call *call)
 {
     struct error err;
-    answer_change(call, box_set_paused(call->box, true, &err), &err);
+    answer_change(call, sandbox_set_paused(call->sandbox, true, &err), &err);
 }
 
 static void resume_sandbox(struct call *call)
 {
     struct error err;
-    answer_change(call, box_set_paused(call->box, false, &err), &err);
+    answer_change(call, sandbox_set_paused(call->sandbox, false, &err), &err);
 }
 
-static void on_gone(struct box_observer *observer, struct box *box)
+static void on_gone(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
-    (void)box;
+    (void)sandbox;
     call_reply(end_wait(observer), NULL);
 }
 
 static void delete_sandbox(struct call *call)
 {
-    if (call->box)
-        box_end(call->box, "deleted", "the sandbox was deleted");
-    if (call->box && !box_is_gone(call->box))
+    if (call->sandbox)
+        sandbox_end(call->sandbox, "deleted", "the sandbox was deleted");
+    if (call->sandbox && !sandbox_is_gone(call->sandbox))
         answer_when_changed(call, on_gone);
     else
         call_reply(call, NULL);
@@ -152,11 +153,11 @@ static void on_sampled(void *arg)
     struct call *call = sample->call;
     struct error err;
     timer_destroy(&sample->timer);
-    if (box_check_alive(call->box, &err) < 0) {
+    if (sandbox_check_alive(call->sandbox, &err) < 0) {
         call_fail(call, &err);
         return;
     }
-    struct sandbox_usage usage = sandbox_usage(call->box->sandbox);
+    struct jail_usage usage = jail_usage(call->sandbox->jail);
     uint64_t used_us = usage.cpu_us > sample->cpu_us ? usage.cpu_us - sample->cpu_us : 0;
     uint64_t percent = used_us * 100 / (clock_monotonic_us() - sample->at_us);
     call_reply(call, json_pack("{sI sI sI sI sI sI}", "cpu_ms", (json_int_t)(usage.cpu_us / 1000), "cpu_percent",
@@ -171,7 +172,7 @@ static void get_sandbox_metrics(struct call *call)
     *sample = (struct sample){ .call = call,
                                .timer = timer_new(call->broker->loop, on_sampled, sample),
                                .at_us = clock_monotonic_us(),
-                               .cpu_us = sandbox_usage(call->box->sandbox).cpu_us };
+                               .cpu_us = jail_usage(call->sandbox->jail).cpu_us };
     timer_start(sample->timer, SAMPLE_MS);
 }
 

@@ -1,11 +1,11 @@
 /* state.c: a Python context's variables: listing them, forking them, and rolling them back to a checkpoint. */
 #include "base/crypto.h"
 #include "base/json.h"
-#include "broker/core/box.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
-#include "broker/ops/handler.h"
 #include "broker/ops/resources.h"
-#include "kernel_mgr/context.h"
+#include "broker/sandboxes/sandbox.h"
+#include "kernel_mgr/context/context.h"
 
 #define MADE_ID_SUFFIX_SIZE 9
 
@@ -43,8 +43,8 @@ static void list_variables(struct call *call)
 static void discard_copy(struct call *call)
 {
     const char *copy_id = json_get_text(call->args, "new_context_id");
-    if (box_context(call->box, copy_id) == call->state)
-        box_remove_context(call->box, copy_id, "the fork that was to fill it did not finish");
+    if (sandbox_context(call->sandbox, copy_id) == call->state)
+        sandbox_remove_context(call->sandbox, copy_id, "the fork that was to fill it did not finish");
 }
 
 static void on_forked(void *arg, json_t *reply, const struct error *err)
@@ -69,13 +69,13 @@ static void fork_context(struct call *call)
     }
     const char *copy_id = json_get_text(call->args, "new_context_id");
     struct error err;
-    if (box_check_room(call->box, copy_id, &err) < 0) {
+    if (sandbox_check_room(call->sandbox, copy_id, &err) < 0) {
         call_fail(call, &err);
         return;
     }
     call->hooks = &hooks;
     call->state = context_fork(call->context, copy_id, deadline_of(call), on_forked, call);
-    box_add_context(call->box, copy_id, call->state);
+    sandbox_add_context(call->sandbox, copy_id, call->state);
 }
 
 static void withdraw(struct call *call)
@@ -94,7 +94,7 @@ static void await_turn(struct call *call, struct turn *turn)
 static void checkpoint(struct call *call)
 {
     struct error err;
-    if (box_check_room(call->box, NULL, &err) < 0)
+    if (sandbox_check_room(call->sandbox, NULL, &err) < 0)
         call_fail(call, &err);
     else
         await_turn(call, context_checkpoint(call->context, deadline_of(call), answer, call));

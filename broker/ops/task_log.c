@@ -19,8 +19,8 @@ struct tasks {
 /* One sandbox's tasks. It lasts until the sandbox and all its running tasks have ended. */
 struct task_group {
     struct tasks *owner;
-    struct box *box;
-    struct box_observer observer;
+    struct sandbox *sandbox;
+    struct sandbox_observer observer;
     struct list tasks;
     size_t running, finished, finished_bytes;
 };
@@ -51,7 +51,7 @@ static void forget(struct task *task)
 
 static void tidy(struct task_group *group, const struct task *newest)
 {
-    bool ended = group->box->state == BOX_ENDED;
+    bool ended = group->sandbox->state == SANDBOX_ENDED;
     list_each (task, &group->tasks, struct task, link) {
         bool crowded = group->finished > MAX_FINISHED || group->finished_bytes > MAX_FINISHED_BYTES;
         if (task->state != TASK_RUNNING && (ended || (crowded && task != newest)))
@@ -59,15 +59,15 @@ static void tidy(struct task_group *group, const struct task *newest)
     }
     if (ended && group->running == 0) {
         list_remove(&group->observer.link);
-        map_remove(&group->owner->groups, group->box->id);
-        box_unref(&group->box);
+        map_remove(&group->owner->groups, group->sandbox->id);
+        sandbox_unref(&group->sandbox);
         free(group);
     }
 }
 
-static void on_box_changed(struct box_observer *observer, struct box *box)
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
-    (void)box;
+    (void)sandbox;
     tidy(container_of(observer, struct task_group, observer), NULL);
 }
 
@@ -113,9 +113,9 @@ static void on_done(struct sink *sink, int status, const json_t *reply, const st
     tidy(group, task);
 }
 
-int tasks_check_room(const struct tasks *self, const struct box *box, struct error *err)
+int tasks_check_room(const struct tasks *self, const struct sandbox *sandbox, struct error *err)
 {
-    const struct task_group *group = map_get(&self->groups, box->id);
+    const struct task_group *group = map_get(&self->groups, sandbox->id);
     if (!group || group->running < MAX_RUNNING)
         return 0;
     error_set_code(err, ERR_RATE_LIMITED, "too_many_tasks",
@@ -124,16 +124,17 @@ int tasks_check_room(const struct tasks *self, const struct box *box, struct err
     return -1;
 }
 
-static struct task_group *group_of(struct tasks *self, struct box *box)
+static struct task_group *group_of(struct tasks *self, struct sandbox *sandbox)
 {
-    struct task_group *group = map_get(&self->groups, box->id);
+    struct task_group *group = map_get(&self->groups, sandbox->id);
     if (group)
         return group;
     group = xnew(struct task_group);
-    *group = (struct task_group){ .owner = self, .box = box_ref(box), .observer.changed = on_box_changed };
+    *group =
+        (struct task_group){ .owner = self, .sandbox = sandbox_ref(sandbox), .observer.changed = on_sandbox_changed };
     list_init(&group->tasks);
-    box_observe(box, &group->observer);
-    map_put(&self->groups, box->id, group);
+    sandbox_observe(sandbox, &group->observer);
+    map_put(&self->groups, sandbox->id, group);
     return group;
 }
 
@@ -147,17 +148,17 @@ void tasks_adopt(struct tasks *self, struct call *call)
                            .stderr_text.limit = limit,
                            .sink = { .event = on_event, .done = on_done },
                            .call = call,
-                           .group = group_of(self, call->box) };
+                           .group = group_of(self, call->sandbox) };
     memcpy(task->id, call->run_id, sizeof(task->id));
     list_init(&task->waiters);
     list_append(&task->group->tasks, &task->link);
     task->group->running++;
-    call_hand_over(call, json_pack("{ss ss}", "task_id", task->id, "sandbox_id", call->box->id), &task->sink);
+    call_hand_over(call, json_pack("{ss ss}", "task_id", task->id, "sandbox_id", call->sandbox->id), &task->sink);
 }
 
-struct task *tasks_at(const struct tasks *self, const struct box *box, size_t index)
+struct task *tasks_at(const struct tasks *self, const struct sandbox *sandbox, size_t index)
 {
-    struct task_group *group = map_get(&self->groups, box->id);
+    struct task_group *group = map_get(&self->groups, sandbox->id);
     if (!group)
         return NULL;
     list_each (task, &group->tasks, struct task, link) {
@@ -167,9 +168,9 @@ struct task *tasks_at(const struct tasks *self, const struct box *box, size_t in
     return NULL;
 }
 
-struct task *tasks_find(const struct tasks *self, const struct box *box, const char *task_id)
+struct task *tasks_find(const struct tasks *self, const struct sandbox *sandbox, const char *task_id)
 {
-    struct task_group *group = map_get(&self->groups, box->id);
+    struct task_group *group = map_get(&self->groups, sandbox->id);
     if (!group)
         return NULL;
     list_each (task, &group->tasks, struct task, link) {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/clip.h"
-#include "broker/core/box.h"
-#include "broker/ops/handler.h"
+#include "broker/calls/handler.h"
+#include "broker/sandboxes/sandbox.h"
 
 struct tasks;
 
@@ -38,13 +38,13 @@ struct tasks *tasks_new(void);
 /* Call it once every sandbox and call has ended. */
 void tasks_destroy(struct tasks **self);
 
-MUST_USE int tasks_check_room(const struct tasks *self, const struct box *box, struct error *err);
+MUST_USE int tasks_check_room(const struct tasks *self, const struct sandbox *sandbox, struct error *err);
 /* Answers the call's door with 202 {task_id}, and takes its place. */
 void tasks_adopt(struct tasks *self, struct call *call);
 
 /* Both are borrowed for this turn of the loop. NULL if there is none, or past the end; oldest first. */
-struct task *tasks_find(const struct tasks *self, const struct box *box, const char *task_id);
-struct task *tasks_at(const struct tasks *self, const struct box *box, size_t index);
+struct task *tasks_find(const struct tasks *self, const struct sandbox *sandbox, const char *task_id);
+struct task *tasks_at(const struct tasks *self, const struct sandbox *sandbox, size_t index);
 
 /* Only while it runs. */
 void task_wait(struct task *self, struct task_waiter *waiter);

@@ -118,10 +118,10 @@ static void reply_when_news(struct call *call, struct task *task, uint64_t wait_
 static struct task *named_task(struct call *call)
 {
     const char *task_id = json_get_text(call->args, "task_id");
-    struct task *task = tasks_find(call->broker->tasks, call->box, task_id);
+    struct task *task = tasks_find(call->broker->tasks, call->sandbox, task_id);
     if (!task) {
         struct error err;
-        error_set_code(&err, ERR_NOT_FOUND, "task_not_found", "sandbox %s has no task %s", call->box->id, task_id);
+        error_set_code(&err, ERR_NOT_FOUND, "task_not_found", "sandbox %s has no task %s", call->sandbox->id, task_id);
         call_fail(call, &err);
     }
     return task;
@@ -149,7 +149,7 @@ static void list_tasks(struct call *call)
 {
     json_auto_t *tasks = json_array();
     const struct task *task = NULL;
-    for (size_t i = 0; (task = tasks_at(call->broker->tasks, call->box, i)); i++)
+    for (size_t i = 0; (task = tasks_at(call->broker->tasks, call->sandbox, i)); i++)
         json_array_append_new(tasks, summary_of(task));
     call_reply(call, page_of(tasks, "tasks", "created_at", call->args));
 }

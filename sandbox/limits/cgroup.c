@@ -75,7 +75,7 @@ static int limit_cpu(struct cgroup self, double cpus, struct error *err)
     return set(self, CGROUP_CPU, "cpu.cfs_quota_us", quota_us, err) < 0 && err->system_errno != EINVAL ? -1 : 0;
 }
 
-int cgroup_create(struct cgroup self, const struct sandbox_limits *limits, struct error *err)
+int cgroup_create(struct cgroup self, const struct jail_limits *limits, struct error *err)
 {
     for (enum cgroup_role role = 0; role < CGROUP_ROLE_COUNT; role++)
         if (cgroup_tree_leads(self.tree, role) && mkdir(path_of(self, role, "").text, 0755) < 0)

@@ -1,8 +1,8 @@
 /* cgroup.h: a sandbox's control group, on cgroup v1 or v2. Whatever the tree lacks is skipped or reads as 0. */
 #pragma once
 
-#include "sandbox/spec.h"
 #include "sandbox/wire/message.h"
+#include "sandbox/wire/spec.h"
 
 #define CGROUP_PATH_SIZE 1024
 
@@ -25,7 +25,7 @@ bool cgroup_tree_has(const struct cgroup_tree *tree, enum cgroup_role role);
 /* Whether `role` is the first that uses its folder. */
 bool cgroup_tree_leads(const struct cgroup_tree *tree, enum cgroup_role role);
 
-MUST_USE int cgroup_create(struct cgroup self, const struct sandbox_limits *limits, struct error *err);
+MUST_USE int cgroup_create(struct cgroup self, const struct jail_limits *limits, struct error *err);
 MUST_USE int cgroup_limit_memory(struct cgroup self, int64_t bytes, struct error *err);
 /* Waits a little for the last processes to leave. */
 void cgroup_remove(struct cgroup self);

@@ -5,8 +5,8 @@
 #include "sandbox/spawner/claim.h"
 #include "sandbox/spawner/identity.h"
 #include "sandbox/spawner/mounts.h"
-#include "sandbox/spawner/walk.h"
 #include "sandbox/spawner/warden.h"
+#include "sandbox/storage/walk.h"
 
 #include <fcntl.h>
 #include <linux/keyctl.h>

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "sandbox/limits/census.h"
-#include "sandbox/spawner/walk.h"
+#include "sandbox/storage/walk.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -10,7 +10,7 @@ struct source {
 };
 
 struct sources {
-    struct source items[SANDBOX_MAX_MOUNTS + 32];
+    struct source items[JAIL_MAX_MOUNTS + 32];
     size_t count;
     int workspace; /* -1 if it is in memory. */
     int proc;      /* For a template, which has no pid namespace of its own. */

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "sandbox/spawner/mounts.h"
-#include "sandbox/spec.h"
+#include "sandbox/wire/spec.h"
 
 #include <fcntl.h>
 #include <glob.h>

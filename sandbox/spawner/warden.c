@@ -5,7 +5,7 @@
 #include "sandbox/limits/kernel_file.h"
 #include "sandbox/spawner/launch.h"
 #include "sandbox/spawner/patrol.h"
-#include "sandbox/spawner/walk.h"
+#include "sandbox/storage/walk.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -35,7 +35,7 @@ struct build_plan {
     bool is_template;
     uint64_t serial; /* Names its cgroup and temporary folder. */
     uint32_t slot;
-    struct sandbox_limits limits;
+    struct jail_limits limits;
     struct confinement confinement;
     enum workspace_kind workspace;
     char workspace_folder[PATH_MAX];

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "jmsg/repair.h"
-#include "kernel_mgr/history.h"
+#include "kernel_mgr/output/history.h"
 
 #include <assert.h>
 #include <string.h>

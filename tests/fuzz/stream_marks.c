@@ -1,5 +1,5 @@
 /* mark_find must find the first mark, and must never pass part of one off as output, wherever a read ends. */
-#include "kernel_mgr/stream_marks.h"
+#include "kernel_mgr/output/stream_marks.h"
 
 #include <assert.h>
 #include <inttypes.h>

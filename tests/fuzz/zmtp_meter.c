@@ -1,5 +1,5 @@
 /* What the meter passes on must not depend on how the bytes were split, and must itself be within the limits. */
-#include "kernel_mgr/zmtp_meter.h"
+#include "kernel_mgr/transport/zmtp_meter.h"
 
 #include <assert.h>
 #include <string.h>

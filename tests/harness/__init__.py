@@ -1,13 +1,13 @@
 """Starts real brokers and talks to them as a client would."""
 
-from harness.client import Box, Reply, Server, png_size
+from harness.client import Reply, Sandbox, Server, png_size
 from harness.process import BINARY, ROOT, cellblock, clean_environment, start_server
 from harness.tools import client_folder, conda_env, wait_until
 
 __all__ = [
     "BINARY",
     "ROOT",
-    "Box",
+    "Sandbox",
     "Reply",
     "Server",
     "cellblock",

@@ -83,19 +83,19 @@ class Server:
 
     def create(self, **options):
         description = self.call("POST", "/v1/sandboxes", options)
-        return Box(self, description.sandbox_id, description)
+        return Sandbox(self, description.sandbox_id, description)
 
     @contextlib.contextmanager
     def sandbox(self, **options):
-        box = self.create(**options)
+        sandbox = self.create(**options)
         try:
-            yield box
+            yield sandbox
         finally:
             with contextlib.suppress(OSError):
-                self.request("DELETE", box.path)
+                self.request("DELETE", sandbox.path)
 
 
-class Box:
+class Sandbox:
     def __init__(self, server, sandbox_id, description=None):
         self.server, self.id, self.description = server, sandbox_id, description
         self.path = f"/v1/sandboxes/{sandbox_id}"

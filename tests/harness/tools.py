@@ -8,15 +8,15 @@ TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cell
 
 
 def conda_env(name):
-    """The prefix of the environment that tests/needs/conda/NAME.txt describes."""
+    """The prefix of the environment that tests/harness/conda/NAME.txt describes."""
     prefix = TOOLS / name
     assert prefix.is_dir(), f"{prefix} is missing: scripts/test installs it"
     return prefix
 
 
 def client_folder(name):
-    """tests/clients/NAME, with its npm packages. Mark the test with `node`."""
-    folder = Path(__file__).resolve().parents[1] / "clients" / name
+    """tests/harness/npm/NAME, with its npm packages. Mark the test with `node`."""
+    folder = Path(__file__).resolve().parents[1] / "harness/npm" / name
     assert (folder / "node_modules").is_dir(), f"{folder} has no packages: scripts/test installs them"
     return folder
 

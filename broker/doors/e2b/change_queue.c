@@ -15,7 +15,7 @@ struct change_queue {
     struct broker *broker;
     struct principal *principal;
     const char *door;
-    char sandbox_id[BOX_ID_SIZE];
+    char sandbox_id[SANDBOX_ID_SIZE];
     char *folder, *request_id;
     bool wants_entries;
     change_fn *deliver;

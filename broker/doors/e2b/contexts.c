@@ -3,10 +3,10 @@
 #include "base/crypto.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/core/languages.h"
 #include "broker/doors/e2b/entries.h"
 #include "broker/doors/e2b/execute.h"
 #include "broker/doors/e2b/visit.h"
+#include "broker/languages/languages.h"
 
 #include <string.h>
 
@@ -14,15 +14,15 @@ static const char *const promised_languages[] = { "python", "javascript" };
 
 bool contexts_has(const struct visit *visit, const char *context_id)
 {
-    const struct box *box = visit_box(visit);
-    return box && box_context(box, context_id);
+    const struct sandbox *sandbox = visit_sandbox(visit);
+    return sandbox && sandbox_context(sandbox, context_id);
 }
 
-static bool has_kernel(const struct box *box, const char *language)
+static bool has_kernel(const struct sandbox *sandbox, const char *language)
 {
     struct kernel_spec spec;
     struct error ignored;
-    if (languages_kernel(box->broker->languages, box->profile->runtime, language, &spec, &ignored) < 0)
+    if (languages_kernel(sandbox->broker->languages, sandbox->profile->runtime, language, &spec, &ignored) < 0)
         return false;
     kernel_spec_free(&spec);
     return true;
@@ -30,10 +30,10 @@ static bool has_kernel(const struct box *box, const char *language)
 
 bool contexts_is_promised(const struct visit *visit, const char *context_id)
 {
-    const struct box *box = visit_box(visit);
-    for (size_t i = 0; box && i < COUNT_OF(promised_languages); i++)
+    const struct sandbox *sandbox = visit_sandbox(visit);
+    for (size_t i = 0; sandbox && i < COUNT_OF(promised_languages); i++)
         if (strcmp(context_id, promised_languages[i]) == 0)
-            return !box_context(box, context_id) && has_kernel(box, context_id);
+            return !sandbox_context(sandbox, context_id) && has_kernel(sandbox, context_id);
     return false;
 }
 

@@ -4,7 +4,7 @@
 #include "base/crypto.h"
 #include "base/encoding.h"
 #include "base/memory.h"
-#include "broker/core/registry.h"
+#include "broker/sandboxes/registry.h"
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>
@@ -13,13 +13,13 @@
 #define ONLY_USER "user"
 #define MAX_EXPIRY_DIGITS 20
 
-static struct box *if_running(struct box *box, struct error *err)
+static struct sandbox *if_running(struct sandbox *sandbox, struct error *err)
 {
-    if (box && box->state == BOX_RUNNING)
-        return box;
+    if (sandbox && sandbox->state == SANDBOX_RUNNING)
+        return sandbox;
     /* The SDKs look for "was not found". */
     error_set(err, ERR_GONE, "The sandbox was not found%s",
-              box && box->state == BOX_PAUSED ? " running: it is paused, and connect() resumes it" : "");
+              sandbox && sandbox->state == SANDBOX_PAUSED ? " running: it is paused, and connect() resumes it" : "");
     return NULL;
 }
 
@@ -29,20 +29,20 @@ static bool header_holds(const struct http_request *request, const char *name, c
     return value && secret_equal(value, token);
 }
 
-struct box *credentials_check_token(struct broker *broker, const struct http_request *request, struct error *err)
+struct sandbox *credentials_check_token(struct broker *broker, const struct http_request *request, struct error *err)
 {
     const char *sandbox_id = http_header(request, "E2b-Sandbox-Id");
     if (!sandbox_id) {
         error_set(err, ERR_UNAUTHENTICATED, "the request has no E2b-Sandbox-Id header");
         return NULL;
     }
-    struct box *box = registry_find(broker->registry, sandbox_id);
-    if (box && !header_holds(request, "X-Access-Token", box->access_token) &&
-        !header_holds(request, "E2B-Traffic-Access-Token", box->access_token)) {
+    struct sandbox *sandbox = registry_find(broker->registry, sandbox_id);
+    if (sandbox && !header_holds(request, "X-Access-Token", sandbox->access_token) &&
+        !header_holds(request, "E2B-Traffic-Access-Token", sandbox->access_token)) {
         error_set(err, ERR_UNAUTHENTICATED, "the sandbox's access token is missing or wrong");
         return NULL;
     }
-    return if_running(box, err);
+    return if_running(sandbox, err);
 }
 
 static void hash_free(EVP_MD_CTX **hash)
@@ -53,9 +53,9 @@ static void hash_free(EVP_MD_CTX **hash)
 #define auto_hash __attribute__((cleanup(hash_free)))
 
 /* `lead` holds what comes before the token. */
-static bool signed_by(const struct box *box, const EVP_MD_CTX *lead, const char *expiry, const char *signature)
+static bool signed_by(const struct sandbox *sandbox, const EVP_MD_CTX *lead, const char *expiry, const char *signature)
 {
-    auto_free char *rest = xasprintf("%s%s%s", box->access_token, expiry ? ":" : "", expiry ? expiry : "");
+    auto_free char *rest = xasprintf("%s%s%s", sandbox->access_token, expiry ? ":" : "", expiry ? expiry : "");
     auto_hash EVP_MD_CTX *hash = EVP_MD_CTX_new();
     unsigned char digest[SHA256_DIGEST_LENGTH];
     if (!hash || !EVP_MD_CTX_copy_ex(hash, lead) || !EVP_DigestUpdate(hash, rest, strlen(rest)) ||
@@ -70,7 +70,7 @@ static bool signed_by(const struct box *box, const EVP_MD_CTX *lead, const char 
 
 /* A signed URL does not name its sandbox, so each one's token is tried. Anyone may send one, so the parts whose length
  * the sender chooses are hashed only once. */
-static struct box *find_signer(struct broker *broker, const struct http_request *request, const char *expiry)
+static struct sandbox *find_signer(struct broker *broker, const struct http_request *request, const char *expiry)
 {
     const char *path = http_query(request, "path"), *user = http_query(request, "username");
     auto_free char *text =
@@ -80,20 +80,21 @@ static struct box *find_signer(struct broker *broker, const struct http_request 
         !EVP_DigestUpdate(lead, text, strlen(text)))
         return NULL;
     const char *signature = http_query(request, "signature");
-    for (struct box *box = NULL; (box = registry_next(broker->registry, box));)
-        if (signed_by(box, lead, expiry, signature))
-            return box;
+    for (struct sandbox *sandbox = NULL; (sandbox = registry_next(broker->registry, sandbox));)
+        if (signed_by(sandbox, lead, expiry, signature))
+            return sandbox;
     return NULL;
 }
 
-struct box *credentials_check_signature(struct broker *broker, const struct http_request *request, struct error *err)
+struct sandbox *credentials_check_signature(struct broker *broker, const struct http_request *request,
+                                            struct error *err)
 {
     const char *expiry = http_query(request, "signature_expiration");
-    struct box *box = find_signer(broker, request, expiry);
-    if (box && (!expiry || strtoll(expiry, NULL, 10) >= clock_unix_us() / 1000000))
-        return if_running(box, err);
+    struct sandbox *sandbox = find_signer(broker, request, expiry);
+    if (sandbox && (!expiry || strtoll(expiry, NULL, 10) >= clock_unix_us() / 1000000))
+        return if_running(sandbox, err);
     error_set(err, ERR_UNAUTHENTICATED, "%s",
-              box ? "signature is already expired" : "invalid signature, or its sandbox has ended");
+              sandbox ? "signature is already expired" : "invalid signature, or its sandbox has ended");
     return NULL;
 }
 

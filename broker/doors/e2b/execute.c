@@ -132,7 +132,7 @@ static void on_event(struct visit *visit, const char *type, const json_t *event)
 static void finish(struct visit *visit, const json_t *error)
 {
     release_held_text(visit);
-    if (!visit_box(visit)) {
+    if (!visit_sandbox(visit)) {
         visit_refuse_with(visit, ERR_GONE, "The sandbox was not found");
         return;
     }

@@ -49,7 +49,7 @@ static json_t *signal_status(const char *name)
 static void on_process_ended(struct visit *visit, const json_t *reply)
 {
     struct error err;
-    if (!visit_box(visit)) {
+    if (!visit_sandbox(visit)) {
         visit_refuse_with(visit, ERR_GONE, "The sandbox was not found");
         return;
     }

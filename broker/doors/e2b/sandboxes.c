@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "broker/access/access.h"
-#include "broker/core/registry.h"
 #include "broker/doors/e2b/details.h"
 #include "broker/doors/e2b/listing.h"
+#include "broker/sandboxes/registry.h"
 #include "sandbox/files/files.h"
 
 #include <string.h>
@@ -32,16 +32,17 @@ static void refuse_ended(struct visit *visit)
     visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found: it has ended");
 }
 
-static void reply_with_tokens(struct visit *visit, int status, const json_t *sandbox)
+static void reply_with_tokens(struct visit *visit, int status, const json_t *described)
 {
-    const struct box *box = registry_find(visit->door->broker->registry, json_get_text(sandbox, "sandbox_id"));
-    if (!box) {
+    const struct sandbox *sandbox =
+        registry_find(visit->door->broker->registry, json_get_text(described, "sandbox_id"));
+    if (!sandbox) {
         refuse_ended(visit);
         return;
     }
-    json_t *reply = describe(visit, sandbox);
-    json_object_set_new(reply, "envdAccessToken", json_string(box->access_token));
-    json_object_set_new(reply, "trafficAccessToken", json_string(box->access_token));
+    json_t *reply = describe(visit, described);
+    json_object_set_new(reply, "envdAccessToken", json_string(sandbox->access_token));
+    json_object_set_new(reply, "trafficAccessToken", json_string(sandbox->access_token));
     visit_reply(visit, status, reply);
 }
 
@@ -193,22 +194,23 @@ static bool query_excludes(const struct visit *visit, long long moment)
 /* No history is kept, so the answer is the present sample or nothing. */
 static void on_measured(struct visit *visit, const json_t *usage)
 {
-    const struct box *box = registry_find(visit->door->broker->registry, visit->parameter);
+    const struct sandbox *sandbox = registry_find(visit->door->broker->registry, visit->parameter);
     int64_t now_us = clock_unix_us();
-    if (!box || query_excludes(visit, now_us / 1000000)) {
+    if (!sandbox || query_excludes(visit, now_us / 1000000)) {
         visit_reply(visit, 200, json_array());
         return;
     }
     char timestamp[TIMESTAMP_SIZE];
     clock_format(timestamp, now_us);
-    int whole_cpus = (int)box->limits.cpus + (box->limits.cpus > (int)box->limits.cpus);
+    int whole_cpus = (int)sandbox->limits.cpus + (sandbox->limits.cpus > (int)sandbox->limits.cpus);
     visit_reply(visit, 200,
                 json_pack("[{ss sI si sf sO sO sI sO sI}]", "timestamp", timestamp, "timestampUnix",
                           (json_int_t)(now_us / 1000000), "cpuCount", whole_cpus, "cpuUsedPct",
                           json_get_number(usage, "cpu_percent", 0) / whole_cpus, "memUsed",
                           json_object_get(usage, "memory_bytes"), "memCache", json_object_get(usage, "cache_bytes"),
-                          "memTotal", (json_int_t)box->limits.memory_mb << 20, "diskUsed",
-                          json_object_get(usage, "disk_bytes"), "diskTotal", (json_int_t)box->limits.disk_mb << 20));
+                          "memTotal", (json_int_t)sandbox->limits.memory_mb << 20, "diskUsed",
+                          json_object_get(usage, "disk_bytes"), "diskTotal",
+                          (json_int_t)sandbox->limits.disk_mb << 20));
 }
 
 static void handle_metrics(struct visit *visit)

@@ -3,10 +3,10 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/access/audit.h"
-#include "broker/core/registry.h"
+#include "broker/audit/audit.h"
 #include "broker/doors/e2b/credentials.h"
 #include "broker/doors/e2b/frames.h"
+#include "broker/sandboxes/registry.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -119,16 +119,16 @@ static void on_release(struct exchange *exchange)
 static int enter_sandbox(struct visit *self, struct error *err)
 {
     struct broker *broker = self->door->broker;
-    struct box *box = self->plane == PLANE_FILES && http_query(self->request, "signature")
-                          ? credentials_check_signature(broker, self->request, err)
-                          : credentials_check_token(broker, self->request, err);
-    if (!box && err->kind == ERR_UNAUTHENTICATED)
+    struct sandbox *sandbox = self->plane == PLANE_FILES && http_query(self->request, "signature")
+                                  ? credentials_check_signature(broker, self->request, err)
+                                  : credentials_check_token(broker, self->request, err);
+    if (!sandbox && err->kind == ERR_UNAUTHENTICATED)
         audit_refusal(broker->audit, &(struct audit_subject){ .door = self->exchange.door }, err);
-    if (!box)
+    if (!sandbox)
         return -1;
-    snprintf(self->sandbox_id, sizeof self->sandbox_id, "%s", box->id);
-    self->home = box->home;
-    self->exchange.principal = principal_ref(box->owner);
+    snprintf(self->sandbox_id, sizeof self->sandbox_id, "%s", sandbox->id);
+    self->home = sandbox->home;
+    self->exchange.principal = principal_ref(sandbox->owner);
     return credentials_check_user(self->request, err);
 }
 
@@ -176,7 +176,7 @@ void visit_call(struct visit *self, const char *operation, json_t *args, struct 
     visit_call_global(self, operation, all, step);
 }
 
-struct box *visit_box(const struct visit *self)
+struct sandbox *visit_sandbox(const struct visit *self)
 {
     return registry_find(self->door->broker->registry, self->sandbox_id);
 }

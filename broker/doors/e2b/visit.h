@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "broker/core/box.h"
 #include "broker/doors/exchange.h"
+#include "broker/sandboxes/sandbox.h"
 
 struct visit;
 
@@ -44,8 +44,8 @@ struct visit {
     struct e2b_door *door;
     const struct route *route;
     enum plane plane;
-    char *parameter;              /* What the route's "*" stood for. */
-    char sandbox_id[BOX_ID_SIZE]; /* Outside the control plane: the sandbox that the credentials are for. */
+    char *parameter;                  /* What the route's "*" stood for. */
+    char sandbox_id[SANDBOX_ID_SIZE]; /* Outside the control plane: the sandbox that the credentials are for. */
     const char *home;
     json_t *body; /* An object, without null members. */
     json_t *kept; /* The route's own, between steps. */
@@ -76,7 +76,7 @@ void visit_call(struct visit *self, const char *operation, json_t *args, struct 
 /* The same, with no sandbox_id added. */
 void visit_call_global(struct visit *self, const char *operation, json_t *args, struct step step);
 /* The visit's sandbox, or NULL if it has ended. */
-struct box *visit_box(const struct visit *self);
+struct sandbox *visit_sandbox(const struct visit *self);
 
 /* Steals `reply`. */
 void visit_reply(struct visit *self, int status, json_t *reply);

@@ -20,7 +20,7 @@
 struct watcher {
     struct e2b_door *door;
     char id[33];
-    char sandbox_id[BOX_ID_SIZE];
+    char sandbox_id[SANDBOX_ID_SIZE];
     struct sink sink;
     struct call *call;     /* NULL once it has failed. */
     struct visit *creator; /* Until the watch is ready. */

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/core/registry.h"
 #include "broker/doors/jupyter/connection.h"
+#include "broker/sandboxes/registry.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -109,9 +109,10 @@ static void on_event(struct context_observer *observer, enum context_event event
 }
 
 /* Returns a new reference. */
-static struct hub *hub_for(struct attachments *owner, struct box *box, struct context *context, const char *context_id)
+static struct hub *hub_for(struct attachments *owner, struct sandbox *sandbox, struct context *context,
+                           const char *context_id)
 {
-    auto_free char *name = xasprintf("%s.%s", box->id, context_id);
+    auto_free char *name = xasprintf("%s.%s", sandbox->id, context_id);
     struct hub *self = map_get(&owner->hubs_by_name, name);
     if (self)
         return hub_ref(self);
@@ -119,7 +120,7 @@ static struct hub *hub_for(struct attachments *owner, struct box *box, struct co
     self->owner = owner;
     self->name = take_ptr(&name);
     self->context_id = xstrdup(context_id);
-    self->box = box_ref(box);
+    self->sandbox = sandbox_ref(sandbox);
     self->context = context;
     self->observer = (struct context_observer){ .message = on_message, .event = on_event };
     list_init(&self->attachments);
@@ -143,7 +144,7 @@ void hub_unref(struct hub **self)
         return;
     forget_context(hub);
     list_remove(&hub->link);
-    box_unref(&hub->box);
+    sandbox_unref(&hub->sandbox);
     jmsg_unref(&hub->input_request);
     free(hub->name);
     free(hub->context_id);
@@ -152,7 +153,7 @@ void hub_unref(struct hub **self)
 
 json_t *hub_args(const struct hub *self)
 {
-    return json_pack("{ss ss}", "sandbox_id", self->box->id, "context_id", self->context_id);
+    return json_pack("{ss ss}", "sandbox_id", self->sandbox->id, "context_id", self->context_id);
 }
 
 static json_int_t count_connections(const struct attachment *self)
@@ -184,7 +185,7 @@ static int make_room(struct hub *self, struct error *err)
 static void make_id(char out[ATTACHMENT_ID_SIZE], const char *sandbox_id)
 {
     const char *dash = strrchr(sandbox_id, '-');
-    size_t size = (size_t)snprintf(out, BOX_ID_SIZE, "%.*s", dash ? (int)(dash - sandbox_id) : 1, sandbox_id);
+    size_t size = (size_t)snprintf(out, SANDBOX_ID_SIZE, "%.*s", dash ? (int)(dash - sandbox_id) : 1, sandbox_id);
     size_t groups = 1;
     for (const char *at = out; *at; at++)
         groups += *at == '-';
@@ -198,20 +199,20 @@ static void make_id(char out[ATTACHMENT_ID_SIZE], const char *sandbox_id)
 struct attachment *attachments_add(struct attachments *self, struct principal *principal, const char *sandbox_id,
                                    const char *context_id, const char *spec_name, struct error *err)
 {
-    struct box *box = registry_find(self->broker->registry, sandbox_id);
-    struct context *context = box ? box_context(box, context_id) : NULL;
+    struct sandbox *sandbox = registry_find(self->broker->registry, sandbox_id);
+    struct context *context = sandbox ? sandbox_context(sandbox, context_id) : NULL;
     if (!context) {
         error_set(err, ERR_GONE, "the context has ended");
         return NULL;
     }
-    struct hub *hub = hub_for(self, box, context, context_id);
+    struct hub *hub = hub_for(self, sandbox, context, context_id);
     if (make_room(hub, err) < 0) {
         hub_unref(&hub);
         return NULL;
     }
     struct attachment *attachment = xnew(struct attachment);
     do
-        make_id(attachment->id, box->id);
+        make_id(attachment->id, sandbox->id);
     while (map_get(&self->by_id, attachment->id));
     attachment->spec_name = xstrdup(spec_name);
     attachment->principal = principal_ref(principal);

@@ -5,11 +5,11 @@
 #pragma once
 
 #include "base/map.h"
-#include "broker/core/box.h"
-#include "kernel_mgr/context.h"
+#include "broker/sandboxes/sandbox.h"
+#include "kernel_mgr/context/context.h"
 
 #define JUPYTER_DOOR "jupyter"
-#define ATTACHMENT_ID_SIZE (BOX_ID_SIZE + 40)
+#define ATTACHMENT_ID_SIZE (SANDBOX_ID_SIZE + 40)
 
 struct attachments {
     struct broker *broker;
@@ -22,7 +22,7 @@ struct hub {
     struct attachments *owner;
     char *name; /* SANDBOX_ID.CONTEXT_ID */
     char *context_id;
-    struct box *box;
+    struct sandbox *sandbox;
     struct context *context; /* NULL once it has ended. */
     struct context_observer observer;
     struct list attachments, connections;

@@ -175,7 +175,7 @@ static void on_message(void *arg, const struct websocket_message *message)
     } else {
         self->parsing = true;
         websocket_set_paused(self->outlet.socket, true);
-        pool_run(self->hub->box->broker->loop, parse_arrival, finish_arrival, arrival);
+        pool_run(self->hub->sandbox->broker->loop, parse_arrival, finish_arrival, arrival);
     }
 }
 
@@ -186,7 +186,7 @@ void connection_detach(struct connection *self, const char *reason)
     self->attachment = NULL;
     for (enum jmsg_channel channel = 0; channel < JMSG_CHANNEL_COUNT; channel++)
         lane_clear(&self->lanes[channel]);
-    box_release(&self->held_box);
+    sandbox_release(&self->held_sandbox);
     hub_release_kernel(self->hub);
 }
 
@@ -263,7 +263,7 @@ void connection_open(struct attachment *attachment, struct http_request *request
     struct connection *self = xnew(struct connection);
     self->hub = hub_ref(attachment->hub);
     self->attachment = attachment;
-    self->held_box = box_hold(self->hub->box);
+    self->held_sandbox = sandbox_hold(self->hub->sandbox);
     self->sessions = json_object();
     self->outlet.dialect = dialect_of(request);
     for (enum jmsg_channel channel = 0; channel < JMSG_CHANNEL_COUNT; channel++)
@@ -277,5 +277,5 @@ void connection_open(struct attachment *attachment, struct http_request *request
         .hooks = &hooks,
         .arg = self,
     };
-    self->outlet.socket = websocket_accept(self->hub->box->broker->loop, request, &options);
+    self->outlet.socket = websocket_accept(self->hub->sandbox->broker->loop, request, &options);
 }

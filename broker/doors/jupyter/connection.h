@@ -10,7 +10,7 @@ struct connection {
     struct list link; /* In the hub. */
     struct hub *hub;
     struct attachment *attachment; /* NULL once detached. */
-    struct box *held_box;          /* A sandbox with a frontend on it is not idle. */
+    struct sandbox *held_sandbox;  /* A sandbox with a frontend on it is not idle. */
     struct outlet outlet;
     struct lane lanes[JMSG_CHANNEL_COUNT];
     json_t *sessions; /* The set of session ids that it has used. Replies find it by these. */

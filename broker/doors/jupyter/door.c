@@ -3,11 +3,11 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/core/registry.h"
 #include "broker/doors/exchange.h"
 #include "broker/doors/jupyter/connection.h"
 #include "broker/doors/jupyter/specs.h"
 #include "broker/http/server.h"
+#include "broker/sandboxes/registry.h"
 
 #include <string.h>
 
@@ -39,9 +39,9 @@ static struct visit *visit_of(struct exchange *exchange)
 static void discard_new_sandbox(struct visit *self)
 {
     auto_free char *id = take_ptr(&self->new_sandbox_id);
-    struct box *box = id ? registry_find(self->exchange.broker->registry, id) : NULL;
-    if (box)
-        box_end(box, "deleted", "the frontend that it was made for did not attach");
+    struct sandbox *sandbox = id ? registry_find(self->exchange.broker->registry, id) : NULL;
+    if (sandbox)
+        sandbox_end(sandbox, "deleted", "the frontend that it was made for did not attach");
 }
 
 static void release(struct exchange *exchange)
@@ -100,11 +100,11 @@ static json_t *visible_specs(struct visit *self)
 {
     struct registry *registry = self->exchange.broker->registry;
     struct principal *principal = self->exchange.principal;
-    struct box *only = NULL;
+    struct sandbox *only = NULL;
     if (self->scope) {
         only = strcmp(self->scope, "default") == 0 ? registry_default(registry, principal, NULL)
                                                    : registry_find(registry, self->scope);
-        if (!only || !box_visible_to(only, principal)) {
+        if (!only || !sandbox_visible_to(only, principal)) {
             refuse_missing(self, "live sandbox", self->scope);
             return NULL;
         }
@@ -192,11 +192,11 @@ static void on_context_made(struct visit *self, const json_t *unused)
     call_then(self, "attach_frontend", new_context_args(self), on_attached);
 }
 
-static void on_sandbox_made(struct visit *self, const json_t *sandbox)
+static void on_sandbox_made(struct visit *self, const json_t *made)
 {
-    self->new_sandbox_id = xstrdup(json_get_text(sandbox, "sandbox_id"));
-    struct box *box = registry_find(self->exchange.broker->registry, self->new_sandbox_id);
-    if (box && box_context(box, NEW_CONTEXT))
+    self->new_sandbox_id = xstrdup(json_get_text(made, "sandbox_id"));
+    struct sandbox *sandbox = registry_find(self->exchange.broker->registry, self->new_sandbox_id);
+    if (sandbox && sandbox_context(sandbox, NEW_CONTEXT))
         on_context_made(self, NULL);
     else
         call_then(self, "create_context", new_context_args(self), on_context_made);
@@ -280,7 +280,7 @@ static void delete_kernel(struct visit *self)
     if (!attachment)
         return;
     if (attachment->owns_sandbox)
-        call_then(self, "delete_sandbox", json_pack("{ss}", "sandbox_id", attachment->hub->box->id), send_nothing);
+        call_then(self, "delete_sandbox", json_pack("{ss}", "sandbox_id", attachment->hub->sandbox->id), send_nothing);
     else
         send_nothing(self, NULL);
     attachment_remove(attachment, "the frontend has detached");

@@ -117,7 +117,7 @@ static void start_call(struct lane *self, struct jmsg *request, const char *oper
         .door = JUPYTER_DOOR,
         .frontend = code ? &self->current : NULL,
     };
-    self->call = call_start(hub_of(self)->box->broker, &call, &self->sink);
+    self->call = call_start(hub_of(self)->sandbox->broker, &call, &self->sink);
 }
 
 static void pass_on(struct lane *self, struct jmsg *request)

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/list.h"
-#include "broker/core/frontend.h"
-#include "broker/ops/call.h"
+#include "broker/calls/call.h"
+#include "broker/sandboxes/frontend.h"
 
 struct connection;
 

@@ -4,8 +4,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/policy.h"
-#include "broker/core/registry.h"
-#include "kernel_mgr/context.h"
+#include "broker/sandboxes/registry.h"
+#include "kernel_mgr/context/context.h"
 
 #include <string.h>
 
@@ -20,15 +20,15 @@ static void add_spec(json_t *specs, const char *name, const char *display_name, 
                                   "debugger", strcmp(language, "python") == 0));
 }
 
-static void add_contexts(json_t *specs, const struct box *box)
+static void add_contexts(json_t *specs, const struct sandbox *sandbox)
 {
-    const char *dash = strrchr(box->id, '-');
-    int shown = (dash ? (int)(dash + 1 - box->id) : 0) + SHORT_ID_DIGITS;
+    const char *dash = strrchr(sandbox->id, '-');
+    int shown = (dash ? (int)(dash + 1 - sandbox->id) : 0) + SHORT_ID_DIGITS;
     const char *context_id;
     const struct context *context;
-    for (size_t i = 0; (context = box_context_at(box, i, &context_id)); i++) {
-        auto_free char *name = xasprintf("%s.%s", box->id, context_id);
-        auto_free char *display_name = xasprintf("%s in %.*s", context_id, shown, box->id);
+    for (size_t i = 0; (context = sandbox_context_at(sandbox, i, &context_id)); i++) {
+        auto_free char *name = xasprintf("%s.%s", sandbox->id, context_id);
+        auto_free char *display_name = xasprintf("%s in %.*s", context_id, shown, sandbox->id);
         add_spec(specs, name, display_name, context_info(context).language);
     }
 }
@@ -48,14 +48,14 @@ static int may_list(struct principal *principal, const char *operation, struct e
 static int add_listable(json_t *specs, struct registry *registry, struct principal *principal, struct error *err)
 {
     int lists_all = may_list(principal, "list_sandboxes", err);
-    const struct box *own = registry_default(registry, principal, NULL);
-    for (const struct box *box = NULL; (box = registry_next(registry, box));)
-        if (box == own || (lists_all > 0 && box_visible_to(box, principal)))
-            add_contexts(specs, box);
+    const struct sandbox *own = registry_default(registry, principal, NULL);
+    for (const struct sandbox *sandbox = NULL; (sandbox = registry_next(registry, sandbox));)
+        if (sandbox == own || (lists_all > 0 && sandbox_visible_to(sandbox, principal)))
+            add_contexts(specs, sandbox);
     return lists_all < 0 ? -1 : 0;
 }
 
-json_t *specs_list(struct broker *broker, struct principal *principal, const struct box *only, struct error *err)
+json_t *specs_list(struct broker *broker, struct principal *principal, const struct sandbox *only, struct error *err)
 {
     json_auto_t *specs = json_object();
     int lists_contexts = may_list(principal, "list_contexts", err);

@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/core/broker.h"
+#include "broker/broker.h"
 #include "broker/doors/lines.h"
 #include "broker/doors/mcp/server.h"
 

@@ -5,13 +5,13 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/core/broker.h"
+#include "broker/broker.h"
+#include "broker/calls/call.h"
 #include "broker/doors/mcp/answer.h"
 #include "broker/doors/mcp/images.h"
 #include "broker/doors/mcp/progress.h"
 #include "broker/doors/mcp/render.h"
 #include "broker/doors/mcp/structured.h"
-#include "broker/ops/call.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* tools.h: which operations are tools, and how they are described to a model. */
 #pragma once
 
-#include "broker/ops/operation.h"
+#include "broker/calls/operation.h"
 
 /* What one client has asked for, with flags or in the URL. A zeroed struct holds the defaults. */
 struct mcp_options {

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/core/broker.h"
+#include "broker/broker.h"
 #include "broker/doors/exchange.h"
 #include "broker/doors/piston/translate.h"
 #include "broker/doors/piston/version_range.h"

@@ -2,12 +2,12 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/core/broker.h"
-#include "broker/core/metrics.h"
+#include "broker/broker.h"
 #include "broker/doors/rest/openapi.h"
 #include "broker/doors/rest/rest_call.h"
 #include "broker/doors/rest/routes.h"
 #include "broker/http/server.h"
+#include "broker/metrics/metrics.h"
 
 #include <string.h>
 

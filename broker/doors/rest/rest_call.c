@@ -3,7 +3,7 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/core/broker.h"
+#include "broker/broker.h"
 #include "broker/doors/exchange.h"
 #include "broker/doors/rest/routes.h"
 

@@ -1,8 +1,8 @@
 /* rest_call.h: one REST request for one operation. */
 #pragma once
 
+#include "broker/calls/operation.h"
 #include "broker/http/request.h"
-#include "broker/ops/operation.h"
 
 #define NDJSON_TYPE "application/x-ndjson"
 /* In a Prefer header: the code is to wait for a slow reader of its stream. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "broker/ops/operation.h"
+#include "broker/calls/operation.h"
 
 /* Whether the path, as it was sent, fits `route`. If so, and `params` is not NULL, adds its decoded parameters.
  * The path must decode to UTF-8. */

@@ -1,0 +1,128 @@
+#include "base/json.h"
+#include "base/terminal_text.h"
+#include "broker/cli/commands/commands.h"
+#include "broker/cli/commands/subcommand.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Every line of a caller's text gets a margin, so that none can pass for one of ours. */
+static void print_block(const char *label, const char *text, size_t size)
+{
+    auto_buffer struct buffer plain = { 0 };
+    terminal_escape_controls(&plain, text, size);
+    print_plain_line("  %s:", label);
+    for (const char *line = buffer_text(&plain); *line;) {
+        size_t length = strcspn(line, "\n");
+        printf("  | %.*s\n", (int)length, line);
+        line += length + (line[length] == '\n');
+    }
+}
+
+static void print_value(const char *label, const json_t *value)
+{
+    bool is_code = strcmp(label, "code") == 0 || strcmp(label, "command") == 0 || strcmp(label, "content") == 0;
+    if (json_is_string(value) && is_code) {
+        print_block(label, json_string_value(value), json_string_length(value));
+        return;
+    }
+    auto_buffer struct buffer text = { 0 };
+    json_append(&text, value, JSON_ENCODE_ANY);
+    print_plain_line("  %s: %s", label, text.data);
+}
+
+static void print_arguments(json_t *args)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (args, name, value) {
+        if (strcmp(name, "files") != 0 || !json_is_object(json_array_get(value, 0))) {
+            print_value(name, value);
+            continue;
+        }
+        for (size_t i = 0; i < json_array_size(value); i++)
+            print_arguments(json_array_get(value, i));
+    }
+}
+
+static void print_approval(const json_t *approval)
+{
+    auto_buffer struct buffer name = { 0 };
+    json_append(&name, json_object_get(approval, "key_name"), JSON_ENCODE_ANY);
+    print_plain_line("%s  %s by %s (%s), waiting until %s", json_get_text(approval, "approval_id"),
+                     json_get_text(approval, "operation"), buffer_text(&name), json_get_text(approval, "key_id"),
+                     json_get_text(approval, "expires_at"));
+    print_arguments(json_object_get(approval, "args"));
+    putchar('\n');
+}
+
+static int list(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    const char *key_id = NULL;
+    bool as_json = false;
+    const struct flag flags[] = { KEY_FLAG(key_id), JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "approvals list", "",
+                                 "Shows the calls that wait for approval, with their code. Control characters are\n"
+                                 "spelled out, and the values of `env` are hidden.",
+                                 .flags = flags };
+    int code = flags_parse(&usage, argc, argv, NULL);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *approvals = NULL;
+    code = list_from_server(&server, "list_approvals", json_pack("{so}", "key_id", json_text(key_id)), "approvals",
+                            &approvals);
+    if (code != EXIT_SUCCESS)
+        return code;
+    if (as_json)
+        print_json(approvals);
+    else if (json_array_size(approvals) == 0)
+        puts("No call waits for approval.");
+    for (size_t i = 0; !as_json && i < json_array_size(approvals); i++)
+        print_approval(json_array_get(approvals, i));
+    return EXIT_SUCCESS;
+}
+
+static int decide(int argc, char **argv, bool approved)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    const char *reason = NULL;
+    const struct flag flags[] = { { "reason", 0, "TEXT", "told to the caller", .text = &reason },
+                                  STATE_DIR_FLAG(server),
+                                  { 0 } };
+    const struct usage usage = { approved ? "approvals approve" : "approvals deny",
+                                 "APPROVAL_ID",
+                                 approved ? "Lets a waiting call go on." : "Refuses a waiting call.",
+                                 approved ? flags + 1 : flags,
+                                 .min_operands = 1,
+                                 .max_operands = 1 };
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_t *args =
+        json_pack("{so so*}", "approval_id", json_text(operands.items[0]), "reason", reason ? json_text(reason) : NULL);
+    json_auto_t *reply = NULL;
+    return call_server(&server, approved ? "approve_call" : "deny_call", args, &reply);
+}
+
+static int approve(int argc, char **argv)
+{
+    return decide(argc, argv, true);
+}
+
+static int deny(int argc, char **argv)
+{
+    return decide(argc, argv, false);
+}
+
+int cli_approvals(int argc, char **argv)
+{
+    static const struct subcommand subcommands[] = {
+        { "list", list, "show the calls that wait, with their code" },
+        { "approve", approve, "let a call go on" },
+        { "deny", deny, "refuse a call" },
+        { 0 },
+    };
+    return subcommand_dispatch("approvals", subcommands, argc, argv);
+}

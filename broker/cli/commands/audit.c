@@ -1,0 +1,196 @@
+#include "base/json.h"
+#include "broker/cli/client/client.h"
+#include "broker/cli/commands/commands.h"
+#include "broker/cli/commands/subcommand.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define PAGE_RECORDS 1000
+
+static json_t *record_in(const json_t *receipt)
+{
+    const char *text = json_get_text(receipt, "record");
+    return text ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
+}
+
+/* Returns a new array of the last `count` records, oldest first. */
+static json_t *fetch_latest(struct client *client, const char *key_id, double count, struct error *err)
+{
+    json_auto_t *args = json_pack("{so ss}", "key_id", json_text(key_id), "order", "newest");
+    json_auto_t *newest_first = json_array();
+    for (double wanted = count; wanted >= 1; wanted -= PAGE_RECORDS) {
+        json_object_set_new(args, "limit", json_integer(wanted < PAGE_RECORDS ? (json_int_t)wanted : PAGE_RECORDS));
+        json_auto_t *page = client_call(client, "list_audit", json_incref(args), err);
+        if (!page)
+            return NULL;
+        json_array_extend(newest_first, json_object_get(page, "records"));
+        if (!json_get_text(page, "next_cursor"))
+            break;
+        json_object_set(args, "cursor", json_object_get(page, "next_cursor"));
+    }
+    json_t *records = json_array();
+    for (size_t i = json_array_size(newest_first); i > 0; i--)
+        json_array_append_new(records, record_in(json_array_get(newest_first, i - 1)));
+    return records;
+}
+
+static int list(int argc, char **argv)
+{
+    static const struct column columns[] = {
+        { "SEQ", "seq" },
+        { "TIME", "at" },
+        { "KEY", "key_name" },
+        { "AGENT", "agent_id" },
+        { "TYPE", "type" },
+        { "OPERATION", "operation" },
+        { "OUTCOME", "outcome" },
+        { "ERROR", "error" },
+        { "CPU MS", "cpu_ms" },
+        { "RUN ID", "run_id" },
+        { 0 },
+    };
+    auto_broker_flags struct broker_flags server = { 0 };
+    const char *key_id = NULL;
+    double count = 50;
+    bool as_json = false;
+    const struct flag flags[] = {
+        { "limit", 'n', "N", "how many (default 50)", .number = &count },
+        KEY_FLAG(key_id),
+        JSON_FLAG(as_json),
+        STATE_DIR_FLAG(server),
+        { 0 },
+    };
+    const struct usage usage = { "audit list", "", "Lists the latest audit records.", .flags = flags };
+    int code = flags_parse(&usage, argc, argv, NULL);
+    if (code != FLAGS_PARSED)
+        return code;
+    struct error err;
+    auto_client struct client *client = client_new(CLIENT_SERVER, &server, &err);
+    json_auto_t *records = client ? fetch_latest(client, key_id, count, &err) : NULL;
+    if (!records)
+        return report_error(&err);
+    print_rows(columns, records, as_json);
+    return EXIT_SUCCESS;
+}
+
+static json_t *seal_ending(const char *lines)
+{
+    size_t size = strlen(lines);
+    const char *previous_end = size > 1 ? memrchr(lines, '\n', size - 1) : NULL;
+    json_auto_t *receipt = json_loads(previous_end ? previous_end + 1 : lines, 0, NULL);
+    return record_in(receipt);
+}
+
+static int write_pages(struct client *client, json_t *args, struct error *err)
+{
+    for (;;) {
+        json_auto_t *page = client_call(client, "export_audit", json_incref(args), err);
+        if (!page)
+            return -1;
+        const char *lines = json_get_text(page, "$raw");
+        json_auto_t *seal = lines ? seal_ending(lines) : NULL;
+        if (!seal)
+            return error_set(err, ERR_UNAVAILABLE, "the server's export has no seal");
+        if (fputs(lines, stdout) < 0 || fflush(stdout) < 0)
+            return error_errno(err, "write the export");
+        if (json_get_bool(seal, "complete"))
+            return 0;
+        json_object_set_new(args, "cursor", json_textf("%lld", (long long)json_get_integer(seal, "through_seq", 0)));
+    }
+}
+
+static int export_log(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    const char *key_id = NULL, *after = NULL;
+    const struct flag flags[] = {
+        { "after", 0, "SEQ", "only the records past this number", .text = &after },
+        KEY_FLAG(key_id),
+        STATE_DIR_FLAG(server),
+        { 0 },
+    };
+    const struct usage usage = { "audit export", "", "Prints the log as signed, sealed lines for `cellblock verify`.",
+                                 .flags = flags };
+    int code = flags_parse(&usage, argc, argv, NULL);
+    if (code != FLAGS_PARSED)
+        return code;
+    struct error err;
+    json_auto_t *args = json_pack("{so so}", "key_id", json_text(key_id), "cursor", json_text(after));
+    auto_client struct client *client = client_new(CLIENT_SERVER, &server, &err);
+    return client && write_pages(client, args, &err) == 0 ? EXIT_SUCCESS : report_error(&err);
+}
+
+static int show_usage(int argc, char **argv)
+{
+    static const struct column columns[] = {
+        { "KEY ID", "key_id" },
+        { "NAME", "key_name" },
+        { "RUNS", "runs" },
+        { "REFUSALS", "refusals" },
+        { "DURATION MS", "duration_ms" },
+        { "CPU MS", "cpu_ms" },
+        { "PEAK MEMORY BYTES", "peak_memory_bytes" },
+        { 0 },
+    };
+    auto_broker_flags struct broker_flags server = { 0 };
+    const char *key_id = NULL;
+    bool as_json = false;
+    const struct flag flags[] = { KEY_FLAG(key_id), JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "audit usage", "", "Prints each key's totals, which retention does not lower.",
+                                 .flags = flags };
+    int code = flags_parse(&usage, argc, argv, NULL);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *reply = NULL;
+    code = call_server(&server, "get_usage", json_pack("{so}", "key_id", json_text(key_id)), &reply);
+    if (code == EXIT_SUCCESS)
+        print_rows(columns, json_object_get(reply, "usage"), as_json);
+    return code;
+}
+
+static int show_receipt(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "audit receipt", "RUN_ID",          "Prints the receipt of a run, a command or a job.",
+                                 flags,           .min_operands = 1, .max_operands = 1 };
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *receipt = NULL;
+    code = call_server(&server, "get_receipt", json_pack("{so}", "run_id", json_text(operands.items[0])), &receipt);
+    if (code == EXIT_SUCCESS)
+        print_json(receipt);
+    return code;
+}
+
+static int show_public_key(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "audit public-key", "", "Prints the key that checks receipts, as PEM.",
+                                 .flags = flags };
+    int code = flags_parse(&usage, argc, argv, NULL);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *reply = NULL;
+    code = call_server(&server, "get_public_key", NULL, &reply);
+    if (json_get_text(reply, "$raw"))
+        fputs(json_get_text(reply, "$raw"), stdout);
+    return code;
+}
+
+int cli_audit(int argc, char **argv)
+{
+    static const struct subcommand subcommands[] = {
+        { "list", list, "list the latest records" },
+        { "usage", show_usage, "print each key's totals" },
+        { "export", export_log, "print the log for `cellblock verify`" },
+        { "receipt", show_receipt, "print one run's receipt" },
+        { "public-key", show_public_key, "print the key that checks receipts" },
+        { 0 },
+    };
+    return subcommand_dispatch("audit", subcommands, argc, argv);
+}

@@ -1,0 +1,229 @@
+#include "base/encoding.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/terminal_text.h"
+#include "base/utf8.h"
+#include "base/whole_file.h"
+#include "broker/cli/client/client.h"
+#include "broker/cli/commands/commands.h"
+#include "broker/cli/commands/flags.h"
+#include "broker/cli/print.h"
+
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_INPUT_BYTES = 6 << 20, EXIT_SIGNAL_BASE = 128 };
+
+struct job_flags {
+    const char *language, *code, *input, *profile;
+    struct strings files, env;
+    double timeout_s, cpu_s, memory_mb;
+    bool json;
+};
+
+static int read_input(const char *path, struct buffer *out, struct error *err)
+{
+    bool is_stdin = strcmp(path, "-") == 0;
+    if ((is_stdin ? fd_read_all(STDIN_FILENO, MAX_INPUT_BYTES, out, err)
+                  : file_read(path, MAX_INPUT_BYTES, out, err)) == 0)
+        return 0;
+    err->kind = ERR_INVALID;
+    return -1;
+}
+
+/* A path beneath the program's folder, or else beneath the current one, keeps its shape; any other only its name. */
+static const char *name_inside(const char *path, const char *program)
+{
+    const char *slash = strrchr(program, '/');
+    size_t folder_size = slash ? (size_t)(slash - program) + 1 : 0;
+    const char *name = strncmp(path, program, folder_size) == 0 ? path + folder_size : path;
+    return name[0] == '/' || strstr(name, "../") ? strrchr(name, '/') + 1 : name;
+}
+
+static int add_file(json_t *files, const char *path, const char *program, struct error *err)
+{
+    auto_buffer struct buffer saved = { 0 };
+    auto_buffer struct buffer converted = { 0 };
+    auto_buffer struct buffer encoded = { 0 };
+    if (read_input(path, &saved, err) < 0)
+        return -1;
+    const struct buffer *content = &saved;
+    if (path == program) {
+        utf8_from_saved_file(&converted, buffer_text(&saved), saved.size);
+        content = &converted;
+    }
+    bool is_text = utf8_valid_prefix(buffer_text(content), content->size) == content->size;
+    if (!is_text) {
+        base64_encode(&encoded, content->data, content->size);
+        content = &encoded;
+    }
+    json_t *name = strcmp(path, "-") == 0 ? NULL : json_text(name_inside(path, program));
+    json_array_append_new(files, json_pack("{s:o*,s:o,s:s}", "name", name, "content",
+                                           json_bytes(buffer_text(content), content->size), "encoding",
+                                           is_text ? "utf8" : "base64"));
+    return 0;
+}
+
+static int add_program(json_t *args, const struct job_flags *flags, const struct strings *operands, struct error *err)
+{
+    json_t *files = json_array(), *program_args = json_array();
+    json_object_set_new(args, "files", files);
+    json_object_set_new(args, "args", program_args);
+    const char *program = flags->code ? "" : operands->items[0];
+    if (flags->code)
+        json_object_set_new(args, "code", json_text(flags->code));
+    else if (add_file(files, program, program, err) < 0)
+        return -1;
+    for (size_t i = 0; i < flags->files.count; i++)
+        if (add_file(files, flags->files.items[i], program, err) < 0)
+            return -1;
+    for (size_t i = flags->code ? 0 : 1; i < operands->count; i++)
+        json_array_append_new(program_args, json_text(operands->items[i]));
+    return 0;
+}
+
+static int add_stdin(json_t *args, const char *path, struct error *err)
+{
+    if (!path && isatty(STDIN_FILENO))
+        return 0;
+    auto_buffer struct buffer input = { 0 };
+    if (read_input(path ? path : "-", &input, err) < 0)
+        return error_wrap(err, "stdin");
+    if (utf8_valid_prefix(buffer_text(&input), input.size) < input.size)
+        return error_set(err, ERR_INVALID, "stdin is not UTF-8 text: pass such data with --file");
+    json_object_set_new(args, "stdin", json_bytes(buffer_text(&input), input.size));
+    return 0;
+}
+
+static int add_env(json_t *args, const struct strings *settings, struct error *err)
+{
+    json_t *env = json_object();
+    json_object_set_new(args, "env", env);
+    for (size_t i = 0; i < settings->count; i++) {
+        const char *setting = settings->items[i], *equals = strchr(setting, '=');
+        if (!equals || json_object_setn_new(env, setting, (size_t)(equals - setting), json_text(equals + 1)) < 0)
+            return error_set(err, ERR_INVALID, "--env takes NAME=VALUE, not %s", setting);
+    }
+    return 0;
+}
+
+static json_t *make_args(const struct job_flags *flags, const struct strings *operands, struct error *err)
+{
+    json_t *limits = json_object();
+    json_auto_t *args = json_pack("{s:o,s:o,s:o}", "language", json_text(flags->language), "profile",
+                                  json_text(flags->profile), "limits", limits);
+    if (flags->timeout_s > 0)
+        json_object_set_new(args, "timeout_s", json_real(flags->timeout_s));
+    if (flags->cpu_s > 0)
+        json_object_set_new(limits, "cpu_s", json_real(flags->cpu_s));
+    if (flags->memory_mb > 0)
+        json_object_set_new(limits, "memory_mb", json_integer((json_int_t)fmin(ceil(flags->memory_mb), INT32_MAX)));
+    if (add_program(args, flags, operands, err) < 0 || add_env(args, &flags->env, err) < 0 ||
+        add_stdin(args, flags->input, err) < 0)
+        return NULL;
+    return take_ptr(&args);
+}
+
+static void print_text(int fd, const json_t *text)
+{
+    auto_buffer struct buffer safe = { 0 };
+    if (isatty(fd))
+        terminal_final_text(&safe, json_string_value(text), json_string_length(text));
+    else
+        buffer_append(&safe, json_string_value(text), json_string_length(text));
+    if (fd_write_all(fd, safe.data, safe.size) < 0 && errno == EPIPE)
+        raise(SIGTERM);
+}
+
+static void print_event(void *arg, const json_t *event)
+{
+    (void)arg;
+    const char *type = json_get_text(event, "type");
+    if (json_get_text(event, "text") && type)
+        print_text(strcmp(type, "stdout") == 0 ? STDOUT_FILENO : STDERR_FILENO, json_object_get(event, "text"));
+}
+
+static void explain_end(const json_t *reply)
+{
+    const json_t *compile = json_object_get(reply, "compile");
+    bool never_ran = json_is_object(compile) && json_get_integer(compile, "exit_code", -1) != 0;
+    const json_t *stage = never_ran ? compile : reply;
+    const char *subject = never_ran ? "the compiler" : "the program";
+    if (never_ran) {
+        print_text(STDERR_FILENO, json_object_get(compile, "stdout"));
+        print_text(STDERR_FILENO, json_object_get(compile, "stderr"));
+    }
+    if (json_get_text(stage, "limit"))
+        (void)fprintf(stderr, "cellblock: %s hit its %s limit\n", subject, json_get_text(stage, "limit"));
+    else if (json_get_text(stage, "signal"))
+        (void)fprintf(stderr, "cellblock: %s was ended by %s\n", subject, json_get_text(stage, "signal"));
+    else if (never_ran)
+        (void)fputs("cellblock: the program did not compile\n", stderr);
+}
+
+static int perform(const struct broker_flags *broker_flags, json_t *args, bool as_json)
+{
+    struct error err;
+    auto_client struct client *client = client_new(CLIENT_ANY, broker_flags, &err);
+    if (!client)
+        return report_error(&err);
+    client_catch_signals(client);
+    struct client_call call = { .operation = "run_job", .args = args, .event = as_json ? NULL : print_event };
+    json_auto_t *reply = client_perform(client, &call, &err);
+    if (!reply)
+        return client_caught_signal(client) ? EXIT_SIGNAL_BASE + client_caught_signal(client) : report_error(&err);
+    if (as_json)
+        print_json(reply);
+    else
+        explain_end(reply);
+    return json_get_bool(reply, "timed_out") ? EXIT_TIMED_OUT
+                                             : (int)json_get_integer(reply, "exit_code", EXIT_CODE_FAILED);
+}
+
+static int run_parsed(const struct usage *usage, const struct job_flags *flags, const struct broker_flags *broker_flags,
+                      const struct strings *operands)
+{
+    if (!flags->code && operands->count == 0)
+        return usage_error(usage, "name a FILE, or give -c CODE");
+    struct error err;
+    json_auto_t *args = make_args(flags, operands, &err);
+    return args ? perform(broker_flags, args, flags->json) : report_error(&err);
+}
+
+int cli_job(int argc, char **argv)
+{
+    struct job_flags job = { 0 };
+    auto_broker_flags struct broker_flags broker = { 0 };
+    const struct flag flags[] = {
+        { "language", 'l', "NAME", "the language (default: by FILE's extension)", .text = &job.language },
+        { "code", 'c', "CODE", "the program, in place of FILE", .text = &job.code },
+        { "file", 'f', "PATH", "another source or data file (repeatable)", .list = &job.files },
+        { "stdin", 0, "PATH", "the program's input (default: ours, unless a terminal)", .text = &job.input },
+        { "env", 'e', "NAME=VALUE", "set an environment variable (repeatable)", .list = &job.env },
+        { "timeout", 't', "SECONDS", "limit on wall time (default 50)", .number = &job.timeout_s },
+        { "cpu-time", 0, "SECONDS", "limit on CPU time", .number = &job.cpu_s },
+        { "memory", 0, "MIB", "limit on memory", .number = &job.memory_mb },
+        { "profile", 0, "NAME", "use this profile's limits and mounts", .text = &job.profile },
+        { "json", 0, NULL, "print the reply as JSON", .on = &job.json },
+        BROKER_FLAGS(broker),
+        { 0 },
+    };
+    const struct usage usage = {
+        .command = "job",
+        .operands = "FILE [ARG...]",
+        .description = "Compiles and runs one program, in any installed language, in a sandbox that is\n"
+                       "then discarded. Put -- before arguments that start with a dash. Exits with the\n"
+                       "program's code; 1 if it did not compile or was killed; 124 on a time limit.",
+        .flags = flags,
+        .max_operands = SIZE_MAX,
+    };
+    auto_strings struct strings operands = { 0 };
+    int status = flags_parse(&usage, argc, argv, &operands);
+    if (status == FLAGS_PARSED)
+        status = run_parsed(&usage, &job, &broker, &operands);
+    strings_free(&job.files);
+    strings_free(&job.env);
+    return status;
+}

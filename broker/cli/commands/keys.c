@@ -1,0 +1,250 @@
+#include "base/json.h"
+#include "base/utf8.h"
+#include "base/whole_file.h"
+#include "broker/cli/commands/commands.h"
+#include "broker/cli/commands/subcommand.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct grants {
+    const char *name, *policy;
+    struct strings profiles;
+    double sandboxes, memory_mb, disk_mb;
+};
+
+// clang-format off
+#define GRANT_FLAGS(grants) \
+    { "name", 0, "NAME", "a label for people", .text = &(grants).name }, \
+    { "policy", 0, "JSON|FILE", "what the key may do", .text = &(grants).policy }, \
+    { "profile", 0, "NAME", "a profile it may use; the first is its default (repeatable)", .list = &(grants).profiles }, \
+    { "sandboxes", 0, "N", "quota: live sandboxes", .number = &(grants).sandboxes }, \
+    { "memory-mb", 0, "N", "quota: the sum of their memory limits", .number = &(grants).memory_mb }, \
+    { "disk-mb", 0, "N", "quota: the sum of their disk limits, and of its workspaces", .number = &(grants).disk_mb }
+// clang-format on
+
+static void grants_free(struct grants *self)
+{
+    strings_free(&self->profiles);
+}
+
+#define auto_grants __attribute__((cleanup(grants_free)))
+
+static json_t *read_policy(const char *text_or_path, struct error *err)
+{
+    if (text_or_path[strspn(text_or_path, " \t\r\n")] == '{')
+        return json_parse_request(text_or_path, strlen(text_or_path), err);
+    auto_buffer struct buffer saved = { 0 }, text = { 0 };
+    if (file_read(text_or_path, 1 << 20, &saved, err) < 0)
+        return NULL;
+    utf8_from_saved_file(&text, buffer_text(&saved), saved.size);
+    return json_parse_request(buffer_text(&text), text.size, err);
+}
+
+static void set_quota(json_t *quotas, const char *name, double value)
+{
+    /* Any other number is for the server to refuse. */
+    bool is_whole = value < 1e15 && value == (double)(json_int_t)value;
+    if (value > 0)
+        json_object_set_new(quotas, name, is_whole ? json_integer((json_int_t)value) : json_real(value));
+}
+
+/* Adds what was given to `args`. Returns an exit code. */
+static int add_grants(const struct usage *usage, const struct grants *grants, json_t *args)
+{
+    struct error err;
+    if (grants->name)
+        json_object_set_new(args, "name", json_text(grants->name));
+    if (grants->policy && json_object_set_new(args, "policy", read_policy(grants->policy, &err)) < 0)
+        return usage_error(usage, "--policy: %s", err.message);
+    json_auto_t *profiles = json_array(), *quotas = json_object();
+    for (size_t i = 0; i < grants->profiles.count; i++)
+        json_array_append_new(profiles, json_text(grants->profiles.items[i]));
+    set_quota(quotas, "sandboxes", grants->sandboxes);
+    set_quota(quotas, "memory_mb", grants->memory_mb);
+    set_quota(quotas, "disk_mb", grants->disk_mb);
+    if (json_array_size(profiles) > 0)
+        json_object_set(args, "profiles", profiles);
+    if (json_object_size(quotas) > 0)
+        json_object_set(args, "quotas", quotas);
+    return EXIT_SUCCESS;
+}
+
+/* Sets `key_id` in `args` from an id, or from a name that only one key has. Returns an exit code. */
+static int choose_key(const struct usage *usage, const struct broker_flags *flags, const char *given, json_t *args)
+{
+    json_auto_t *keys = NULL, *wanted = json_text(given), *named = json_array();
+    int code = list_from_server(flags, "list_keys", NULL, "keys", &keys);
+    if (code != EXIT_SUCCESS)
+        return code;
+    json_object_set(args, "key_id", wanted);
+    size_t i;
+    json_t *key;
+    json_array_foreach (keys, i, key) {
+        if (json_equal(json_object_get(key, "key_id"), wanted))
+            return EXIT_SUCCESS;
+        if (json_equal(json_object_get(key, "name"), wanted))
+            json_array_append(named, json_object_get(key, "key_id"));
+    }
+    if (json_array_size(named) > 1)
+        return usage_error(usage, "%zu keys are named '%s'; give the id of one", json_array_size(named), given);
+    if (json_array_size(named) == 1)
+        json_object_set(args, "key_id", json_array_get(named, 0));
+    return EXIT_SUCCESS;
+}
+
+/* A new secret goes to stdout alone, so that `KEY=$(cellblock keys create ...)` works. */
+static int change_key(const struct broker_flags *flags, const char *operation, json_t *args, bool as_json)
+{
+    json_auto_t *reply = NULL;
+    int code = call_server(flags, operation, json_incref(args), &reply);
+    if (code != EXIT_SUCCESS)
+        return code;
+    const char *secret = json_get_text(reply, "key");
+    if (as_json || !secret) {
+        print_json(reply);
+        return EXIT_SUCCESS;
+    }
+    const char *notice = json_string_value(json_array_get(json_object_get(reply, "notices"), 0));
+    if (notice)
+        fprintf(stderr, "%s\n", notice);
+    fprintf(stderr, "The secret of %s, which cannot be shown again:\n", json_get_text(reply, "key_id"));
+    print_plain_line("%s", secret);
+    return EXIT_SUCCESS;
+}
+
+static int create(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    auto_grants struct grants grants = { 0 };
+    bool admin = false, as_json = false;
+    const struct flag flags[] = {
+        GRANT_FLAGS(grants),
+        { "admin", 0, NULL, "let it manage keys and approvals", .on = &admin },
+        JSON_FLAG(as_json),
+        STATE_DIR_FLAG(server),
+        { 0 },
+    };
+    const struct usage usage = { "keys create", "[NAME]", "Makes a key and prints its secret.", flags,
+                                 .max_operands = 1 };
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    if (operands.count > 0)
+        grants.name = operands.items[0];
+    json_auto_t *args = json_pack("{sb}", "admin", admin);
+    code = add_grants(&usage, &grants, args);
+    return code == EXIT_SUCCESS ? change_key(&server, "create_key", args, as_json) : code;
+}
+
+/* The server replaces quotas as a whole, while each flag is about one. */
+static int keep_other_quotas(const struct broker_flags *flags, json_t *args)
+{
+    json_t *quotas = json_object_get(args, "quotas");
+    if (!quotas)
+        return EXIT_SUCCESS;
+    json_auto_t *key = NULL;
+    int code = call_server(flags, "get_key", json_pack("{sO}", "key_id", json_object_get(args, "key_id")), &key);
+    json_object_update_missing(quotas, json_object_get(key, "quotas"));
+    return code;
+}
+
+static int update(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    auto_grants struct grants grants = { 0 };
+    const struct flag flags[] = { GRANT_FLAGS(grants), STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = {
+        "keys update", "ID|NAME",         "Changes what is given, keeps the rest, and prints the result.",
+        flags,         .min_operands = 1, .max_operands = 1
+    };
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *args = json_object();
+    if ((code = choose_key(&usage, &server, operands.items[0], args)) != EXIT_SUCCESS ||
+        (code = add_grants(&usage, &grants, args)) != EXIT_SUCCESS ||
+        (code = keep_other_quotas(&server, args)) != EXIT_SUCCESS)
+        return code;
+    return change_key(&server, "update_key", args, true);
+}
+
+static int rotate(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    bool as_json = false;
+    const struct flag flags[] = { JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "keys rotate",
+                                 "ID|NAME",
+                                 "Replaces a key's secret and prints the new one. The key keeps its sandboxes,\n"
+                                 "workspaces and receipts.",
+                                 flags,
+                                 .min_operands = 1,
+                                 .max_operands = 1 };
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *args = json_object();
+    code = choose_key(&usage, &server, operands.items[0], args);
+    return code == EXIT_SUCCESS ? change_key(&server, "rotate_key", args, as_json) : code;
+}
+
+static int revoke_key(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "keys revoke",
+                                 "ID|NAME",
+                                 "Revokes a key for good and ends its sandboxes. Its workspaces and receipts stay.",
+                                 flags,
+                                 .min_operands = 1,
+                                 .max_operands = 1 };
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *args = json_object(), *reply = NULL;
+    code = choose_key(&usage, &server, operands.items[0], args);
+    return code == EXIT_SUCCESS ? call_server(&server, "revoke_key", take_ptr(&args), &reply) : code;
+}
+
+static int list(int argc, char **argv)
+{
+    static const struct column columns[] = {
+        { "KEY ID", "key_id" }, { "NAME", "name" },          { "ADMIN", "admin" },        { "PROFILES", "profiles" },
+        { "QUOTAS", "quotas" }, { "CREATED", "created_at" }, { "REVOKED", "revoked_at" }, { 0 },
+    };
+    auto_broker_flags struct broker_flags server = { 0 };
+    bool revoked = false, as_json = false;
+    const struct flag flags[] = {
+        { "revoked", 0, NULL, "list revoked keys too", .on = &revoked },
+        JSON_FLAG(as_json),
+        STATE_DIR_FLAG(server),
+        { 0 },
+    };
+    const struct usage usage = { "keys list", "", "Lists keys. --json shows their policies too.", .flags = flags };
+    int code = flags_parse(&usage, argc, argv, NULL);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *keys = NULL;
+    code = list_from_server(&server, "list_keys", json_pack("{sb}", "revoked", revoked), "keys", &keys);
+    if (code == EXIT_SUCCESS)
+        print_rows(columns, keys, as_json);
+    return code;
+}
+
+int cli_keys(int argc, char **argv)
+{
+    static const struct subcommand subcommands[] = {
+        { "list", list, "list keys" },
+        { "create", create, "make a key and print its secret" },
+        { "update", update, "change a key's name, policy, profiles or quotas" },
+        { "rotate", rotate, "replace a key's secret" },
+        { "revoke", revoke_key, "revoke a key and end its sandboxes" },
+        { 0 },
+    };
+    return subcommand_dispatch("keys", subcommands, argc, argv);
+}

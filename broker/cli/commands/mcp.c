@@ -1,0 +1,112 @@
+#include "base/encoding.h"
+#include "broker/cli/client/client.h"
+#include "broker/cli/client/local_broker.h"
+#include "broker/cli/client/mcp_bridge.h"
+#include "broker/cli/client/server_address.h"
+#include "broker/cli/commands/commands.h"
+#include "broker/cli/signals.h"
+#include "broker/doors/mcp/stdio_door.h"
+
+#include <string.h>
+
+static void stop_loop(void *loop)
+{
+    uv_stop(loop);
+}
+
+static void on_signal(void *loop, int events)
+{
+    (void)events;
+    if (signals_take())
+        uv_stop(loop);
+}
+
+static void describe_sandbox(const struct broker_flags *flags, struct buffer *out)
+{
+    if (flags->workspace)
+        buffer_append_text(out, " Here, files and installed packages are also kept between sessions.");
+    for (size_t i = 0; i < flags->mounts.count; i++) {
+        const char *mount = flags->mounts.items[i];
+        auto_free char *whole = realpath(mount, NULL);
+        const char *target = whole ? NULL : strstr(mount, ":/");
+        buffer_printf(out, " The user's folder %s can be read.",
+                      target                    ? target + 1
+                      : *mount == '/' || !whole ? mount
+                                                : whole);
+    }
+    for (size_t i = 0; i < flags->allowed_hosts.count; i++)
+        buffer_printf(out, "%s%s", i ? ", " : " Here, the network is open to: ", flags->allowed_hosts.items[i]);
+}
+
+static int serve_locally(const struct broker_flags *flags, const struct mcp_options *options)
+{
+    struct error err;
+    struct local_broker local;
+    int code = local_broker_open(&local, BROKER_MCP, flags, NULL, &err) < 0 ? report_error(&err) : EXIT_SUCCESS;
+    if (code == EXIT_SUCCESS) {
+        int signal_fd = signals_catch();
+        struct watch *signals = signal_fd < 0 ? NULL : watch_new(&local.loop, signal_fd, on_signal, &local.loop);
+        if (signals)
+            watch_set(signals, UV_READABLE);
+        struct stdio_door *door = stdio_door_new(local.broker, options, stop_loop, &local.loop);
+        uv_run(&local.loop, UV_RUN_DEFAULT);
+        stdio_door_destroy(&door);
+        watch_destroy(&signals);
+        code = local.broker->broken ? EXIT_OUR_FAULT : EXIT_SUCCESS;
+    }
+    local_broker_close(&local);
+    return code;
+}
+
+static int serve_from_server(const struct broker_flags *flags, const struct mcp_options *options, const char *groups)
+{
+    struct error err;
+    auto_client struct client *client = client_new(CLIENT_SERVER, flags, &err);
+    if (!client)
+        return report_error(&err);
+    auto_buffer struct buffer endpoint = { 0 };
+    buffer_printf(&endpoint, "%s/mcp?structured=%d&tools=", client_url(client), options->structured);
+    percent_encode(&endpoint, groups ? groups : "", ",");
+    buffer_append_text(&endpoint, "&sandbox=");
+    percent_encode(&endpoint, options->sandbox_id, "");
+    mcp_bridge_run(endpoint.data, client_key(client));
+    return EXIT_SUCCESS;
+}
+
+int cli_mcp(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags flags = { 0 };
+    struct mcp_options options = { 0 };
+    const char *groups = NULL, *sandbox_id = NULL;
+    const struct usage usage = {
+        .command = "mcp",
+        .operands = "",
+        .description = "Serves the Model Context Protocol on stdin and stdout. It needs no server: its\n"
+                       "sandbox lives as long as this process. With CELLBLOCK_URL or --sandbox it\n"
+                       "passes each message to a server instead.",
+        .flags =
+            (const struct flag[]){
+                { "tools", 0, "GROUPS", "add tools: sandboxes, state, jobs or all (comma-separated)", .text = &groups },
+                { "structured", 0, NULL, "add structuredContent, with output schemas", .on = &options.structured },
+                { "sandbox", 0, "ID", "work in this sandbox of a server", .text = &sandbox_id },
+                SANDBOX_FLAGS(flags),
+                BROKER_FLAGS(flags),
+                { 0 },
+            },
+    };
+    int code = flags_parse(&usage, argc, argv, NULL);
+    if (code != FLAGS_PARSED)
+        return code;
+    struct error err;
+    if (mcp_options_read(&options, groups, sandbox_id, &err) < 0)
+        return usage_error(&usage, "%s", err.message);
+    if (!sandbox_id && !server_address_from_environment()) {
+        auto_buffer struct buffer remarks = { 0 };
+        describe_sandbox(&flags, &remarks);
+        options.remarks = remarks.data;
+        return serve_locally(&flags, &options);
+    }
+    if (flags.workspace)
+        return usage_error(&usage, "on a server, create a sandbox with that workspace and name it with --sandbox");
+    return serve_from_server(&flags, &options, groups);
+}

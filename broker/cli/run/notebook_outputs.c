@@ -1,0 +1,123 @@
+#include "broker/cli/run/notebook_outputs.h"
+
+#include "base/json.h"
+#include "kernel_mgr/output/collector_bundle.h"
+
+#include <string.h>
+
+#define MAX_STEPS 100000
+
+enum source { FROM_STDOUT, FROM_STDERR, FROM_RESULTS, SOURCE_COUNT };
+
+static const struct {
+    const char *event, *field;
+} sources[SOURCE_COUNT] = { { "stdout", "stdout" }, { "stderr", "stderr" }, { "result", "results" } };
+
+struct step {
+    enum source source;
+    size_t amount; /* Bytes of a stream, or a number of results. */
+};
+
+static size_t step_count(const struct output_order *self)
+{
+    return self->steps.size / sizeof(struct step);
+}
+
+static struct step *step_at(const struct output_order *self, size_t index)
+{
+    return (struct step *)(void *)self->steps.data + index;
+}
+
+void output_order_add(struct output_order *self, const json_t *event)
+{
+    const char *type = json_get_text(event, "type");
+    size_t count = step_count(self);
+    for (enum source source = 0; type && source < SOURCE_COUNT; source++) {
+        if (strcmp(type, sources[source].event) != 0)
+            continue;
+        struct step step = { source, source == FROM_RESULTS ? 1 : json_string_length(json_object_get(event, "text")) };
+        if (count > 0 && step_at(self, count - 1)->source == source)
+            step_at(self, count - 1)->amount += step.amount;
+        else if (count < MAX_STEPS)
+            buffer_append(&self->steps, &step, sizeof(step));
+    }
+}
+
+void output_order_free(struct output_order *self)
+{
+    buffer_free(&self->steps);
+}
+
+static size_t amount_in(const json_t *reply, enum source source)
+{
+    const json_t *value = json_object_get(reply, sources[source].field);
+    return source == FROM_RESULTS ? json_array_size(value) : json_string_length(value);
+}
+
+static bool order_fits(const struct output_order *order, const json_t *reply)
+{
+    size_t totals[SOURCE_COUNT] = { 0 };
+    for (size_t i = 0; i < step_count(order); i++)
+        totals[step_at(order, i)->source] += step_at(order, i)->amount;
+    for (enum source source = 0; source < SOURCE_COUNT; source++)
+        if (totals[source] != amount_in(reply, source))
+            return false;
+    return true;
+}
+
+static json_t *rich_output(json_t *result, const json_t *reply)
+{
+    bool is_main = json_get_bool(result, "is_main_result");
+    json_t *output = json_pack("{ss so s{}}", "output_type", is_main ? "execute_result" : "display_data", "data",
+                               bundle_from_result(result), "metadata");
+    if (is_main)
+        json_object_set(output, "execution_count", json_object_get(reply, "execution_count"));
+    return output;
+}
+
+static void append_step(json_t *outputs, const json_t *reply, struct step step, size_t offset)
+{
+    const json_t *value = json_object_get(reply, sources[step.source].field);
+    if (step.source == FROM_RESULTS) {
+        for (size_t i = offset; i < offset + step.amount; i++)
+            json_array_append_new(outputs, rich_output(json_array_get(value, i), reply));
+    } else if (step.amount > 0) {
+        json_t *text = json_bytes(json_string_value(value) + offset, step.amount);
+        json_array_append_new(outputs, json_pack("{ss ss so}", "output_type", "stream", "name",
+                                                 sources[step.source].field, "text", text));
+    }
+}
+
+static json_t *error_output(const json_t *error)
+{
+    const char *traceback = json_get_text(error, "traceback");
+    const char *source = json_get_text(error, "source");
+    json_t *lines = json_array();
+    if (traceback && *traceback)
+        json_array_append(lines, json_object_get(error, "traceback"));
+    /* Frontends show only the traceback, which does not mention an error of the broker's. */
+    if (json_array_size(lines) == 0 || (source && strcmp(source, "broker") == 0))
+        json_array_append_new(lines, json_textf("%s: %s", json_get_text(error, "name"), json_get_text(error, "value")));
+    return json_pack("{ss sO sO so}", "output_type", "error", "ename", json_object_get(error, "name"), "evalue",
+                     json_object_get(error, "value"), "traceback", lines);
+}
+
+json_t *notebook_outputs(const json_t *reply, const struct output_order *order)
+{
+    json_t *outputs = json_array();
+    if (order_fits(order, reply)) {
+        size_t offsets[SOURCE_COUNT] = { 0 };
+        for (size_t i = 0; i < step_count(order); i++) {
+            struct step step = *step_at(order, i);
+            append_step(outputs, reply, step, offsets[step.source]);
+            offsets[step.source] += step.amount;
+        }
+    } else {
+        for (enum source source = 0; source < SOURCE_COUNT; source++)
+            append_step(outputs, reply, (struct step){ source, amount_in(reply, source) }, 0);
+    }
+    const json_t *error = json_object_get(reply, "error");
+    if (json_is_object(error))
+        json_array_append_new(outputs, error_output(error));
+    return outputs;
+}

@@ -1,0 +1,20 @@
+/* pool.h: a few sandboxes of one profile, each with a started Python kernel, handed out once and never reused. */
+#pragma once
+
+#include "broker/sandboxes/sandbox.h"
+
+struct pool;
+
+/* Starts the profile's template, then fills up in the background. */
+struct pool *pool_new(struct broker *broker, const struct profile *profile);
+/* Also ends the sandboxes that are over. */
+void pool_resize(struct pool *self, size_t size);
+/* Call after kernel_host_destroy, with the pool empty and the loop run out. */
+void pool_destroy(struct pool **self);
+
+/* Whether the pool's sandboxes are of this kind. */
+bool pool_fits(const struct pool *self, const struct profile *profile, const struct sandbox_limits *limits);
+/* The oldest, with its reference, or NULL. It may still be starting. */
+struct sandbox *pool_take(struct pool *self);
+/* How many have a started kernel. */
+size_t pool_count(const struct pool *self);

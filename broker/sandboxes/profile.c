@@ -1,0 +1,274 @@
+#include "broker/sandboxes/profile.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "broker/access/access.h"
+#include "broker/broker.h"
+#include "broker/languages/languages.h"
+#include "broker/sandboxes/env.h"
+#include "kernel_mgr/kernel/kernel_host.h"
+#include "sandbox/client/jail.h"
+#include "sandbox/egress/egress.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define STANDARD "standard"
+
+const struct field limit_fields[] = {
+    { "memory_mb", FIELD_INTEGER, .min = 16, .max = 1 << 24 },
+    { "cpus", FIELD_NUMBER, .min = 0.01, .max = 1024 },
+    { "processes", FIELD_INTEGER, .min = 4, .max = 1 << 20 },
+    { "disk_mb", FIELD_INTEGER, .min = 1, .max = 1 << 26 },
+    { "contexts", FIELD_INTEGER, .min = 1, .max = 1024, .internal = true, .help = "Contexts and checkpoints." },
+    { 0 },
+};
+
+static const struct sandbox_limits default_limits = {
+    .memory_mb = 2048, .cpus = 2, .processes = 256, .disk_mb = 1024, .contexts = 16
+};
+
+static int check_host_path(const json_t *value, struct error *err)
+{
+    const char *path = json_string_value(value);
+    if (*path != '/')
+        return error_set(err, ERR_INVALID, "must be an absolute path");
+    if (access(path, F_OK) < 0)
+        return error_set(err, ERR_INVALID, "%s: %s", path, strerror(errno));
+    return 0;
+}
+
+static struct jail_mount mount_from(const json_t *entry)
+{
+    return (struct jail_mount){ json_get_text(entry, "host"), json_get_text(entry, "inside") };
+}
+
+static int check_mount(const json_t *value, struct error *err)
+{
+    struct jail_mount mount = mount_from(value);
+    return jail_check_mounts(&mount, 1, err);
+}
+
+static const struct field mount_fields[] = {
+    { "host", FIELD_STRING, .required = true, .check = check_host_path, .help = "A file or folder of the host." },
+    { "inside", FIELD_STRING, .help = "Where it appears, read-only; by default at the same path." },
+    { 0 },
+};
+static const struct field mount_field = { .type = FIELD_OBJECT, .fields = mount_fields, .check = check_mount };
+static const struct field module_field = { .type = FIELD_STRING, .min = 1, .max = 200 };
+
+const struct field profile_fields[] = {
+    { "limits", FIELD_OBJECT, .fields = limit_fields },
+    { "python", FIELD_STRING, .min = 1 },
+    { "preload", FIELD_ARRAY, .max = 64, .item = &module_field },
+    { "mounts", FIELD_ARRAY, .max = 64, .item = &mount_field },
+    { "network", FIELD_OBJECT, .fields = egress_fields },
+    ENV_FIELD,
+    { "forbid_programs", FIELD_BOOLEAN, .help = "Seccomp refuses to start any program." },
+    { "allowed_imports", FIELD_ARRAY, .max = 1024, .item = &module_field },
+    { "require_hard_limits", FIELD_BOOLEAN, .help = "Refuse to start without a cgroup." },
+    { 0 },
+};
+
+/* The config file's entries of the same names are laid over these. */
+static const char shipped_profiles[] =
+    "{\"standard\": {}, \"restricted\": {\"forbid_programs\": true,"
+    "\"allowed_imports\": [\"__future__\", \"abc\", \"array\", \"base64\", \"bisect\", \"calendar\", \"cmath\","
+    "\"collections\", \"contextlib\", \"copy\", \"csv\", \"dataclasses\", \"datetime\", \"decimal\", \"difflib\","
+    "\"enum\", \"fractions\", \"functools\", \"hashlib\", \"heapq\", \"io\", \"itertools\", \"json\", \"math\","
+    "\"numbers\", \"operator\", \"pathlib\", \"pprint\", \"random\", \"re\", \"statistics\", \"string\", \"struct\","
+    "\"textwrap\", \"time\", \"typing\", \"unicodedata\", \"uuid\", \"warnings\", \"zoneinfo\", \"IPython\", \"PIL\","
+    "\"matplotlib\", \"mpl_toolkits\", \"numpy\", \"pandas\", \"scipy\", \"seaborn\", \"sklearn\", \"sympy\"]}}";
+
+struct profiles {
+    json_t *entries;
+    struct profile *all;
+    size_t count;
+};
+
+static struct sandbox_limits limits_over(const struct sandbox_limits *base, const json_t *given)
+{
+    return (struct sandbox_limits){ .memory_mb = json_get_integer(given, "memory_mb", base->memory_mb),
+                                    .cpus = json_get_number(given, "cpus", base->cpus),
+                                    .processes = json_get_integer(given, "processes", base->processes),
+                                    .disk_mb = json_get_integer(given, "disk_mb", base->disk_mb),
+                                    .contexts = json_get_integer(given, "contexts", base->contexts) };
+}
+
+static int gather_mounts(struct profile *self, const struct broker *broker, const json_t *own, struct error *err)
+{
+    const struct runtime *runtime = self->runtime;
+    self->mounts = xcalloc(1 + runtime->mount_count + json_array_size(own), sizeof(*self->mounts));
+    self->mounts[self->mount_count++] = kernel_host_package_mount(broker->kernels);
+    for (size_t i = 0; i < runtime->mount_count; i++)
+        self->mounts[self->mount_count++] = runtime->mounts[i];
+    for (size_t i = 0; i < json_array_size(own); i++)
+        self->mounts[self->mount_count++] = mount_from(json_array_get(own, i));
+    return jail_check_mounts(self->mounts, self->mount_count, err);
+}
+
+static int fill_profile(struct profile *self, const struct broker *broker, const char *name, const json_t *entry,
+                        struct error *err)
+{
+    struct sandbox_limits base = limits_over(&default_limits, json_object_get(broker->config, "limits"));
+    const char *python = json_get_text(json_object_get(entry, "python") ? entry : broker->config, "python");
+    *self = (struct profile){ .name = name,
+                              .limits = limits_over(&base, json_object_get(entry, "limits")),
+                              .forbid_programs = json_get_bool(entry, "forbid_programs"),
+                              .require_hard_limits = json_get_bool(entry, "require_hard_limits"),
+                              .allowed_imports = json_object_get(entry, "allowed_imports"),
+                              .network = json_object_get(entry, "network"),
+                              .env = json_object_get(entry, "env"),
+                              .preload = json_object_get(entry, "preload"),
+                              .runtime = languages_runtime(broker->languages, python, err) };
+    if (!self->runtime)
+        return json_object_get(entry, "python") ? error_wrap(err, "profiles.%s.python", name) : -1;
+    if (gather_mounts(self, broker, json_object_get(entry, "mounts"), err) < 0)
+        return error_wrap(err, "profiles.%s.mounts", name);
+    return 0;
+}
+
+struct profiles *profiles_new(struct broker *broker, struct error *err)
+{
+    struct profiles *self = xnew(struct profiles);
+    self->entries = json_loads(shipped_profiles, 0, NULL);
+    json_object_update_recursive(self->entries, json_object_get(broker->config, "profiles"));
+    self->all = xcalloc(json_object_size(self->entries), sizeof(*self->all));
+    const char *name = NULL;
+    json_t *entry = NULL;
+    json_object_foreach (self->entries, name, entry) {
+        if (fill_profile(&self->all[self->count++], broker, name, entry, err) < 0) {
+            profiles_destroy(&self);
+            break;
+        }
+    }
+    return self;
+}
+
+void profiles_destroy(struct profiles **pointer)
+{
+    auto_free struct profiles *self = take_ptr(pointer);
+    if (!self)
+        return;
+    for (size_t i = 0; i < self->count; i++)
+        free(self->all[i].mounts);
+    free(self->all);
+    json_decref(self->entries);
+}
+
+bool profile_is_shipped(const char *name)
+{
+    json_auto_t *shipped = json_loads(shipped_profiles, 0, NULL);
+    return json_object_get(shipped, name) != NULL;
+}
+
+bool profiles_exist(const struct profiles *self, const char *name)
+{
+    return json_object_get(self->entries, name) != NULL;
+}
+
+const struct profile *profiles_choose(const struct profiles *self, const struct principal *principal, const char *name,
+                                      struct error *err)
+{
+    if (!name)
+        name = principal ? principal_default_profile(principal) : STANDARD;
+    auto_buffer struct buffer usable = { 0 };
+    for (size_t i = 0; i < self->count; i++) {
+        if (principal && !principal_may_use_profile(principal, self->all[i].name))
+            continue;
+        if (strcmp(self->all[i].name, name) == 0)
+            return &self->all[i];
+        buffer_printf(&usable, "%s%s", usable.size ? ", " : "", self->all[i].name);
+    }
+    if (profiles_exist(self, name))
+        error_set_code(err, ERR_FORBIDDEN, "profile_forbidden", "this key may not use the profile %s; it may use: %s",
+                       name, buffer_text(&usable));
+    else
+        error_set_code(err, ERR_INVALID, "unknown_profile", "there is no profile %s; this key may use: %s", name,
+                       buffer_text(&usable));
+    return NULL;
+}
+
+static int check_lowered(const struct profile *self, const char *name, double wanted, double most, struct error *err)
+{
+    if (wanted <= most)
+        return 0;
+    return error_set_code(err, ERR_FORBIDDEN, "limit_too_high",
+                          "limits.%s: the profile %s allows at most %.15g; a request can only lower its limits", name,
+                          self->name, most);
+}
+
+int profile_limits(const struct profile *self, const json_t *requested, struct sandbox_limits *out, struct error *err)
+{
+    const struct sandbox_limits *most = &self->limits;
+    *out = limits_over(most, requested);
+    /* Files that the profile keeps in memory stay there, and keep their share of it. */
+    if (!json_object_get(requested, "disk_mb") && most->disk_mb <= most->memory_mb && out->disk_mb >= out->memory_mb)
+        out->disk_mb = (most->disk_mb * out->memory_mb + most->memory_mb - 1) / most->memory_mb;
+    if (check_lowered(self, "memory_mb", (double)out->memory_mb, (double)most->memory_mb, err) < 0 ||
+        check_lowered(self, "cpus", out->cpus, most->cpus, err) < 0 ||
+        check_lowered(self, "processes", (double)out->processes, (double)most->processes, err) < 0 ||
+        check_lowered(self, "disk_mb", (double)out->disk_mb, (double)most->disk_mb, err) < 0)
+        return -1;
+    return check_lowered(self, "contexts", (double)out->contexts, (double)most->contexts, err);
+}
+
+void profile_jail_spec(const struct profile *self, const struct sandbox_limits *limits, struct jail_spec *out)
+{
+    *out = (struct jail_spec){ .limits = { .memory_mb = limits->memory_mb,
+                                           .cpus = limits->cpus,
+                                           .processes = limits->processes,
+                                           .disk_mb = limits->disk_mb },
+                               .mounts = self->mounts,
+                               .mount_count = self->mount_count,
+                               .forbid_exec = self->forbid_programs,
+                               .require_hard = self->require_hard_limits };
+}
+
+json_t *profile_environment(const struct profile *self, const char *home)
+{
+    /* The system is read-only, so packages go to the workspace, and their programs are found there. */
+    json_t *variables =
+        json_pack("{ss ss ss ss ss ss ss ss ss}", "HOME", home, "USER", SANDBOX_USER, "LOGNAME", SANDBOX_USER, "LANG",
+                  "C.UTF-8", "SHELL", "/bin/bash", "PIP_BREAK_SYSTEM_PACKAGES", "1", "PIP_DISABLE_PIP_VERSION_CHECK",
+                  "1", "NPM_CONFIG_PREFIX", SANDBOX_WORKSPACE "/.local", "NPM_CONFIG_UPDATE_NOTIFIER", "false");
+    json_object_update(variables, self->runtime->env);
+    const char *path = json_get_text(variables, "PATH");
+    json_object_set_new(variables, "PATH",
+                        json_textf(SANDBOX_WORKSPACE "/.local/bin:%s", path ? path : SANDBOX_DEFAULT_PATH));
+    json_object_update(variables, (json_t *)self->env);
+    return variables;
+}
+
+void profile_cap_threads(json_t *variables, const struct sandbox_limits *limits)
+{
+    static const char *const names[] = { "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS" };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!json_object_get(variables, names[i]))
+            json_object_set_new(variables, names[i], json_textf("%d", (int)ceil(limits->cpus)));
+    }
+}
+
+int profile_kernel_spec(const struct profile *self, const struct languages *languages, const char *language,
+                        struct kernel_spec *out, struct error *err)
+{
+    const char *canonical = languages_canonical_name(languages, language);
+    if (self->forbid_programs && canonical && strcmp(canonical, "python") != 0)
+        return error_set_code(err, ERR_FORBIDDEN, "exec_forbidden",
+                              "the profile %s forbids starting programs, so it runs Python only", self->name);
+    if (languages_kernel(languages, self->runtime, language, out, err) < 0)
+        return -1;
+    json_t *variables = profile_environment(self, SANDBOX_WORKSPACE);
+    const char *path = json_get_text(out->env, "PATH");
+    if (path && json_equal(json_object_get(out->env, "PATH"), json_object_get(self->runtime->env, "PATH")))
+        json_object_del(out->env, "PATH");
+    json_object_update_new(variables, take_ptr(&out->env));
+    out->env = variables;
+    if (!out->python)
+        return 0;
+    out->allowed_imports = json_incref((json_t *)self->allowed_imports);
+    for (size_t i = 0; i < json_array_size(self->preload); i++)
+        strings_add(&out->preload, json_string_value(json_array_get(self->preload, i)));
+    return 0;
+}

@@ -1,0 +1,58 @@
+/* profile.h: the operator's named tiers of limits, interpreter, mounts and network. They last as long as the broker. */
+#pragma once
+
+#include "base/schema.h"
+
+#include <stdint.h>
+
+struct broker;
+struct kernel_spec;
+struct languages;
+struct principal;
+struct profiles;
+struct jail_spec;
+
+struct sandbox_limits {
+    int64_t memory_mb, processes, disk_mb, contexts;
+    double cpus;
+};
+
+struct profile {
+    const char *name;
+    struct sandbox_limits limits;
+    bool forbid_programs, require_hard_limits;
+    const json_t *allowed_imports; /* NULL allows all. */
+    const json_t *network;         /* NULL allows none. */
+    const json_t *env;
+    const json_t *preload;         /* NULL means the kernel.preload setting. */
+    const struct runtime *runtime; /* Its interpreter: see languages.h. */
+    struct jail_mount *mounts;
+    size_t mount_count;
+};
+
+/* One entry of the config file's `profiles`, and a request's `limits`. */
+extern const struct field profile_fields[];
+extern const struct field limit_fields[];
+
+struct profiles *profiles_new(struct broker *broker, struct error *err);
+void profiles_destroy(struct profiles **self);
+
+bool profile_is_shipped(const char *name);
+bool profiles_exist(const struct profiles *self, const char *name);
+
+/* The named profile, or with a NULL name the key's first. 400 if unknown, 403 if the key may not use it. A NULL
+ * `principal` may use any. */
+const struct profile *profiles_choose(const struct profiles *self, const struct principal *principal, const char *name,
+                                      struct error *err);
+/* The profile's limits, lowered by `requested` (checked by limit_fields; may be NULL). Raising one is a 403. */
+MUST_USE int profile_limits(const struct profile *self, const json_t *requested, struct sandbox_limits *out,
+                            struct error *err);
+/* A spec with the profile's mounts and rules, no network and no named workspace. It borrows from the profile. */
+void profile_jail_spec(const struct profile *self, const struct sandbox_limits *limits, struct jail_spec *out);
+/* The variables that every process of this profile starts with, as a new object. */
+json_t *profile_environment(const struct profile *self, const char *home);
+/* Adds the variables that keep BLAS and OpenMP to `cpus` threads, where they are not set. */
+void profile_cap_threads(json_t *variables, const struct sandbox_limits *limits);
+/* Overwrites `out` with how this profile starts a kernel for `language`. */
+MUST_USE int profile_kernel_spec(const struct profile *self, const struct languages *languages, const char *language,
+                                 struct kernel_spec *out, struct error *err);

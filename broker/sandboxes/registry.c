@@ -1,0 +1,335 @@
+#include "broker/sandboxes/registry.h"
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "base/whole_file.h"
+#include "broker/access/access.h"
+#include "broker/metrics/metrics.h"
+#include "broker/sandboxes/pool.h"
+#include "broker/sandboxes/sandbox_private.h"
+#include "broker/store/store.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <string.h>
+
+#define YEAR_S (365 * 86400)
+#define RETRY_AFTER_S 1
+#define LULL_MS 1000
+
+const struct field registry_settings[] = {
+    { "max", FIELD_INTEGER, .min = 1, .max = 60000, .fallback = "1000", .help = "Live sandboxes and running jobs." },
+    { "pool", FIELD_INTEGER, .max = 256, .fallback = "4", .help = "Sandboxes kept ready, with a started kernel." },
+    { "idle_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "3600", .help = "The default idle time; 0 means never." },
+    { "max_ttl_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "0",
+      .help = "The default and the largest ttl_s; 0 means none." },
+    { "paused_s", FIELD_NUMBER, .min = 0.1, .max = YEAR_S, .fallback = "86400",
+      .help = "How long a sandbox may stay paused." },
+    { "min_free_memory_mb", FIELD_INTEGER, .max = 1 << 30, .fallback = "256",
+      .help = "No new sandbox while the host has less memory available." },
+    { 0 },
+};
+
+/* What one key has. */
+struct account {
+    struct quotas used;
+    struct sandbox *default_sandbox;
+    char *default_ending; /* Why the last `default` sandbox ended, until another is made. */
+};
+
+struct registry {
+    struct broker *broker;
+    const json_t *settings;
+    json_t *default_args;
+    struct list sandboxes;
+    struct map by_id, accounts;
+    int64_t reserved;
+    struct pool *pool;
+    struct timer *lull; /* Fires once sandboxes have stopped ending. */
+};
+
+/* What was reserved for a sandbox: its own disk limit may be lowered later, to fit a workspace. */
+struct entry {
+    struct registry *registry;
+    struct sandbox_limits reserved;
+};
+
+/* glibc keeps freed memory that lies between live blocks, so the broker would stay at its largest size. */
+static void return_free_memory(void *arg)
+{
+    (void)arg;
+    malloc_trim(0);
+}
+
+static void on_lull(void *loop)
+{
+    pool_run(loop, return_free_memory, NULL, NULL);
+}
+
+struct registry *registry_new(struct broker *broker, json_t *default_args)
+{
+    struct registry *self = xnew(struct registry);
+    self->broker = broker;
+    self->settings = json_object_get(broker->config, "sandboxes");
+    self->default_args = json_incref(default_args);
+    self->lull = timer_new(broker->loop, on_lull, broker->loop);
+    list_init(&self->sandboxes);
+    return self;
+}
+
+void registry_warm(struct registry *self, size_t pool_size)
+{
+    struct error err;
+    if (!self->pool)
+        self->pool = pool_new(self->broker, profiles_choose(self->broker->profiles, NULL, NULL, &err));
+    pool_resize(self->pool, pool_size);
+}
+
+void registry_empty_pool(struct registry *self)
+{
+    if (self->pool)
+        pool_resize(self->pool, 0);
+}
+
+size_t registry_pool_count(const struct registry *self)
+{
+    return self->pool ? pool_count(self->pool) : 0;
+}
+
+void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail)
+{
+    list_each (inner, &self->sandboxes, struct sandbox_private, link) {
+        if (!owner || strcmp(inner->sandbox.owner->key_id, owner->key_id) == 0)
+            sandbox_end(&inner->sandbox, reason, detail);
+    }
+}
+
+static void account_free(void *pointer)
+{
+    struct account *account = pointer;
+    free(account->default_ending);
+    free(account);
+}
+
+void registry_destroy(struct registry **pointer)
+{
+    auto_free struct registry *self = take_ptr(pointer);
+    if (!self)
+        return;
+    timer_destroy(&self->lull);
+    pool_destroy(&self->pool);
+    map_free(&self->by_id, NULL);
+    map_free(&self->accounts, account_free);
+    json_decref(self->default_args);
+}
+
+static struct account *account_of(struct registry *self, const char *key_id)
+{
+    struct account *account = map_get(&self->accounts, key_id);
+    if (!account)
+        map_put(&self->accounts, key_id, account = xnew(struct account));
+    return account;
+}
+
+int registry_recall_defaults(struct registry *self, struct error *err)
+{
+    json_auto_t *endings = store_default_endings(self->broker->store, err);
+    const char *key_id = NULL;
+    json_t *message = NULL;
+    json_object_foreach (endings, key_id, message)
+        account_of(self, key_id)->default_ending = xstrdup(json_string_value(message));
+    return endings ? 0 : -1;
+}
+
+/* /proc/meminfo is made in memory, so reading it does not block. */
+static int64_t available_memory_mb(void)
+{
+    static const char label[] = "MemAvailable:";
+    struct error ignored;
+    auto_buffer struct buffer text = { 0 };
+    const char *line = file_read("/proc/meminfo", 65536, &text, &ignored) < 0 ? NULL : strstr(text.data, label);
+    return line ? strtoll(line + strlen(label), NULL, 10) / 1024 : INT64_MAX;
+}
+
+static int check_capacity(const struct registry *self, struct error *err)
+{
+    int64_t most = json_get_integer(self->settings, "max", 0);
+    int64_t least_mb = json_get_integer(self->settings, "min_free_memory_mb", 0);
+    if (self->broker->draining)
+        error_set_code(err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
+    else if (self->reserved >= most)
+        error_set_code(err, ERR_UNAVAILABLE, "broker_full", "the broker is at its limit of %" PRId64 " sandboxes",
+                       most);
+    else if (available_memory_mb() < least_mb)
+        error_set_code(err, ERR_UNAVAILABLE, "broker_full", "the host has under %" PRId64 " MB of memory left",
+                       least_mb);
+    else
+        return 0;
+    err->retry_after_s = RETRY_AFTER_S;
+    return -1;
+}
+
+/* 429 if ending another sandbox would help, 403 if nothing would. */
+static int check_quota(const char *name, int64_t quota, int64_t used, int64_t wanted, struct error *err)
+{
+    if (quota == 0 || used + wanted <= quota)
+        return 0;
+    error_set_code(err, wanted > quota ? ERR_FORBIDDEN : ERR_RATE_LIMITED, "quota_exceeded",
+                   "this key's quota of %s is %" PRId64 ": it uses %" PRId64 ", and this needs %" PRId64 " more", name,
+                   quota, used, wanted);
+    err->retry_after_s = wanted > quota ? 0 : RETRY_AFTER_S;
+    return -1;
+}
+
+static void count_use(struct registry *self, const struct principal *owner, const struct sandbox_limits *limits,
+                      int sign)
+{
+    struct quotas *used = &account_of(self, owner->key_id)->used;
+    used->sandboxes += sign;
+    used->memory_mb += sign * limits->memory_mb;
+    used->disk_mb += sign * limits->disk_mb;
+    self->reserved += sign;
+}
+
+int registry_reserve(struct registry *self, const struct principal *owner, const struct sandbox_limits *limits,
+                     struct error *err)
+{
+    const struct quotas *quotas = &owner->quotas, *used = &account_of(self, owner->key_id)->used;
+    if (owner->revoked)
+        return error_set(err, ERR_UNAUTHENTICATED, "the key was revoked");
+    if (check_quota("sandboxes", quotas->sandboxes, used->sandboxes, 1, err) < 0 ||
+        check_quota("memory_mb", quotas->memory_mb, used->memory_mb, limits->memory_mb, err) < 0 ||
+        check_quota("disk_mb", quotas->disk_mb, used->disk_mb, limits->disk_mb, err) < 0 ||
+        check_capacity(self, err) < 0)
+        return -1;
+    count_use(self, owner, limits, 1);
+    return 0;
+}
+
+void registry_unreserve(struct registry *self, const struct principal *owner, const struct sandbox_limits *limits)
+{
+    count_use(self, owner, limits, -1);
+}
+
+static void on_sandbox_ended(void *arg, struct sandbox *sandbox)
+{
+    auto_free struct entry *entry = arg;
+    struct registry *self = entry->registry;
+    struct account *account = account_of(self, sandbox->owner->key_id);
+    if (account->default_sandbox == sandbox) {
+        account->default_sandbox = NULL;
+        /* One that never started held no variables, and does not answer for an earlier one that did. */
+        if (sandbox->internals->enforced) {
+            free(account->default_ending);
+            account->default_ending = xstrdup(sandbox->internals->end_error.message);
+        }
+    }
+    registry_unreserve(self, sandbox->owner, &entry->reserved);
+    map_remove(&self->by_id, sandbox->id);
+    timer_start(self->lull, LULL_MS);
+    list_remove(&sandbox->internals->link);
+    sandbox_unref(&sandbox);
+}
+
+static struct sandbox *take_from_pool(struct registry *self, const struct profile *profile,
+                                      const struct sandbox_limits *limits)
+{
+    if (!self->pool || !pool_fits(self->pool, profile, limits))
+        return NULL;
+    struct sandbox *sandbox = pool_take(self->pool);
+    metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");
+    if (sandbox)
+        sandbox->limits = *limits;
+    return sandbox;
+}
+
+/* A limit that the request leaves out is lowered to the key's quota, rather than refused. */
+static int choose_limits(const struct profile *profile, const struct principal *owner, const json_t *args,
+                         struct sandbox_limits *out, struct error *err)
+{
+    const struct quotas *quotas = &owner->quotas;
+    json_auto_t *wanted = json_object();
+    if (quotas->memory_mb && quotas->memory_mb < profile->limits.memory_mb)
+        json_object_set_new(wanted, "memory_mb", json_integer(quotas->memory_mb));
+    if (quotas->disk_mb && quotas->disk_mb < profile->limits.disk_mb)
+        json_object_set_new(wanted, "disk_mb", json_integer(quotas->disk_mb));
+    else if (json_object_get(args, "workspace"))
+        json_object_set_new(wanted, "disk_mb", json_integer(profile->limits.disk_mb));
+    json_object_update(wanted, json_object_get(args, "limits"));
+    return profile_limits(profile, wanted, out, err);
+}
+
+static struct sandbox *create(struct registry *self, struct principal *owner, const json_t *args, bool is_default,
+                              struct error *err)
+{
+    struct sandbox_limits limits;
+    const struct profile *profile = profiles_choose(self->broker->profiles, owner, json_get_text(args, "profile"), err);
+    if (!profile || choose_limits(profile, owner, args, &limits, err) < 0 ||
+        sandbox_clock_check(self->broker, args, err) < 0 || registry_reserve(self, owner, &limits, err) < 0)
+        return NULL;
+
+    const char *workspace = json_get_text(args, "workspace");
+    bool narrows_network = profile->network && json_is_false(json_object_get(args, "network"));
+    struct sandbox *pooled = workspace || narrows_network ? NULL : take_from_pool(self, profile, &limits);
+    struct sandbox *sandbox = pooled ? pooled : sandbox_new(self->broker, profile, &limits);
+    sandbox->internals->is_default = is_default;
+    sandbox_claim(sandbox, owner, args);
+    if (!pooled && sandbox_start(sandbox, workspace, err) < 0) {
+        registry_unreserve(self, owner, &limits);
+        sandbox_unref(&sandbox);
+        return NULL;
+    }
+    struct entry *entry = xnew(struct entry);
+    *entry = (struct entry){ .registry = self, .reserved = limits };
+    sandbox->internals->ended = on_sandbox_ended;
+    sandbox->internals->ended_arg = entry;
+    list_append(&self->sandboxes, &sandbox->internals->link);
+    map_put(&self->by_id, sandbox->id, sandbox);
+    if (sandbox->state == SANDBOX_RUNNING)
+        sandbox_record(sandbox);
+    return sandbox;
+}
+
+struct sandbox *registry_create(struct registry *self, struct principal *owner, const json_t *args, struct error *err)
+{
+    return create(self, owner, args, false, err);
+}
+
+struct sandbox *registry_default(struct registry *self, struct principal *owner, struct error *err)
+{
+    struct account *account = account_of(self, owner->key_id);
+    if (account->default_sandbox || !err)
+        return account->default_sandbox;
+    struct sandbox *sandbox = account->default_sandbox = create(self, owner, self->default_args, true, err);
+    if (sandbox && account->default_ending) {
+        auto_free char *notice =
+            xasprintf("This is a new default sandbox, without the earlier variables%s: %s.",
+                      sandbox->internals->workspace_name ? "" : " and files", account->default_ending);
+        sandbox_add_notice(sandbox, notice);
+        sandbox->internals->state_lost = true;
+    }
+    return sandbox;
+}
+
+struct sandbox *registry_find(const struct registry *self, const char *sandbox_id)
+{
+    return map_get(&self->by_id, sandbox_id);
+}
+
+struct sandbox *registry_next(const struct registry *self, const struct sandbox *after)
+{
+    struct list *next = after ? after->internals->link.next : self->sandboxes.next;
+    return next == &self->sandboxes ? NULL : &container_of(next, struct sandbox_private, link)->sandbox;
+}
+
+size_t registry_count(const struct registry *self)
+{
+    return self->by_id.count;
+}
+
+bool sandbox_visible_to(const struct sandbox *sandbox, const struct principal *principal)
+{
+    return principal->admin || strcmp(sandbox->owner->key_id, principal->key_id) == 0;
+}

@@ -1,0 +1,24 @@
+#include "broker/store/migrations.h"
+
+#include <stddef.h>
+
+static const char format_1[] =
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;"
+    "CREATE TABLE keys (key_id TEXT NOT NULL UNIQUE, sha256 TEXT NOT NULL, description TEXT NOT NULL);"
+    /* ended_us is NULL while the sandbox lives. */
+    "CREATE TABLE sandboxes (id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, description TEXT NOT NULL,"
+    "                        ended_us INTEGER);"
+    "CREATE INDEX sandboxes_by_end ON sandboxes (ended_us);"
+    /* What each key's last `default` sandbox ended with, or will if the broker is killed. */
+    "CREATE TABLE default_endings (owner TEXT PRIMARY KEY, message TEXT NOT NULL) WITHOUT ROWID;"
+    /* The first half of the record of each run that has begun and not finished. */
+    "CREATE TABLE running (run_id TEXT PRIMARY KEY, key_id TEXT, record TEXT NOT NULL) WITHOUT ROWID;"
+    "CREATE TABLE records (seq INTEGER PRIMARY KEY, at_us INTEGER NOT NULL, key_id TEXT, run_id TEXT,"
+    "                      record TEXT NOT NULL, signature TEXT NOT NULL);"
+    "CREATE INDEX records_by_run ON records (run_id) WHERE run_id IS NOT NULL;"
+    "CREATE INDEX records_by_key ON records (key_id);"
+    "CREATE TABLE usage (key_id TEXT PRIMARY KEY, key_name TEXT, runs INTEGER NOT NULL, refusals INTEGER NOT NULL,"
+    "                    duration_ms INTEGER NOT NULL, cpu_ms INTEGER NOT NULL, peak_memory_bytes INTEGER NOT NULL)"
+    "                    WITHOUT ROWID;";
+
+const char *const migrations[] = { format_1, NULL };

@@ -1,0 +1,129 @@
+/* What the store remembers of sandboxes, so that their end can be told after a restart. */
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "broker/store/store_job.h"
+
+#define KEEP_ENDED_US (INT64_C(7) * 24 * 3600 * 1000000)
+
+struct sandbox_job {
+    struct store_job job;
+    char *id, *owner;
+    char *default_ending;
+    struct buffer text;
+    bool live;
+    json_t *found;
+    store_sandbox_fn *done;
+    void *arg;
+};
+
+static void on_done(struct store_job *job, const struct error *err)
+{
+    struct sandbox_job *self = container_of(job, struct sandbox_job, job);
+    if (self->done)
+        self->done(self->arg, err ? NULL : self->owner, err ? NULL : self->found, err);
+    else if (err)
+        log_error("sandbox_not_recorded", "sandbox_id", self->id, "error", err->message);
+    free(self->id);
+    free(self->owner);
+    free(self->default_ending);
+    buffer_free(&self->text);
+    json_decref(self->found);
+    free(self);
+}
+
+static int write_sandbox(struct store_job *job, struct database *database, struct error *err)
+{
+    struct sandbox_job *self = container_of(job, struct sandbox_job, job);
+    int64_t now_us = clock_unix_us();
+    if (database_run(database, err, "INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, nullif(?, 0))", "ttti", self->id,
+                     self->owner, self->text.data, self->live ? INT64_C(0) : now_us) < 0)
+        return -1;
+    if (self->default_ending && database_run(database, err, "INSERT OR REPLACE INTO default_endings VALUES (?, ?)",
+                                             "tt", self->owner, self->default_ending) < 0)
+        return -1;
+    if (self->live)
+        return 0;
+    /* Each new record clears out a few old ones, so no sweep is ever long. */
+    return database_run(database, err,
+                        "DELETE FROM sandboxes WHERE rowid IN (SELECT rowid FROM sandboxes WHERE ended_us < ? LIMIT 8)",
+                        "i", now_us - KEEP_ENDED_US);
+}
+
+void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live)
+{
+    /* Nothing in memory is left to read after a kill. */
+    if (live && store_is_temporary(self))
+        return;
+    struct sandbox_job *put = xnew(struct sandbox_job);
+    *put = (struct sandbox_job){
+        .job = { .work = write_sandbox, .done = on_done, .needs_room = live },
+        .id = xstrdup(id),
+        .owner = xstrdup(owner),
+        .live = live,
+    };
+    /* One that never started has no `enforced`, and held no variables. */
+    if (json_get_bool(description, "is_default") && json_is_object(json_object_get(description, "enforced")))
+        put->default_ending = xstrdup(json_get_text(description, "message"));
+    json_append(&put->text, description, 0);
+    store_submit(self, &put->job);
+}
+
+static int read_sandbox(struct store_job *job, struct database *database, struct error *err)
+{
+    struct sandbox_job *self = container_of(job, struct sandbox_job, job);
+    if (self->found)
+        return 0;
+    auto_statement sqlite3_stmt *row =
+        database_query(database, err, "SELECT owner, description FROM sandboxes WHERE id = ?", "t", self->id);
+    int found = database_step(database, row, err);
+    if (found <= 0)
+        return found;
+    if (!(self->found = column_object(database, row, 1, err)))
+        return -1;
+    self->owner = xstrdup(column_text(row, 0));
+    return 0;
+}
+
+void store_get_sandbox(struct store *self, const char *id, store_sandbox_fn *done, void *arg)
+{
+    struct sandbox_job *get = xnew(struct sandbox_job);
+    *get = (struct sandbox_job){
+        .job = { .work = read_sandbox, .done = on_done },
+        .id = xstrdup(id),
+        .done = done,
+        .arg = arg,
+    };
+    store_submit(self, &get->job);
+}
+
+static int read_default_endings(struct store_job *job, struct database *database, struct error *err)
+{
+    json_t *endings = container_of(job, struct sandbox_job, job)->found;
+    auto_statement sqlite3_stmt *row = database_query(database, err, "SELECT owner, message FROM default_endings", "");
+    int found = 0;
+    while ((found = database_step(database, row, err)) > 0)
+        json_object_set_new(endings, column_text(row, 0), json_text(column_text(row, 1)));
+    return found;
+}
+
+json_t *store_default_endings(struct store *self, struct error *err)
+{
+    json_auto_t *endings = json_object();
+    struct sandbox_job get = { .job.work = read_default_endings, .found = endings };
+    return store_run(self, &get.job, err) < 0 ? NULL : take_ptr(&endings);
+}
+
+static int end_stale(struct store_job *job, struct database *database, struct error *err)
+{
+    (void)job;
+    return database_run(database, err, "UPDATE sandboxes SET ended_us = ? WHERE ended_us IS NULL", "i",
+                        clock_unix_us());
+}
+
+int store_end_stale_sandboxes(struct store *self, struct error *err)
+{
+    struct store_job job = { .work = end_stale };
+    return store_run(self, &job, err);
+}

@@ -1,0 +1,483 @@
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "kernel_mgr/context/context_internals.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define MAX_WAITING_CELLS 256
+/* What ipykernel and its kin take for the end of input. */
+#define END_OF_INPUT "\x04"
+
+enum cell_phase {
+    CELL_WAITING,
+    CELL_CHECKPOINTING, /* For rollback_on_error. */
+    CELL_SETTING_ENV,   /* In a kernel that does not take `env` with the request. */
+    CELL_RUNNING,
+    CELL_ROLLING_BACK,
+};
+
+struct cell {
+    struct turn turn;
+    enum cell_phase phase;
+    const struct cell_listener *listener;
+    json_t *code;
+    json_t *options; /* The request's metadata.cellblock. */
+    struct jmsg *frontend_request;
+    double timeout_s;
+    bool rollback_on_error, timed_out, changed_env;
+    size_t stdin_offset;
+    int64_t count_before;
+    struct collector *collector;
+    json_t *notices, *fork_notices;
+};
+
+static struct cell *cell_of(struct turn *turn)
+{
+    return container_of(turn, struct cell, turn);
+}
+
+/* Output */
+
+static void on_collected_text(void *arg, enum output_stream stream, const char *text, size_t size)
+{
+    struct cell *self = arg;
+    if (self->listener->text)
+        self->listener->text(self->turn.arg, output_stream_name(stream), text, size);
+}
+
+static void on_collected_result(void *arg, json_t *result)
+{
+    struct cell *self = arg;
+    if (self->listener->result)
+        self->listener->result(self->turn.arg, result);
+}
+
+void cell_set_paused(struct cell *self, bool paused)
+{
+    struct context *context = self->turn.context;
+    if (context && context->kernel && self->phase == CELL_RUNNING)
+        kernel_set_output_paused(context->kernel, paused && !self->timed_out);
+}
+
+/* A kernel that cannot take `stdin` with the request asks for it line by line. */
+static void answer_input_request(struct cell *self, struct jmsg *request)
+{
+    const json_t *input = json_object_get(self->options, "stdin");
+    size_t size = json_string_length(input);
+    json_t *value = NULL;
+    if (self->stdin_offset < size) {
+        const char *line = json_string_value(input) + self->stdin_offset;
+        const char *end = memchr(line, '\n', size - self->stdin_offset);
+        size_t length = end ? (size_t)(end - line) : size - self->stdin_offset;
+        self->stdin_offset += length + 1;
+        value = json_stringn(line, length > 0 && line[length - 1] == '\r' ? length - 1 : length);
+    }
+    json_t *content = json_pack("{s:s, s:o}", "status", "ok", "value", value ? value : json_string(END_OF_INPUT));
+    auto_jmsg struct jmsg *reply = jmsg_new("input_reply", API_SESSION, request->header, content);
+    struct error err;
+    if (kernel_send(self->turn.context->kernel, JMSG_STDIN, reply, &err) < 0)
+        self->stdin_offset = size;
+}
+
+static void on_message(struct turn *turn, enum jmsg_channel channel, struct jmsg *message)
+{
+    struct cell *self = cell_of(turn);
+    struct context *context = turn->context;
+    if (self->phase != CELL_RUNNING)
+        return;
+    if (channel == JMSG_STDIN) {
+        if (!turn->from_frontend && jmsg_is(message, "input_request"))
+            answer_input_request(self, message);
+        return;
+    }
+    bool is_start = jmsg_is(message, "execute_input");
+    if (is_start || channel == JMSG_SHELL)
+        context->execution_count = json_get_integer(message->content, "execution_count", context->execution_count);
+    history_add(context->history, message);
+    collector_add(self->collector, message);
+    if (is_start && self->listener->started)
+        self->listener->started(turn->arg, context->execution_count);
+}
+
+static bool on_text(struct turn *turn, enum output_stream stream, const char *text, size_t size)
+{
+    struct cell *self = cell_of(turn);
+    if (self->phase != CELL_RUNNING)
+        return false;
+    history_add_text(turn->context->history, stream, text, size);
+    collector_add_text(self->collector, stream, text, size);
+    return true;
+}
+
+static void on_dropped(struct turn *turn)
+{
+    collector_set_truncated(cell_of(turn)->collector);
+}
+
+/* The end */
+
+static void set_error(struct cell *self, const char *name, const char *cause, const char *outcome)
+{
+    auto_free char *value = xasprintf("%s. %s", cause, outcome);
+    value[0] = (char)toupper((unsigned char)value[0]);
+    collector_set_error(self->collector, name, value);
+    history_add_error(self->turn.context->history, name, value);
+}
+
+static bool needs_stdin_code(const struct cell *self)
+{
+    return self->turn.context->recipe.spec.set_stdin_code && json_object_get(self->options, "stdin");
+}
+
+/* New code that gives the variables in the call's `env` these `values`, and the kernel this `input`. */
+static char *surroundings_code(const struct cell *self, const json_t *values, const json_t *input)
+{
+    const struct recipe *recipe = &self->turn.context->recipe;
+    auto_free char *for_env = recipe_env_code(recipe, json_object_get(self->options, "env"), values);
+    auto_free char *for_stdin = needs_stdin_code(self) ? recipe_stdin_code(recipe, input) : NULL;
+    return xasprintf("%s%s%s", for_env ? for_env : "", for_stdin ? "\n" : "", for_stdin ? for_stdin : "");
+}
+
+static void restore_env(struct cell *self)
+{
+    struct context *context = self->turn.context;
+    if (!self->changed_env || !kernel_is_ready(context->kernel))
+        return;
+    json_auto_t *lasting = recipe_env(&context->recipe);
+    auto_free char *code = surroundings_code(self, lasting, NULL);
+    context_run_first(context, code);
+}
+
+static void reply(struct cell *self)
+{
+    struct context *context = self->turn.context;
+    json_t *reply = collector_reply(self->collector);
+    json_array_extend(json_object_get(reply, "notices"), self->notices);
+    json_object_set_new(reply, "generation", json_integer(context->generation));
+    json_object_set_new(reply, "timed_out", json_boolean(self->timed_out));
+    if (self->turn.from_frontend)
+        json_object_set_new(reply, "state_lost", json_false());
+    else
+        context_report_news(context, reply);
+    restore_env(self);
+    turn_reply(&self->turn, reply);
+}
+
+static void conclude(struct cell *self)
+{
+    struct context *context = self->turn.context;
+    cell_set_paused(self, false);
+    history_end(context->history);
+    if (!context->spare || !collector_error_name(self->collector)) {
+        reply(self);
+        return;
+    }
+    self->phase = CELL_ROLLING_BACK;
+    context->execution_count = self->count_before;
+    context_adopt(context, take_ptr(&context->spare));
+}
+
+static void on_rolled_back(struct cell *self)
+{
+    history_note(self->turn.context->history, "The cell above failed, and its changes to variables were rolled back.");
+    json_array_append_new(self->notices, json_string("The cell failed, so the variables were rolled back to what they "
+                                                     "were before it. Files were not."));
+    json_array_extend(self->notices, self->fork_notices);
+    reply(self);
+}
+
+static void fail_unrun(struct cell *self, enum error_kind kind, const char *code, const char *cause)
+{
+    struct error err;
+    error_set_code(&err, kind, code, "%s; nothing ran", cause);
+    restore_env(self);
+    turn_refuse(&self->turn, &err);
+}
+
+static void run_unprotected(struct cell *self, const struct error *err);
+
+static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
+{
+    struct cell *self = cell_of(turn);
+    struct context *context = turn->context;
+    if (self->phase == CELL_ROLLING_BACK) {
+        json_array_append_new(
+            self->notices, json_textf("The variables could not be rolled back, and are lost: %s.", end->cause.message));
+        reply(self);
+        return true;
+    }
+    if (self->phase == CELL_CHECKPOINTING && context->spare && end->kind != KERNEL_STOPPED) {
+        context_adopt(context, take_ptr(&context->spare));
+        run_unprotected(self, &end->cause);
+        return true;
+    }
+    if (self->phase != CELL_RUNNING) {
+        fail_unrun(self, context->end_reason ? ERR_GONE : ERR_CONFLICT, "kernel_died", end->cause.message);
+        return false;
+    }
+    const char *name = end->kind == KERNEL_OUT_OF_MEMORY ? "OutOfMemory"
+                       : self->timed_out                 ? "TimeoutError"
+                                                         : "KernelDied";
+    auto_free char *cause = self->timed_out ? xasprintf("the cell ran past its timeout of %g s, and %s",
+                                                        self->timeout_s, end->cause.message)
+                                            : xstrdup(end->cause.message);
+    const char *outcome = context->end_reason ? "The context is gone."
+                          : context->spare    ? "A copy from before the cell takes over."
+                                           : "Variables are lost and files are kept; the next call gets a new kernel.";
+    bool reaches_agent = !turn->from_frontend;
+    set_error(self, name, cause, outcome);
+    conclude(self);
+    return reaches_agent;
+}
+
+static void note_outcome(struct cell *self)
+{
+    struct context *context = self->turn.context;
+    if (context->trip.lost_idle) {
+        collector_set_truncated(self->collector);
+        json_array_append_new(self->notices,
+                              json_string("Some output may be missing: it came faster than it could be read."));
+    }
+    uint64_t killed = kernel_take_oom_kills(context->kernel);
+    if (killed > 0)
+        json_array_append_new(self->notices,
+                              json_textf("The sandbox's memory limit of %jd MB killed %ju other process%s.",
+                                         (intmax_t)context->recipe.jail.limits.memory_mb, (uintmax_t)killed,
+                                         killed == 1 ? "" : "es"));
+    if (self->timed_out) {
+        auto_free char *cause = xasprintf("the cell ran past its timeout of %g s and was interrupted", self->timeout_s);
+        set_error(self, "TimeoutError", cause,
+                  context->spare ? "A copy from before the cell takes over." : "Variables are kept.");
+    } else if (!context->trip.reply && !collector_error_name(self->collector)) {
+        json_array_append_new(self->notices, json_string("The kernel's reply was lost, so the cell may have failed."));
+    }
+}
+
+/* The way in */
+
+static struct jmsg *make_request(struct cell *self)
+{
+    if (self->frontend_request)
+        return jmsg_ref(self->frontend_request);
+    json_t *content =
+        json_pack("{s:O, s:b, s:b, s:{}, s:b, s:b}", "code", self->code, "silent", false, "store_history", true,
+                  "user_expressions", "allow_stdin", turn_uses_stdin(&self->turn), "stop_on_error", false);
+    struct jmsg *request = jmsg_new("execute_request", API_SESSION, NULL, content);
+    jmsg_set(request, JMSG_METADATA, "cellblock", json_incref(self->options));
+    return request;
+}
+
+static void run(struct cell *self)
+{
+    struct context *context = self->turn.context;
+    auto_jmsg struct jmsg *request = make_request(self);
+    struct error err;
+    if (round_trip_begin(&context->trip, context->kernel, request, self->turn.from_frontend, &err) < 0) {
+        /* A kernel that is on its way out ends the cell with the real cause. */
+        if (kernel_is_ready(context->kernel))
+            fail_unrun(self, err.kind, err.code, err.message);
+        return;
+    }
+    self->phase = CELL_RUNNING;
+    self->count_before = context->execution_count;
+    context->holds_state = true;
+    context->running_since_ms = clock_monotonic_ms();
+    context->frontend_spoke_last = self->turn.from_frontend;
+    context->frontend_cells += self->turn.from_frontend;
+    jmsg_unref(&context->last_request);
+    context->last_request = jmsg_ref(request);
+    if (!json_get_bool(request->content, "silent"))
+        history_begin(context->history, json_string_value(self->code), json_string_length(self->code),
+                      self->turn.from_frontend ? "frontend" : "api");
+}
+
+static void set_env_and_run(struct cell *self)
+{
+    struct context *context = self->turn.context;
+    const json_t *env = json_object_get(self->options, "env");
+    bool has_env = json_object_size(env) > 0;
+    if (!(has_env || needs_stdin_code(self)) || kernel_is_ours(context->kernel)) {
+        run(self);
+        return;
+    }
+    if (has_env && !recipe_has_env_code(&context->recipe)) {
+        auto_free char *cause = xasprintf("a %s kernel cannot take `env` for one call: give it to the sandbox instead",
+                                          context->recipe.spec.language);
+        fail_unrun(self, ERR_INVALID, "env_unsupported", cause);
+        return;
+    }
+    auto_free char *code = surroundings_code(self, env, json_object_get(self->options, "stdin"));
+    auto_jmsg struct jmsg *request = silent_request(code);
+    struct error err;
+    self->phase = CELL_SETTING_ENV;
+    self->changed_env = true;
+    if (round_trip_begin(&context->trip, context->kernel, request, false, &err) < 0)
+        fail_unrun(self, err.kind, err.code, err.message);
+}
+
+static void on_answered(struct turn *turn)
+{
+    struct cell *self = cell_of(turn);
+    if (self->phase == CELL_SETTING_ENV) {
+        run(self);
+        return;
+    }
+    if (turn->context->nudge.kill_cause)
+        kernel_kill_new_children(turn->context->kernel);
+    note_outcome(self);
+    conclude(self);
+}
+
+static void on_spare_ended(void *arg, const struct process_exit *exit, const struct error *err)
+{
+    (void)exit;
+    (void)err;
+    struct context *context = arg;
+    kernel_process_destroy(&context->spare);
+    context_add_notice(context, "The copy kept for rollback_on_error was killed, so nothing could be rolled back.");
+}
+
+/* A checkpoint is over when the copy is parked and the kernel is connected again, in either order. */
+static void on_kernel_ready(struct turn *turn)
+{
+    struct cell *self = cell_of(turn);
+    if (self->phase == CELL_ROLLING_BACK)
+        on_rolled_back(self);
+    else if (self->phase == CELL_CHECKPOINTING && !turn->context->fork && kernel_is_ready(turn->context->kernel))
+        set_env_and_run(self);
+}
+
+static void run_unprotected(struct cell *self, const struct error *err)
+{
+    json_array_append_new(self->notices, json_textf("The cell ran without rollback_on_error, because no checkpoint "
+                                                    "could be taken: %s",
+                                                    err->message));
+    on_kernel_ready(&self->turn);
+}
+
+static void on_spare_made(void *arg, struct kernel_process *child, json_t *notices, const struct error *err)
+{
+    static const struct kernel_process_events events = { .ended = on_spare_ended };
+    struct cell *self = arg;
+    struct context *context = self->turn.context;
+    context->fork = NULL;
+    if (err) {
+        run_unprotected(self, err);
+        return;
+    }
+    context->spare = child;
+    kernel_process_listen(child, &events, context);
+    self->fork_notices = json_incref(notices);
+    on_kernel_ready(&self->turn);
+}
+
+static void begin(struct turn *turn)
+{
+    struct cell *self = cell_of(turn);
+    struct context *context = turn->context;
+    struct collector_listener listener = { on_collected_text, on_collected_result, self };
+    self->collector = collector_new(&context->host->output_limits, &listener);
+    if (self->listener->begin)
+        self->listener->begin(turn->arg);
+    if (context->running != turn || !kernel_is_ready(context->kernel))
+        return;
+    if (!self->rollback_on_error) {
+        set_env_and_run(self);
+        return;
+    }
+    struct error err;
+    self->phase = CELL_CHECKPOINTING;
+    context->fork = kernel_fork(context->kernel, on_spare_made, self, &err);
+    if (!context->fork)
+        run_unprotected(self, &err);
+}
+
+static void on_overdue(struct turn *turn)
+{
+    struct cell *self = cell_of(turn);
+    if (self->phase < CELL_RUNNING) {
+        fail_unrun(self, ERR_CONFLICT, "context_busy", "the time ran out while the kernel was being prepared");
+    } else if (self->phase == CELL_RUNNING) {
+        self->timed_out = !turn->context->trip.reply;
+        cell_set_paused(self, false);
+        context_insist(turn->context, "the kernel was killed because it did not stop within 2 s of an interrupt");
+    }
+}
+
+static void release(struct turn *turn)
+{
+    struct cell *self = cell_of(turn);
+    json_decref(self->code);
+    json_decref(self->options);
+    json_decref(self->notices);
+    json_decref(self->fork_notices);
+    jmsg_unref(&self->frontend_request);
+    collector_destroy(&self->collector);
+}
+
+static const struct turn_type cell_type = { .begin = begin,
+                                            .overdue = on_overdue,
+                                            .message = on_message,
+                                            .text = on_text,
+                                            .dropped = on_dropped,
+                                            .answered = on_answered,
+                                            .kernel_ready = on_kernel_ready,
+                                            .kernel_ended = on_kernel_ended,
+                                            .release = release };
+
+static json_t *options_of(const struct cell_request *request)
+{
+    if (request->frontend_request)
+        return json_object();
+    return json_pack("{s:O*, s:O*, s:O*, s:O*, s:o*}", "env", request->env, "stdin", request->stdin_text, "extras",
+                     request->extras, "argv", request->argv, "filename",
+                     request->filename ? json_text(request->filename) : NULL);
+}
+
+struct cell *context_submit(struct context *self, const struct cell_request *request,
+                            const struct cell_listener *listener, void *arg)
+{
+    bool from_frontend = request->frontend_request;
+    struct cell *cell = xnew(struct cell);
+    *cell = (struct cell){
+        .turn = { .type = &cell_type,
+                  .from_frontend = from_frontend,
+                  .stdin_use = from_frontend         ? STDIN_ALWAYS
+                               : request->stdin_text ? STDIN_UNLESS_OURS
+                                                     : STDIN_NEVER,
+                  .done = listener->done,
+                  .arg = arg },
+        .listener = listener,
+        .code = json_bytes(request->code ? request->code : "", request->code_size),
+        .options = options_of(request),
+        .frontend_request = from_frontend ? jmsg_ref(request->frontend_request) : NULL,
+        .timeout_s = request->timeout_s,
+        .rollback_on_error = request->rollback_on_error && !from_frontend,
+        .notices = json_array(),
+    };
+    log_debug("cell_queued", "context", self->id, "run_id", request->run_id);
+    turn_enqueue(self, &cell->turn, from_frontend ? 0 : request->deadline_ms);
+    if (self->waiting > MAX_WAITING_CELLS) {
+        struct error err;
+        error_set(&err, ERR_RATE_LIMITED, "%d calls already wait for context '%s'", MAX_WAITING_CELLS, self->id);
+        err.retry_after_s = 1;
+        turn_refuse(&cell->turn, &err);
+    }
+    return cell;
+}
+
+void cell_cancel(struct cell *self, bool insist)
+{
+    struct context *context = self->turn.context;
+    if (!context || context->end_reason || self->phase == CELL_ROLLING_BACK)
+        return;
+    if (self->phase != CELL_RUNNING)
+        fail_unrun(self, ERR_CONFLICT, "cancelled", "the call was cancelled");
+    else if (insist)
+        context_insist(context, "the call was cancelled, and the kernel was killed because it ignored the interrupt");
+    else
+        context_interrupt(context);
+}

@@ -1,0 +1,311 @@
+#include "kernel_mgr/output/history.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "kernel_mgr/output/history_cells.h"
+
+#include <string.h>
+
+/* Shares of the limit. The smaller ones keep one noisy cell from pushing out all the others. */
+#define ALL_CODE_SHARE 2
+#define CELL_CODE_SHARE 4
+#define CELL_OUTPUT_SHARE 2
+#define STREAM_SHARE 16
+
+#define MAX_DISPLAY_ID_BYTES 256
+/* An update is copied to each display with its id, so only the latest few are followed. */
+#define MAX_UPDATED_DISPLAYS 8
+
+static size_t output_cost(const struct history_output *output)
+{
+    return sizeof(*output) + output->size + (output->display_id ? strlen(output->display_id) : 0);
+}
+
+static void set_output_text(struct history *self, struct history_output *output, const char *text, size_t size)
+{
+    size_t old_cost = output->text ? output_cost(output) : 0;
+    free(output->text);
+    output->text = xmemdup(text, size);
+    output->size = size;
+    self->output_bytes = self->output_bytes - old_cost + output_cost(output);
+    output->cell->output_bytes = output->cell->output_bytes - old_cost + output_cost(output);
+}
+
+static void append_output(struct history *self, struct history_cell *cell, const struct history_output *model)
+{
+    struct history_output *output = xnew(struct history_output);
+    output->cell = cell;
+    output->kind = model->kind;
+    output->display_id = xstrdup(model->display_id);
+    list_init(&output->display_link);
+    if (output->display_id)
+        list_append(&self->displays, &output->display_link);
+    if (list_empty(&cell->outputs))
+        list_append(&self->cells_with_outputs, &cell->output_link);
+    list_append(&cell->outputs, &output->link);
+    set_output_text(self, output, model->text, model->size);
+}
+
+static void remove_first_output(struct history *self, struct history_cell *cell)
+{
+    struct history_output *output = container_of(cell->outputs.next, struct history_output, link);
+    self->output_bytes -= output_cost(output);
+    cell->output_bytes -= output_cost(output);
+    list_remove(&output->link);
+    list_remove(&output->display_link);
+    if (list_empty(&cell->outputs))
+        list_remove(&cell->output_link);
+    free(output->display_id);
+    free(output->text);
+    free(output);
+}
+
+static void remove_outputs(struct history *self, struct history_cell *cell)
+{
+    while (!list_empty(&cell->outputs))
+        remove_first_output(self, cell);
+}
+
+static struct history_cell *append_cell(struct history *self, const char *text, size_t size, const char *source)
+{
+    struct history_cell *cell = xcalloc(1, sizeof(*cell) + size);
+    list_init(&cell->output_link);
+    list_init(&cell->outputs);
+    cell->source = source;
+    cell->number = ++self->cell_count;
+    cell->execution_count = -1;
+    cell->size = size;
+    memcpy(cell->text, text, size);
+    list_append(&self->cells, &cell->link);
+    self->cell_bytes += sizeof(*cell) + size;
+    return cell;
+}
+
+static void remove_first_cell(struct history *self)
+{
+    struct history_cell *cell = container_of(self->cells.next, struct history_cell, link);
+    remove_outputs(self, cell);
+    self->cell_bytes -= sizeof(*cell) + cell->size;
+    self->dropped_cells++;
+    list_remove(&cell->link);
+    if (self->open == cell) {
+        self->open = NULL;
+        clip_free(&self->pending);
+    }
+    free(cell);
+}
+
+static void trim(struct history *self)
+{
+    while (self->cell_bytes > self->limit / ALL_CODE_SHARE && self->cells.next != self->cells.previous)
+        remove_first_cell(self);
+    while (self->open && self->open->output_bytes > self->limit / CELL_OUTPUT_SHARE) {
+        self->open->cut = true;
+        remove_first_output(self, self->open);
+    }
+    while (self->cell_bytes + self->output_bytes > self->limit && !list_empty(&self->cells_with_outputs)) {
+        struct history_cell *oldest = container_of(self->cells_with_outputs.next, struct history_cell, output_link);
+        oldest->cut = true;
+        remove_outputs(self, oldest);
+    }
+}
+
+/* Stores the pending text of `from` in `cell`, which belongs to `self`. */
+static void store_pending(struct history *self, struct history_cell *cell, const struct history *from)
+{
+    if (from->pending.total == 0)
+        return;
+    auto_buffer struct buffer text = { 0 };
+    clip_render(&from->pending, &text);
+    cell->cut |= clip_truncated(&from->pending);
+    enum output_kind kind = from->pending_stream == OUTPUT_STDERR ? KIND_STDERR : KIND_STDOUT;
+    append_output(self, cell, &(struct history_output){ .kind = kind, .text = text.data, .size = text.size });
+}
+
+static void flush_pending(struct history *self)
+{
+    store_pending(self, self->open, self);
+    clip_free(&self->pending);
+}
+
+static void clear_output(struct history *self)
+{
+    remove_outputs(self, self->open);
+    clip_free(&self->pending);
+    self->open->cut = false;
+    self->clear_on_output = false;
+}
+
+struct history *history_new(size_t limit_bytes)
+{
+    struct history *self = xnew(struct history);
+    self->limit = limit_bytes ? limit_bytes : HISTORY_BYTES;
+    self->pending.limit = self->limit / STREAM_SHARE;
+    list_init(&self->cells);
+    list_init(&self->cells_with_outputs);
+    list_init(&self->displays);
+    return self;
+}
+
+struct history *history_copy(const struct history *self)
+{
+    struct history *copy = history_new(self->limit);
+    copy->cell_count = copy->dropped_cells = self->dropped_cells;
+    list_each (cell, &self->cells, struct history_cell, link) {
+        struct history_cell *twin = append_cell(copy, cell->text, cell->size, cell->source);
+        twin->execution_count = cell->execution_count;
+        twin->cut = cell->cut;
+        list_each (output, &cell->outputs, struct history_output, link)
+            append_output(copy, twin, output);
+        if (cell == self->open)
+            store_pending(copy, twin, self);
+    }
+    return copy;
+}
+
+void history_destroy(struct history **self)
+{
+    struct history *history = take_ptr(self);
+    if (!history)
+        return;
+    while (!list_empty(&history->cells))
+        remove_first_cell(history);
+    free(history);
+}
+
+void history_end(struct history *self)
+{
+    if (!self->open)
+        return;
+    flush_pending(self);
+    trim(self);
+    self->open = NULL;
+    self->clear_on_output = false;
+}
+
+void history_begin(struct history *self, const char *code, size_t size, const char *source)
+{
+    history_end(self);
+    auto_buffer struct buffer text = { 0 };
+    bool cut = clip_text(&text, code, size, self->limit / CELL_CODE_SHARE);
+    self->open = append_cell(self, buffer_text(&text), text.size, source);
+    self->open->cut = cut;
+    trim(self);
+}
+
+void history_note(struct history *self, const char *text)
+{
+    append_cell(self, text, strlen(text), NULL);
+    trim(self);
+}
+
+void history_add_text(struct history *self, enum output_stream stream, const char *text, size_t size)
+{
+    if (!self->open || size == 0)
+        return;
+    if (self->clear_on_output)
+        clear_output(self);
+    if (stream != self->pending_stream) {
+        flush_pending(self);
+        trim(self);
+    }
+    self->pending_stream = stream;
+    clip_append(&self->pending, text, size);
+}
+
+static json_t *clipped_string(const struct history *self, const json_t *value)
+{
+    auto_buffer struct buffer text = { 0 };
+    if (json_is_string(value))
+        clip_text(&text, json_string_value(value), json_string_length(value), self->limit / STREAM_SHARE / 2);
+    return json_bytes(buffer_text(&text), text.size);
+}
+
+/* The content to store: the message's own, or `spare` filled with the plain text of one that is too large. */
+static const struct buffer *content_to_store(const struct history *self, struct jmsg *message, struct buffer *spare)
+{
+    const struct buffer *whole = jmsg_text(message, JMSG_CONTENT);
+    if (whole->size + sizeof(struct history_output) + MAX_DISPLAY_ID_BYTES <= self->limit / CELL_OUTPUT_SHARE)
+        return whole;
+    const json_t *content = message->content;
+    json_auto_t *brief =
+        json_pack("{s{so} so so}", "data", "text/plain",
+                  clipped_string(self, json_object_get(json_object_get(content, "data"), "text/plain")), "ename",
+                  clipped_string(self, json_object_get(content, "ename")), "evalue",
+                  clipped_string(self, json_object_get(content, "evalue")));
+    json_append(spare, brief, 0);
+    return spare;
+}
+
+static char *display_id_of(const struct jmsg *message)
+{
+    const char *id = json_get_text(json_object_get(message->content, "transient"), "display_id");
+    return id && strlen(id) < MAX_DISPLAY_ID_BYTES ? (char *)id : NULL;
+}
+
+static void update_displays(struct history *self, struct jmsg *message)
+{
+    const char *id = display_id_of(message);
+    if (!id)
+        return;
+    auto_buffer struct buffer spare = { 0 };
+    const struct buffer *content = content_to_store(self, message, &spare);
+    size_t updated = 0;
+    for (struct list *link = self->displays.previous; link != &self->displays; link = link->previous) {
+        struct history_output *output = container_of(link, struct history_output, display_link);
+        if (strcmp(output->display_id, id) != 0)
+            continue;
+        set_output_text(self, output, content->data, content->size);
+        output->cell->cut |= content == &spare;
+        if (++updated == MAX_UPDATED_DISPLAYS)
+            break;
+    }
+    trim(self);
+}
+
+static void add_output(struct history *self, struct jmsg *message, enum output_kind kind)
+{
+    if (self->clear_on_output && kind != KIND_ERROR)
+        clear_output(self);
+    flush_pending(self);
+    auto_buffer struct buffer spare = { 0 };
+    const struct buffer *content = content_to_store(self, message, &spare);
+    struct history_output output = {
+        .kind = kind, .display_id = display_id_of(message), .text = content->data, .size = content->size
+    };
+    append_output(self, self->open, &output);
+    self->open->cut |= content == &spare;
+    trim(self);
+}
+
+void history_add(struct history *self, struct jmsg *message)
+{
+    if (jmsg_is(message, "update_display_data") || jmsg_is(message, "display_data"))
+        update_displays(self, message);
+    if (!self->open)
+        return;
+    const json_t *text = json_object_get(message->content, "text");
+    if (jmsg_is(message, "stream"))
+        history_add_text(self, output_stream_of(message), json_string_value(text), json_string_length(text));
+    else if (jmsg_is(message, "display_data"))
+        add_output(self, message, KIND_DISPLAY);
+    else if (jmsg_is(message, "execute_result"))
+        add_output(self, message, KIND_RESULT);
+    else if (jmsg_is(message, "error"))
+        add_output(self, message, KIND_ERROR);
+    else if (jmsg_is(message, "clear_output") && json_get_bool(message->content, "wait"))
+        self->clear_on_output = true;
+    else if (jmsg_is(message, "clear_output"))
+        clear_output(self);
+    else if (jmsg_is(message, "execute_input") || jmsg_is(message, "execute_reply"))
+        self->open->execution_count =
+            json_get_integer(message->content, "execution_count", self->open->execution_count);
+}
+
+void history_add_error(struct history *self, const char *name, const char *value)
+{
+    json_t *content = json_pack("{so so s[o]}", "ename", json_text(name), "evalue", json_text(value), "traceback",
+                                json_textf("%s: %s", name, value));
+    auto_jmsg struct jmsg *message = jmsg_new("error", "", NULL, content);
+    history_add(self, message);
+}

@@ -1,0 +1,32 @@
+/* history.h: the cells that a context has run, with their outputs in order, in bounded memory. Past the limit the
+ * oldest cells lose their outputs, and only then go themselves. A history belongs to one thread at a time. */
+#pragma once
+
+#include "kernel_mgr/output/collector.h"
+
+#define HISTORY_BYTES ((size_t)4 << 20)
+
+struct history;
+
+/* A limit of zero means HISTORY_BYTES. */
+struct history *history_new(size_t limit_bytes);
+/* Shares nothing with the original. A cell that is still open is closed in the copy. */
+struct history *history_copy(const struct history *self);
+void history_destroy(struct history **self);
+
+/* Opens a cell, closing any other. `source` is a literal: "api" or "frontend". Leave silent executions out. */
+void history_begin(struct history *self, const char *code, size_t size, const char *source);
+/* These add to the open cell, as their namesakes in collector.h do. With no open cell only display updates count. */
+void history_add(struct history *self, struct jmsg *message);
+void history_add_text(struct history *self, enum output_stream stream, const char *text, size_t size);
+/* For an error of the broker's, such as a timeout. */
+void history_add_error(struct history *self, const char *name, const char *value);
+void history_end(struct history *self);
+
+/* Records an event between cells, such as "The kernel restarted: variables were lost." It exports as Markdown. */
+void history_note(struct history *self, const char *text);
+
+/* A new nbformat 4.5 notebook whose metadata is `metadata` (kernelspec, language_info; may be NULL) plus
+ * `cellblock.truncated`. If anything was cut, its first cell says so. This parses every output: for a long history,
+ * call it on a copy, on the thread pool. */
+json_t *history_notebook(const struct history *self, const json_t *metadata);

@@ -1,0 +1,22 @@
+/* templates.h: the warm Python processes that kernels are forked from: one for each interpreter, set of mounts and
+ * shared environment in use. One that dies is replaced. */
+#pragma once
+
+#include "kernel_mgr/kernel/recipe.h"
+#include "sandbox/client/template.h"
+
+struct templates;
+
+/* `preload` is borrowed, and serves specs that name no modules. */
+struct templates *templates_new(uv_loop_t *loop, struct spawner *spawner, const struct strings *preload,
+                                uint64_t start_timeout_ms);
+void templates_destroy(struct templates **self);
+
+/* The template for `recipe` if it is ready, to be used at once. Otherwise NULL, and one is started. */
+struct template *templates_find(struct templates *self, const struct recipe *recipe);
+/* Whether a kernel should start cold rather than wait. While the template starts, only the first few should: a crowd
+ * of cold starts would take the CPU from it and from each other. */
+bool templates_allow_cold_start(struct templates *self, const struct recipe *recipe);
+/* Runs `done` on a later turn of the loop, once that template is ready or has failed. With no `recipe`, nothing is
+ * waited for. */
+void templates_await(struct templates *self, const struct recipe *recipe, event_fn *done, void *arg);

@@ -1,0 +1,285 @@
+"""The stateful languages besides Python."""
+
+import pytest
+
+import harness
+
+needs_conda = pytest.mark.conda("kernels")
+LANGUAGES = [pytest.param("javascript", marks=needs_conda), pytest.param("bash", marks=needs_conda), "r"]
+
+CELLS = {
+    "javascript": {
+        "set": "let kept = 41",
+        "show": "console.log(kept + 1)",
+        "streams": 'process.stdout.write("out\\n"); console.error("err")',
+        "child": 'void require("child_process").execSync("echo child", {stdio: "inherit"})',
+        "fail": 'console.log("before"); throw new RangeError("bad"); console.log("after")',
+        "error": ("RangeError", "bad"),
+        "syntax": "let = = 3",
+        "spin": 'console.log("spinning"); while (true) {}',
+        "env": 'console.log(process.env.WORD ?? "unset")',
+        "path": "console.log(process.env.PATH)",
+        "input": "console.log(prompt())",
+        "all_input": 'void process.stdout.write(require("fs").readFileSync(0))',
+        "lines": "for (let i = 1; i <= 5000; i++) console.log(i)",
+        "die": "Deno.kill(Deno.pid, 'SIGKILL')",
+    },
+    "bash": {
+        "set": "kept=41",
+        "show": "echo $((kept + 1))",
+        "streams": "echo out; echo err >&2",
+        "child": "sh -c 'echo child'",
+        "fail": "set -e; echo before; (exit 3)\necho after",
+        "error": ("ExitError", "exit status 3"),
+        "syntax": 'echo "open',
+        "spin": "echo spinning; while true; do sleep 100; done",
+        "env": 'echo "${WORD-unset}"',
+        "path": "echo $PATH",
+        "input": "head -1",
+        "all_input": "cat",
+        "lines": "seq 5000",
+        "die": "kill -KILL $$",
+    },
+    "r": {
+        "set": "kept <- 41",
+        "show": "writeLines(format(kept + 1))",
+        "streams": 'cat("out\\n"); message("err")',
+        "child": 'system("echo child")',
+        "fail": 'cat("before\\n"); stop("bad"); cat("after\\n")',
+        "error": ("Error", "bad"),
+        "syntax": "1 +* 2",
+        "spin": '{ cat("spinning\\n"); repeat {} }',
+        "env": 'writeLines(Sys.getenv("WORD", "unset"))',
+        "path": 'writeLines(Sys.getenv("PATH"))',
+        "input": "writeLines(readline())",
+        "all_input": 'writeLines(readLines("stdin"))',
+        "lines": "for (i in 1:5000) writeLines(as.character(i))",
+        "die": "tools::pskill(Sys.getpid(), tools::SIGKILL)",
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def shared_sandbox():
+    kernels = harness.tools.TOOLS / "kernels"
+    config = {"languages": {"toolchains": [str(kernels)] * kernels.is_dir()}}
+    with harness.start_server(config=config) as server, server.sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(params=LANGUAGES)
+def cell(request, shared_sandbox):
+    """Runs one of a language's cells, in a context that holds the variable `kept`."""
+
+    def run(name, **options):
+        return shared_sandbox.run(CELLS[request.param][name], language=request.param, **options)
+
+    run.cells = CELLS[request.param]
+    assert run("set").error is None
+    return run
+
+
+def test_variables_last_and_the_count_rises_by_one(cell):
+    first, second = cell("show"), cell("show", env={"A": "b"})
+    assert (first.stdout, first.stderr, first.error, first.results) == ("42\n", "", None, [])
+    assert second.execution_count == first.execution_count + 1
+
+
+def test_output_arrives_whole_and_on_its_own_stream(cell):
+    reply = cell("streams")
+    assert (reply.stdout, reply.stderr) == ("out\n", "err\n")
+    assert cell("child").stdout == "child\n"
+    assert cell("lines").stdout.split() == [str(n) for n in range(1, 5001)]
+
+
+def test_a_failure_is_reported_and_ends_the_cell(cell):
+    reply = cell("fail")
+    assert (reply.stdout, reply.error_name, reply.error["value"]) == ("before\n", *cell.cells["error"])
+    assert cell("syntax").error_name.endswith("Error")
+    after = cell("show")
+    assert (after.stdout, after.error) == ("42\n", None)
+
+
+def test_a_timeout_keeps_the_output_and_the_variables(cell):
+    reply = cell("spin", timeout_s=2)
+    assert (reply.timed_out, reply.error_name, reply.stdout, reply.state_lost) == (
+        True,
+        "TimeoutError",
+        "spinning\n",
+        False,
+    )
+    assert cell("show").stdout == "42\n"
+
+
+def test_env_and_stdin_last_for_one_call(cell):
+    word = 'it\'s "$(id)" `x` \\ 日本\n2'
+    assert cell("env", env={"WORD": word}).stdout == word + "\n"
+    assert cell("env", env={"WORD": ""}).stdout == "\n"
+    assert cell("env").stdout == "unset\n"
+    assert cell("input", stdin="typed\n").stdout.endswith("typed\n")
+    without = cell("input")
+    assert not without.timed_out and "typed" not in without.stdout
+
+
+def test_stdin_is_a_stream_whose_rest_is_dropped(cell):
+    text = "".join(f"línea {n}\n" for n in range(9000))
+    assert cell("all_input", stdin=text, env={"A": "b"}).stdout == text
+    cell("show", stdin="unread\n")
+    assert cell("all_input").stdout == ""
+
+
+def test_a_variable_of_the_sandbox_is_restored_after_a_call_replaced_it(cell):
+    usual = cell("path").stdout
+    assert cell("path", env={"PATH": "/bin"}).stdout == "/bin\n" != usual
+    assert cell("path").stdout == usual
+
+
+def test_a_death_is_reported_and_the_context_goes_on(cell):
+    reply = cell("die")
+    assert (reply.error_name, reply.state_lost) == ("KernelDied", True)
+    assert cell("streams").stdout == "out\n"
+
+
+@needs_conda
+def test_typescript_has_types_imports_await_and_a_result(shared_sandbox):
+    shared_sandbox.put("twice.ts", b"export const twice = (n: number): number => 2 * n;")
+    code = 'import { twice } from "./twice.ts"; import path from "path"; twice(await (path.sep.length + 20))'
+    assert shared_sandbox.run(code, language="TS").text == "42"
+    assert (
+        shared_sandbox.post(
+            "exec", language="ts", code='import { twice } from "./twice.ts"; console.log(twice(2))'
+        ).stdout
+        == "4\n"
+    )
+
+
+@needs_conda
+def test_an_error_in_a_javascript_callback_fails_the_cell(shared_sandbox):
+    code = 'setTimeout(() => { throw new TypeError("late") }); await new Promise((done) => setTimeout(done, 50))'
+    assert shared_sandbox.run(code, language="js").error_name == "TypeError"
+    assert shared_sandbox.run("await Promise.resolve(1)", language="node").text == "1"
+
+
+@needs_conda
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await new Response(Deno.stdin.readable).text()",
+        "(await process.stdin.toArray()).join('')",
+        "require('child_process').execSync('cat', {stdio: ['inherit']}).toString()",
+    ],
+)
+def test_javascript_reads_each_calls_stdin_in_every_way(shared_sandbox, code):
+    for word in ("first", "second"):
+        assert shared_sandbox.run(code, language="js", stdin=word).text == f'"{word}"'
+
+
+@needs_conda
+def test_a_timeout_in_a_javascript_await_stops_the_code_and_keeps_the_variables(shared_sandbox):
+    code = """var turns = 0, nap = (ms) => new Promise((done) => setTimeout(done, ms));
+        async function main() { try { for (;;) { turns++; await nap(10) } } finally { console.log("tidied") } }"""
+    shared_sandbox.run(code, language="js")
+    for cell, output in {"await new Promise(() => {})": "", "await main()": "tidied\n"}.items():
+        reply = shared_sandbox.run(cell, language="js", timeout_s=1)
+        assert (reply.error_name, reply.state_lost, reply.stdout) == ("TimeoutError", False, output)
+    after = shared_sandbox.run("const seen = turns; await nap(100); seen > 0 && seen === turns", language="js")
+    assert (after.text, after.error) == ("true", None)
+
+
+@needs_conda
+def test_an_interrupt_stops_a_javascript_function_that_wakes_at_the_same_moment(shared_sandbox):
+    code = """async function dozing() {
+            let wake;
+            await { then(done) { Deno.addSignalListener("SIGINT", wake = done); Deno.kill(Deno.pid, "SIGINT") } };
+            Deno.removeSignalListener("SIGINT", wake);
+            try { await new Promise(() => {}) } finally { console.log("stopped") }
+        }
+        await dozing()"""
+    reply = shared_sandbox.run(code, language="js")
+    assert (reply.error_name, reply.stdout) == ("InterruptError", "stopped\n")
+
+
+@needs_conda
+@pytest.mark.parametrize("code", ["for (;;);", "await new Promise(() => {})", "await Deno.stat('.'); for (;;);"])
+def test_one_interrupt_stops_javascript_that_runs_or_waits(shared_sandbox, code):
+    task = shared_sandbox.start(language="js", code=f"var mine = 1; console.log('begun'); {code}")
+    shared_sandbox.post("contexts/javascript/interrupt")
+    assert shared_sandbox.finish(task).error
+    assert shared_sandbox.run("await new Promise((done) => setTimeout(done)); mine", language="js").text == "1"
+
+
+@needs_conda
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        ("set -u\nbreak_off", ""),
+        ("set -euo pipefail\nbreak_off", ""),
+        (": ${absent:?}", ""),
+        ("set -e; trap 'echo trapped' ERR\nfalse", "trapped\n"),
+        ("set -e; trap 'echo trapped $?' EXIT\nfalse", "trapped 1\n"),
+    ],
+)
+def test_what_ends_a_bash_script_fails_the_cell_and_keeps_the_state(shared_sandbox, code, output):
+    before = """word='a "b"'; declare -A table=([k]=v); cd /tmp; sleep 100 & child=$!
+        break_off() { local word=inner; echo $absent; }"""
+    shared_sandbox.run(before, language="bash")
+    reply = shared_sandbox.run(f"{code}\necho after", language="bash")
+    assert (reply.error_name, reply.stdout, reply.state_lost) == ("ExitError", output, False)
+    check = 'kill $child && echo "$word" ${table[k]} $PWD $(type -t break_off) $absent; cd /workspace'
+    after = shared_sandbox.run(check, language="bash")
+    assert (after.stdout, after.stderr) == ('a "b" v /tmp function\n', "")
+
+
+@needs_conda
+def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_sandbox):
+    code = (
+        "\ufeffcd /tmp; PS1=x; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! "
+        + "x" * 9000
+        + "\r\nEND\r\nleave; echo no"
+    )
+    reply = shared_sandbox.run(code, language="sh")
+    assert (reply.stdout, reply.error["value"]) == ("\ttab!! " + "x" * 9000 + "\n", "exit status 5")
+    after = shared_sandbox.run("pwd; cd /workspace; exit", language="sh")
+    assert (after.stdout, after.error, after.state_lost) == ("/tmp\n", None, False)
+
+
+@needs_conda
+def test_a_bash_background_job_outlives_a_timeout_and_ends_quietly(shared_sandbox):
+    shared_sandbox.run("sleep 100 & sleeper=$!", language="bash")
+    assert shared_sandbox.run("sleep 100", language="bash", timeout_s=1).timed_out
+    reply = shared_sandbox.run("kill -0 $sleeper && echo alive; true & sleep 0.2; /bin/true", language="bash")
+    assert (reply.stdout, reply.stderr) == ("alive\n", "")
+
+
+@needs_conda
+def test_a_toolchains_python_does_not_shadow_the_interpreter(shared_sandbox):
+    assert shared_sandbox.exec("python -c 'import sys; print(sys.prefix)'").stdout == "/usr\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        ("system('cat')", "given\n"),
+        ("system2('cat')", "given\n"),
+        ("writeLines(readLines(pipe('cat')))", "given\n"),
+        ("system('cat', input = 'own'); system2('cat', input = 'own')", "own\nown\n"),
+        ("sink <- pipe('cat', 'w'); writeLines('own', sink); close(sink); rm(sink)", "own\n"),
+    ],
+)
+def test_a_child_of_r_reads_the_calls_stdin_unless_it_has_its_own(shared_sandbox, code, output):
+    reply = shared_sandbox.run(code, language="r", stdin="given\n")
+    assert (reply.error, reply.stdout) == (None, output)
+
+
+def test_r_gives_plots_and_a_main_result(shared_sandbox):
+    reply = shared_sandbox.run("plot(1:3); data.frame(a = 1:2)", language="R")
+    assert [harness.png_size(image) for image in reply.images] == [(840, 840)]
+    assert reply.text.split() == ["a", "1", "1", "2", "2"]
+    assert shared_sandbox.run("quit(status = 2)", language="r").error_name == "SystemExit"
+
+
+@needs_conda
+def test_the_kernels_are_listed_as_stateful_and_leave_the_workspace_clean(shared_sandbox):
+    for name in [*CELLS, "typescript"]:
+        assert shared_sandbox.server.call("GET", f"/v1/languages?language={name}").languages[0]["stateful"]
+    assert set(shared_sandbox.exec("ls -A").stdout.split()) <= {"twice.ts", ".cache"}
