@@ -6,6 +6,7 @@ install(FILES apparmor/cellblock DESTINATION share/cellblock/apparmor)
 install(PROGRAMS apparmor/install DESTINATION share/cellblock/apparmor)
 install(FILES ${PROJECT_SOURCE_DIR}/docs/cellblock.1 DESTINATION share/man/man1)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/cellblock)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/cellblock RENAME copyright)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cellblock PATTERN *.1 EXCLUDE)
 # The manual and doctor's remedies point to these.
 install(DIRECTORY cluster container DESTINATION share/doc/cellblock/deploy)
