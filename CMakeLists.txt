@@ -32,8 +32,9 @@ find_package(PkgConfig REQUIRED)
 foreach(library libzmq jansson libcrypto uuid libuv libmicrohttpd libseccomp sqlite3 libcurl zlib)
   pkg_check_modules(${library} REQUIRED QUIET IMPORTED_TARGET ${library})
 endforeach()
-# Debian ships no pkg-config file for it.
+# Debian ships no pkg-config files for these.
 find_library(WSLAY_LIBRARY wslay REQUIRED)
+find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED)
 
 # The build folder has the same shape as an installation: see base/install_paths.h.
 set(CELLBLOCK_LIBEXEC ${PROJECT_BINARY_DIR}/libexec/cellblock)
