@@ -2,43 +2,16 @@
  * Loop thread only. No callback runs inside the call that it answers. */
 #pragma once
 
-#include "base/schema.h"
+#include "broker/access/approvals.h"
+#include "broker/access/policy.h"
 
 #include <stdint.h>
 #include <uv.h>
 
-#define KEY_ID_SIZE 72
 #define ADMIN_KEY_ID "admin"
 
 struct access;
-struct approval;
 struct store;
-
-/* Totals over a key's live sandboxes. Zero means no quota. */
-struct quotas {
-    int64_t sandboxes, memory_mb, disk_mb;
-};
-
-/* Read-only outside this folder. */
-struct principal {
-    char key_id[KEY_ID_SIZE]; /* What owns sandboxes, workspaces and receipts. Lasts across restarts. */
-    char *name;
-    bool admin;
-    bool revoked;
-    struct quotas quotas;
-    json_t *profiles; /* Names that it may use; the first is its default. NULL for the admin, who may use all. */
-
-    struct policy *policy;
-    json_t *description;
-    unsigned references;
-};
-
-struct principal *principal_ref(struct principal *self);
-/* Clears the pointer. Safe on NULL. */
-void principal_unref(struct principal **self);
-bool principal_may_use_profile(const struct principal *self, const char *profile);
-/* The profile of a request that names none. */
-const char *principal_default_profile(const struct principal *self);
 
 /* The config file's `access` section: {keys: [...], approval_timeout_s}. */
 extern const struct field access_settings[];
@@ -81,24 +54,43 @@ char *access_read_admin_key(const char *state_folder, struct error *err);
 
 enum admission { ADMIT_REFUSED = -1, ADMIT_ALLOWED, ADMIT_PENDING };
 
-/* `refusal` is NULL if an admin approved. Otherwise it is a 403, `approval_denied` or `approval_expired`. */
-typedef void approval_fn(void *arg, const struct error *refusal);
-
-struct admission_request {
-    struct principal *principal;
-    const char *operation;
-    const char *governed_by; /* Optional: another operation, whose rule applies if the policy does not name this one. */
-    /* Set for every operation that runs code or feeds it to a process. Such an operation, unless the policy names
-     * it, follows the policy's `any_code` rule. */
-    bool runs_code;
-    json_t *args; /* Referenced while an approval waits; shown to the admin without the values of `env`. */
-    approval_fn *decided;
-    void *arg;
-};
-
 /* ADMIT_REFUSED fills `err`: 401 for a revoked key, 403 `policy_denied`, or 429 with retry_after_s.
  * ADMIT_PENDING sets `*pending`, which is valid until `decided` has run (once, by the deadline) or it is cancelled. */
 MUST_USE enum admission access_admit(struct access *self, const struct admission_request *request,
                                      struct approval **pending, struct error *err);
-/* The caller has left: `decided` never runs. Clears the pointer. Safe on NULL. */
-void approval_cancel(struct approval **self);
+struct approvals *access_approvals(struct access *self);
+
+/* The keys that are stored in the database. */
+
+extern const struct field key_quota_fields[];
+extern const struct field key_profile_field;
+
+/* What can be said about a key, over the API and in the config file. */
+#define KEY_GRANT_FIELDS                                                                                               \
+    { .name = "policy", .type = FIELD_OBJECT, .fields = policy_fields },                                               \
+        { .name = "profiles",                                                                                          \
+          .type = FIELD_ARRAY,                                                                                         \
+          .min = 1,                                                                                                    \
+          .max = 64,                                                                                                   \
+          .item = &key_profile_field,                                                                                  \
+          .help = "The profiles that it may use; the first is its default" },                                          \
+    {                                                                                                                  \
+        .name = "quotas", .type = FIELD_OBJECT, .fields = key_quota_fields                                             \
+    }
+
+/* Gets either the key's `description` (borrowed) or `err`. It may run inside the call. */
+typedef void key_fn(void *arg, json_t *description, const struct error *err);
+
+/* `args` holds an optional `name` and `admin`, and the grant fields. The description has `key`, this once. */
+void keys_create(struct access *self, const json_t *args, key_fn *done, void *arg);
+/* Replaces those of `name` and the grant fields that `args` has. */
+void keys_update(struct access *self, const char *key_id, const json_t *args, key_fn *done, void *arg);
+/* Gives the key a new secret, in the description's `key`. Its id, and so all it owns, stays. */
+void keys_rotate(struct access *self, const char *key_id, key_fn *done, void *arg);
+/* Takes effect at once, even if it then cannot be stored. */
+void keys_revoke(struct access *self, const char *key_id, key_fn *done, void *arg);
+
+/* A new array of descriptions, without the admin key's. */
+json_t *keys_list(struct access *self, bool with_revoked);
+/* A borrowed description, or NULL with a 404. */
+json_t *keys_describe(struct access *self, const char *key_id, struct error *err);

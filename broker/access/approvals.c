@@ -1,11 +1,12 @@
 #include "broker/access/approvals.h"
 
 #include "base/clock.h"
+#include "base/crypto.h"
 #include "base/events.h"
 #include "base/json.h"
+#include "base/list.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "broker/access/access_state.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -25,6 +26,14 @@ struct approval {
     approval_fn *on_decided;
     void *arg;
     struct list link;
+};
+
+struct approvals {
+    uv_loop_t *loop;
+    double timeout_s;
+    struct list waiting;
+    uint64_t made;
+    bool closed;
 };
 
 void approval_cancel(struct approval **self)
@@ -55,12 +64,12 @@ static void decide(struct approval *self, const struct error *answer)
     timer_start(self->timer, 0);
 }
 
-static int check_room(struct access *self, const struct principal *principal, struct error *err)
+static int check_room(struct approvals *self, const struct principal *principal, struct error *err)
 {
-    if (self->approvals_closed)
+    if (self->closed)
         return error_set(err, ERR_UNAVAILABLE, "the server is shutting down, so nobody can approve this call");
     size_t waiting = 0;
-    list_each (approval, &self->approvals, struct approval, link)
+    list_each (approval, &self->waiting, struct approval, link)
         waiting += approval->principal == principal;
     if (waiting < MAX_WAITING_PER_KEY)
         return 0;
@@ -69,19 +78,19 @@ static int check_room(struct access *self, const struct principal *principal, st
     return -1;
 }
 
-static double wait_limit_s(const struct access *self, const json_t *args, double rule_timeout_s)
+static double wait_limit_s(const struct approvals *self, const json_t *args, double rule_timeout_s)
 {
     if (rule_timeout_s > 0)
         return rule_timeout_s;
     double call_timeout_s = json_get_number(args, "timeout_s", 0);
-    return call_timeout_s > 0 && call_timeout_s < self->approval_timeout_s ? call_timeout_s : self->approval_timeout_s;
+    return call_timeout_s > 0 && call_timeout_s < self->timeout_s ? call_timeout_s : self->timeout_s;
 }
 
-enum admission approval_ask(struct access *self, const struct admission_request *request, double rule_timeout_s,
-                            struct approval **pending, struct error *err)
+struct approval *approvals_ask(struct approvals *self, const struct admission_request *request, double rule_timeout_s,
+                               struct error *err)
 {
     if (check_room(self, request->principal, err) < 0)
-        return ADMIT_REFUSED;
+        return NULL;
     double wait_s = wait_limit_s(self, request->args, rule_timeout_s);
     int64_t now_us = clock_unix_us();
     struct approval *approval = xnew(struct approval);
@@ -91,46 +100,54 @@ enum admission approval_ask(struct access *self, const struct admission_request 
         .args = json_incref(request->args),
         .requested_us = now_us,
         .expires_us = now_us + (int64_t)(wait_s * 1e6),
-        .timer = timer_new(self->options.loop, deliver_answer, approval),
+        .timer = timer_new(self->loop, deliver_answer, approval),
         .on_decided = request->decided,
         .arg = request->arg,
     };
     /* The random half keeps an id from before a restart from approving some other call. */
-    snprintf(approval->id, sizeof(approval->id), "%08" PRIx32, (uint32_t)++self->approvals_made);
+    snprintf(approval->id, sizeof(approval->id), "%08" PRIx32, (uint32_t)++self->made);
     random_hex(approval->id + 8, sizeof(approval->id) - 8);
     error_set_code(&approval->answer, ERR_FORBIDDEN, "approval_expired",
                    "%s needs an admin's approval, and none came within %g s; nothing was run", request->operation,
                    wait_s);
     timer_start(approval->timer, (uint64_t)(wait_s * 1000));
-    list_append(&self->approvals, &approval->link);
+    list_append(&self->waiting, &approval->link);
     log_warning("approval_needed", "approval_id", approval->id, "key_id", request->principal->key_id, "operation",
                 request->operation);
-    *pending = approval;
-    return ADMIT_PENDING;
+    return approval;
 }
 
-void approvals_refuse(struct access *self, const struct principal *principal, const struct error *refusal)
+void approvals_refuse(struct approvals *self, const struct principal *principal, const struct error *refusal)
 {
-    list_each (approval, &self->approvals, struct approval, link) {
+    list_each (approval, &self->waiting, struct approval, link) {
         if (!principal || approval->principal == principal)
             decide(approval, refusal);
     }
 }
 
-void access_close_approvals(struct access *self)
+void approvals_close(struct approvals *self)
 {
     struct error refusal;
     error_set(&refusal, ERR_UNAVAILABLE, "the server shut down before this call was approved; nothing was run");
-    self->approvals_closed = true;
+    self->closed = true;
     approvals_refuse(self, NULL, &refusal);
 }
 
-void approvals_drop(struct access *self)
+struct approvals *approvals_new(uv_loop_t *loop, double timeout_s)
 {
-    list_each (approval, &self->approvals, struct approval, link) {
+    struct approvals *self = xnew(struct approvals);
+    *self = (struct approvals){ .loop = loop, .timeout_s = timeout_s };
+    list_init(&self->waiting);
+    return self;
+}
+
+void approvals_destroy(struct approvals **self)
+{
+    list_each (approval, &(*self)->waiting, struct approval, link) {
         struct approval *dropped = approval;
         approval_cancel(&dropped);
     }
+    free(take_ptr(self));
 }
 
 static json_t *without_env_values(json_t *args)
@@ -157,19 +174,19 @@ static json_t *describe(const struct approval *self)
                      "requested_at", requested_at, "expires_at", expires_at);
 }
 
-json_t *approvals_list(struct access *self, const char *key_id)
+json_t *approvals_list(struct approvals *self, const char *key_id)
 {
     json_t *descriptions = json_array();
-    list_each (approval, &self->approvals, struct approval, link) {
+    list_each (approval, &self->waiting, struct approval, link) {
         if (!approval->decided && (!key_id || strcmp(approval->principal->key_id, key_id) == 0))
             json_array_append_new(descriptions, describe(approval));
     }
     return descriptions;
 }
 
-static struct approval *find_waiting(struct access *self, const char *approval_id, struct error *err)
+static struct approval *find_waiting(struct approvals *self, const char *approval_id, struct error *err)
 {
-    list_each (approval, &self->approvals, struct approval, link) {
+    list_each (approval, &self->waiting, struct approval, link) {
         if (!approval->decided && strcmp(approval->id, approval_id) == 0)
             return approval;
     }
@@ -178,13 +195,13 @@ static struct approval *find_waiting(struct access *self, const char *approval_i
     return NULL;
 }
 
-json_t *approvals_describe(struct access *self, const char *approval_id, struct error *err)
+json_t *approvals_describe(struct approvals *self, const char *approval_id, struct error *err)
 {
     const struct approval *approval = find_waiting(self, approval_id, err);
     return approval ? describe(approval) : NULL;
 }
 
-json_t *approvals_decide(struct access *self, const char *approval_id, bool approved, const char *reason,
+json_t *approvals_decide(struct approvals *self, const char *approval_id, bool approved, const char *reason,
                          struct error *err)
 {
     struct approval *approval = find_waiting(self, approval_id, err);

@@ -1,7 +1,8 @@
 /* policy.h: what one key may do, and how often. It reads no clock and keeps no state but its rate windows. */
 #pragma once
 
-#include "broker/access/access.h"
+#include "base/schema.h"
+#include "broker/access/approvals.h"
 
 /* In a policy, the name of the rule for every operation that runs code and has no action of its own. */
 #define POLICY_ANY_CODE "any_code"

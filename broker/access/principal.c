@@ -1,6 +1,7 @@
+#include "broker/access/principal.h"
+
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/access/access_state.h"
 #include "broker/access/policy.h"
 
 #include <stdio.h>

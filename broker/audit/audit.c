@@ -1,16 +1,38 @@
+#include "broker/audit/audit.h"
+
+#include "base/clock.h"
 #include "base/events.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "base/memory.h"
-#include "broker/access/access.h"
-#include "broker/audit/audit_state.h"
-#include "broker/audit/signature.h"
+#include "broker/access/principal.h"
+#include "broker/audit/chain.h"
+#include "broker/audit/digest.h"
+#include "broker/store/store.h"
 
 #include <openssl/evp.h>
 #include <string.h>
 
 #define DEFAULT_RETENTION_DAYS 90
 #define RETENTION_INTERVAL_MS 60000
+#define REFUSAL_WINDOW_MS 10000
+#define RECORDED_PER_KEY 100
+#define RECORDED_WITHOUT_KEY 10
+
+struct audit {
+    uv_loop_t *loop;
+    struct store *store;
+    EVP_PKEY *key; /* NULL with a temporary store. */
+    char *public_key_pem;
+
+    struct retention retention;
+    struct timer *retention_timer;
+
+    struct map refusal_tallies; /* By key id, for the current window. */
+    struct list refusal_tally_list;
+    struct timer *refusal_timer;
+};
 
 const struct field audit_settings[] = {
     { .name = "retention_days",
@@ -44,7 +66,8 @@ static void set_if_present(json_t *facts, const char *name, const char *text)
         json_object_set_new(facts, name, json_text(text));
 }
 
-json_t *audit_facts(const char *type, const struct audit_subject *subject)
+/* A new object: the members that every record about a call has. */
+static json_t *audit_facts(const char *type, const struct audit_subject *subject)
 {
     const struct principal *who = subject->principal;
     json_t *facts =
@@ -70,7 +93,8 @@ static void on_appended(struct store_job *job, const struct error *err)
     free(self);
 }
 
-void audit_append(struct audit *self, json_t *facts, bool needs_room)
+/* Steals `facts`. A failure is logged. */
+static void audit_append(struct audit *self, json_t *facts, bool needs_room)
 {
     struct audit_job *append = xnew(struct audit_job);
     *append = (struct audit_job){
@@ -87,6 +111,229 @@ void audit_action(struct audit *self, const struct audit_subject *subject, json_
     json_object_set_new(facts, "details", details);
     if (self->key)
         audit_append(self, take_ptr(&facts), false);
+}
+
+/* A run is written twice: to the `running` table before its code starts, and to the chain before its reply is sent. */
+struct audit_run {
+    struct store_job job;
+    struct audit *audit;
+    json_t *facts;
+    json_t *to_hash; /* The code, and later the reply. Either can be large, so the store's thread hashes it. */
+    json_t *files;   /* Of a job that has `code` as well. */
+    uint64_t began_us;
+    bool finishing;
+    struct timer *next_turn; /* Stands in for the store when nothing is recorded. */
+    audit_fn *done;
+    void *arg;
+};
+
+static struct audit_run *run_of(struct store_job *job)
+{
+    return container_of(job, struct audit_run, job);
+}
+
+static int write_beginning(struct store_job *job, struct database *database, struct error *err)
+{
+    struct audit_run *self = run_of(job);
+    char sha256[SHA256_HEX_SIZE];
+    if (self->to_hash)
+        digest_code(sha256, self->to_hash);
+    json_object_set_new(self->facts, "code_sha256", json_text(self->to_hash ? sha256 : NULL));
+    if (self->files) {
+        digest_code(sha256, self->files);
+        json_object_set_new(self->facts, "files_sha256", json_string(sha256));
+    }
+    auto_buffer struct buffer text = { 0 };
+    json_append(&text, self->facts, 0);
+    return database_run(database, err, "INSERT INTO running VALUES (?, ?, ?)", "ttt",
+                        json_get_text(self->facts, "run_id"), json_get_text(self->facts, "key_id"), text.data);
+}
+
+static int write_end(struct store_job *job, struct database *database, struct error *err)
+{
+    struct audit_run *self = run_of(job);
+    char sha256[SHA256_HEX_SIZE];
+    if (self->to_hash)
+        digest_output(sha256, self->to_hash);
+    json_object_set_new(self->facts, "output_sha256", json_text(self->to_hash ? sha256 : NULL));
+    if (database_run(database, err, "DELETE FROM running WHERE run_id = ?", "t", json_get_text(self->facts, "run_id")) <
+        0)
+        return -1;
+    return chain_append(database, self->audit->key, self->facts, err);
+}
+
+static void on_written(struct store_job *job, const struct error *err)
+{
+    struct audit_run *self = run_of(job);
+    audit_fn *done = self->done;
+    void *arg = self->arg;
+    struct error failure;
+    if (err) {
+        failure = *err;
+        error_wrap(&failure, "%s",
+                   self->finishing ? "the code ran, but its audit record could not be completed"
+                                   : "the code was not run, because it could not be audited");
+        log_error("audit_failed", "run_id", json_get_text(self->facts, "run_id"), "error", failure.message);
+    }
+    json_decref(take_ptr(&self->to_hash));
+    json_decref(take_ptr(&self->files));
+    if (err || self->finishing) {
+        timer_destroy(&self->next_turn);
+        json_decref(self->facts);
+        free(self);
+    }
+    if (done)
+        done(arg, err ? &failure : NULL);
+}
+
+static void on_next_turn(void *arg)
+{
+    struct audit_run *self = arg;
+    on_written(&self->job, NULL);
+}
+
+static json_t *beginning_facts(const char *run_id, const struct audit_subject *subject)
+{
+    json_t *facts = audit_facts("run", subject);
+    static const char *const kept[] = { "context_id", "language" };
+    for (size_t i = 0; i < COUNT_OF(kept); i++) {
+        if (json_get_text(subject->args, kept[i]))
+            json_object_set_new(facts, kept[i], json_text(json_get_text(subject->args, kept[i])));
+    }
+    char now[TIMESTAMP_SIZE];
+    clock_format(now, clock_unix_us());
+    json_object_set_new(facts, "run_id", json_string(run_id));
+    json_object_set_new(facts, "started_at", json_string(now));
+    return facts;
+}
+
+struct audit_run *audit_begin(struct audit *self, const char *run_id, const struct audit_subject *subject,
+                              audit_fn *begun, void *arg)
+{
+    struct audit_run *run = xnew(struct audit_run);
+    *run = (struct audit_run){
+        .job = { .work = write_beginning, .done = on_written, .needs_room = true },
+        .audit = self,
+        .began_us = clock_monotonic_us(),
+        .done = begun,
+        .arg = arg,
+    };
+    if (!self->key) {
+        run->next_turn = timer_new(self->loop, on_next_turn, run);
+        timer_start(run->next_turn, 0);
+        return run;
+    }
+    run->facts = beginning_facts(run_id, subject);
+    json_t *code = digest_code_of(subject->args);
+    run->to_hash = json_is_string(code) ? json_incref(code) : json_deep_copy(code);
+    if (json_is_string(code))
+        run->files = json_deep_copy(json_object_get(subject->args, "files"));
+    store_submit(self->store, &run->job);
+    return run;
+}
+
+static const char *outcome_of(const json_t *reply)
+{
+    if (json_get_bool(reply, "timed_out"))
+        return "timed_out";
+    const json_t *error = json_object_get(reply, "error");
+    const char *source = json_get_text(error, "source"), *name = json_get_text(error, "name");
+    if (source && strcmp(source, "broker") == 0)
+        return name && strcmp(name, "OutOfMemory") == 0 ? "out_of_memory" : "killed";
+    const json_t *signal = json_object_get(reply, "signal"), *exit_code = json_object_get(reply, "exit_code");
+    if (json_is_string(signal) || json_integer_value(signal) != 0)
+        return "killed";
+    /* A program that did not compile has a null exit code. */
+    bool exited_well = !exit_code || (json_is_integer(exit_code) && json_integer_value(exit_code) == 0);
+    return exited_well && !json_is_object(error) ? "ok" : "error";
+}
+
+static json_t *measure(int64_t value)
+{
+    return value < 0 ? json_null() : json_integer(value);
+}
+
+void audit_finish(struct audit_run *run, const struct audit_result *result, audit_fn *finished, void *arg)
+{
+    run->finishing = true;
+    run->done = finished;
+    run->arg = arg;
+    if (run->next_turn) {
+        timer_start(run->next_turn, 0);
+        return;
+    }
+    json_t *facts = run->facts;
+    json_object_set_new(facts, "outcome", json_string(result->failure ? "failed" : outcome_of(result->reply)));
+    if (result->failure)
+        json_object_set_new(facts, "error", json_text(result->failure->code));
+    if (json_get_text(result->reply, "context_id"))
+        json_object_set_new(facts, "context_id", json_text(json_get_text(result->reply, "context_id")));
+    json_object_set_new(facts, "duration_ms", measure((int64_t)(clock_monotonic_us() - run->began_us) / 1000));
+    json_object_set_new(facts, "cpu_ms", measure(result->cpu_ms));
+    json_object_set_new(facts, "memory_bytes", measure(result->memory_bytes));
+    run->to_hash = json_incref(result->reply);
+    run->job = (struct store_job){ .work = write_end, .done = on_written };
+    store_submit(run->audit->store, &run->job);
+}
+
+/* Refusals cost the caller nothing, so what they may cost the disk is bounded. */
+struct tally {
+    json_t *summary; /* Who was refused. */
+    int64_t recorded, only_counted;
+    struct list link;
+};
+
+static struct tally *tally_of(struct audit *self, const struct principal *principal)
+{
+    const char *key_id = principal ? principal->key_id : "";
+    struct tally *tally = map_get(&self->refusal_tallies, key_id);
+    if (tally)
+        return tally;
+    if (list_empty(&self->refusal_tally_list))
+        timer_start(self->refusal_timer, REFUSAL_WINDOW_MS);
+    tally = xnew(struct tally);
+    tally->summary = audit_facts("refusal", &(struct audit_subject){ .principal = principal });
+    map_put(&self->refusal_tallies, key_id, tally);
+    list_append(&self->refusal_tally_list, &tally->link);
+    return tally;
+}
+
+void audit_refusal(struct audit *self, const struct audit_subject *subject, const struct error *refusal)
+{
+    if (!self->key)
+        return;
+    struct tally *tally = tally_of(self, subject->principal);
+    if (tally->recorded >= (subject->principal ? RECORDED_PER_KEY : RECORDED_WITHOUT_KEY)) {
+        tally->only_counted++;
+        return;
+    }
+    tally->recorded++;
+    json_t *facts = audit_facts("refusal", subject);
+    const json_t *code = digest_code_of(subject->args);
+    if (code) {
+        char sha256[SHA256_HEX_SIZE];
+        digest_code(sha256, code);
+        json_object_set_new(facts, "code_sha256", json_string(sha256));
+    }
+    json_object_update_new(facts, json_pack("{ss si ss?}", "outcome", "refused", "status", error_http_status(refusal),
+                                            "error", refusal->code));
+    audit_append(self, facts, true);
+}
+
+/* Records the refusals that were only counted. */
+static void close_refusal_window(void *audit)
+{
+    struct audit *self = audit;
+    list_each (tally, &self->refusal_tally_list, struct tally, link) {
+        list_remove(&tally->link);
+        if (tally->only_counted > 0) {
+            json_object_update_new(
+                tally->summary, json_pack("{ss sI}", "outcome", "refused", "count", (json_int_t)tally->only_counted));
+            audit_append(self, take_ptr(&tally->summary), true);
+        }
+        json_decref(tally->summary);
+    }
+    map_free(&self->refusal_tallies, free);
 }
 
 static int prune(struct store_job *job, struct database *database, struct error *err)
@@ -162,7 +409,7 @@ struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *sett
         audit_destroy(&self);
         return NULL;
     }
-    self->refusal_timer = timer_new(loop, audit_close_refusal_window, self);
+    self->refusal_timer = timer_new(loop, close_refusal_window, self);
     self->retention_timer = timer_new(loop, apply_retention, self);
     apply_retention(self);
     return self;
@@ -176,10 +423,26 @@ void audit_destroy(struct audit **self)
     /* The callbacks of the first flush may be refusals. */
     store_flush((*self)->store);
     struct audit *audit = take_ptr(self);
-    audit_close_refusal_window(audit);
+    close_refusal_window(audit);
     store_flush(audit->store);
     timer_destroy(&audit->refusal_timer);
     EVP_PKEY_free(audit->key);
     free(audit->public_key_pem);
     free(audit);
+}
+
+const char *audit_public_key(const struct audit *self)
+{
+    return self->public_key_pem;
+}
+
+struct store *audit_store(const struct audit *self)
+{
+    return self->store;
+}
+
+int audit_sign(const struct audit *self, const char *text, size_t size, char signature[SIGNATURE_TEXT_SIZE],
+               struct error *err)
+{
+    return signature_make(self->key, text, size, signature, err);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/schema.h"
+#include "broker/audit/signature.h"
 
 #include <stdint.h>
 #include <uv.h>
@@ -20,6 +21,13 @@ extern const struct field audit_settings[];
 struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *settings, struct error *err);
 /* Flushes the store, so waiting callbacks run. Finish every run first. */
 void audit_destroy(struct audit **self);
+
+/* PEM; NULL with a temporary store. */
+const char *audit_public_key(const struct audit *self);
+struct store *audit_store(const struct audit *self);
+/* Signs with the log's key, on any thread. Not with a temporary store. */
+MUST_USE int audit_sign(const struct audit *self, const char *text, size_t size, char signature[SIGNATURE_TEXT_SIZE],
+                        struct error *err);
 
 /* Who asked for what. Any member may be NULL. */
 struct audit_subject {

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/audit/audit_state.h"
+#include "broker/audit/chain.h"
 #include "broker/audit/digest.h"
-#include "broker/audit/signature.h"
+#include "broker/store/store.h"
 
 #include <string.h>
 
@@ -27,7 +27,7 @@ struct query {
 static int run_query(struct store_job *job, struct database *database, struct error *err)
 {
     struct query *self = container_of(job, struct query, job);
-    if (!self->audit->key)
+    if (!audit_public_key(self->audit))
         return error_set(err, ERR_UNSUPPORTED, "only `cellblock serve` keeps an audit log");
     json_decref(self->result);
     self->result = self->answer(self, database, err);
@@ -59,7 +59,7 @@ static void ask(struct audit *audit, answer_fn *answer, const char *run_id, cons
         .arg = arg,
     };
     self->range.key_id = self->key_id;
-    store_submit(audit->store, &self->job);
+    store_submit(audit_store(audit), &self->job);
 }
 
 static json_t *receipt_new(const char *record, const char *signature)
@@ -140,7 +140,7 @@ static json_t *export_records(const struct query *query, struct database *databa
                                   "key_id", query->key_id, "after_seq", (json_int_t)query->range.cursor, "through_seq",
                                   through, "count", count, "records_sha256", records_sha256, "complete", !more);
     json_append(&seal_text, seal, JSON_ENSURE_ASCII);
-    if (signature_make(query->audit->key, seal_text.data, seal_text.size, signature, err) < 0)
+    if (audit_sign(query->audit, seal_text.data, seal_text.size, signature, err) < 0)
         return NULL;
     append_line(&lines, seal_text.data, signature);
     return json_stringn_nocheck(lines.data, lines.size);
@@ -165,11 +165,6 @@ static json_t *total_usage(const struct query *query, struct database *database,
         json_array_append_new(usage, totals);
     }
     return more < 0 ? NULL : json_pack("{sO}", "usage", usage);
-}
-
-const char *audit_public_key(const struct audit *self)
-{
-    return self->public_key_pem;
 }
 
 void audit_get_receipt(struct audit *self, const char *run_id, const char *key_id, audit_query_fn *done, void *arg)

@@ -14,9 +14,6 @@ struct audit_range {
     bool newest_first; /* Not for an export. */
 };
 
-/* PEM; NULL with a temporary store. */
-const char *audit_public_key(const struct audit *self);
-
 /* 404 if there is none, and 409 while the run goes on. */
 void audit_get_receipt(struct audit *self, const char *run_id, const char *key_id, audit_query_fn *done, void *arg);
 /* {records: [receipt], next_cursor} */

@@ -1,5 +1,5 @@
-#include "broker/access/approvals.h"
 #include "base/json.h"
+#include "broker/access/access.h"
 #include "broker/audit/digest.h"
 #include "broker/broker.h"
 #include "broker/ops/fields.h"
@@ -21,22 +21,25 @@ static const struct field deny_fields[] = {
 
 static void list_approvals(struct call *call)
 {
-    json_auto_t *approvals = approvals_list(call->broker->access, json_get_text(call->args, "key_id"));
+    json_auto_t *approvals =
+        approvals_list(access_approvals(call->broker->access), json_get_text(call->args, "key_id"));
     call_reply(call, page_of(approvals, "approvals", "approval_id", call->args));
 }
 
 static void get_approval(struct call *call)
 {
     struct error err;
-    json_auto_t *approval = approvals_describe(call->broker->access, json_get_text(call->args, "approval_id"), &err);
+    json_auto_t *approval =
+        approvals_describe(access_approvals(call->broker->access), json_get_text(call->args, "approval_id"), &err);
     call_answer(call, approval, approval ? NULL : &err);
 }
 
 static void decide(struct call *call, bool approved)
 {
     struct error err;
-    json_auto_t *decision = approvals_decide(call->broker->access, json_get_text(call->args, "approval_id"), approved,
-                                             json_get_text(call->args, "reason"), &err);
+    json_auto_t *decision =
+        approvals_decide(access_approvals(call->broker->access), json_get_text(call->args, "approval_id"), approved,
+                         json_get_text(call->args, "reason"), &err);
     if (!decision) {
         call_fail(call, &err);
         return;

@@ -1,5 +1,5 @@
-#include "broker/access/keys.h"
 #include "base/json.h"
+#include "broker/access/access.h"
 #include "broker/broker.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/key_scope.h"

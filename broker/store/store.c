@@ -1,6 +1,8 @@
+#include "broker/store/store.h"
+
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/whole_file.h"
-#include "broker/store/store_job.h"
 
 #include <fcntl.h>
 #include <pwd.h>
@@ -259,11 +261,19 @@ static int lock_folder(struct store *self, struct error *err)
                      self->folder);
 }
 
+/* No sandbox outlives the broker that held the lock before us. */
+static int end_stale_sandboxes(struct store_job *job, struct database *database, struct error *err)
+{
+    (void)job;
+    return database_run(database, err, "UPDATE sandboxes SET ended_us = ? WHERE ended_us IS NULL", "i",
+                        clock_unix_us());
+}
+
 struct store *store_open(uv_loop_t *loop, const char *folder, struct error *err)
 {
     struct store *self = store_new(loop, folder);
     if (lock_folder(self, err) < 0 || !(self->database = database_open(self->folder, err)) ||
-        store_end_stale_sandboxes(self, err) < 0)
+        store_run(self, &(struct store_job){ .work = end_stale_sandboxes }, err) < 0)
         store_destroy(&self);
     return self;
 }

@@ -2,7 +2,8 @@
  * Work is done in the order it was asked for, and no callback runs inside the call that asked for it. */
 #pragma once
 
-#include "base/error.h"
+#include "base/list.h"
+#include "broker/store/database.h"
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -23,6 +24,25 @@ struct store *store_open_temporary(uv_loop_t *loop, const char *folder);
 /* Absolute. */
 const char *store_folder(const struct store *self);
 bool store_is_temporary(const struct store *self);
+
+/* How a module reads and writes its own tables, which migrations.c makes. Embed it in the job's own state.
+ * Jobs that are queued together share one transaction. */
+struct store_job {
+    /* On the store's thread. It runs again if its transaction is rolled back, so it must be safe to repeat. */
+    int (*work)(struct store_job *self, struct database *database, struct error *err);
+    /* On the loop, exactly once. `err` is NULL if the work was committed, and lives in the job. */
+    void (*done)(struct store_job *self, const struct error *err);
+    /* It starts something new, so it is refused once the disk is full. Other jobs may spend the reserve. */
+    bool needs_room;
+    bool synced; /* It must survive a power cut. */
+
+    struct list link;
+    struct error err;
+};
+
+void store_submit(struct store *self, struct store_job *job);
+/* Blocks until the job is committed or has failed. `done` is not used. For start-up. */
+MUST_USE int store_run(struct store *self, struct store_job *job, struct error *err);
 
 /* Waits for all queued work and runs its callbacks. Call it before destroying whatever those callbacks use. */
 void store_flush(struct store *self);

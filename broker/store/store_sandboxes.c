@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "broker/store/store_job.h"
+#include "broker/store/store.h"
 
 #define KEEP_ENDED_US (INT64_C(7) * 24 * 3600 * 1000000)
 
@@ -113,17 +113,4 @@ json_t *store_default_endings(struct store *self, struct error *err)
     json_auto_t *endings = json_object();
     struct sandbox_job get = { .job.work = read_default_endings, .found = endings };
     return store_run(self, &get.job, err) < 0 ? NULL : take_ptr(&endings);
-}
-
-static int end_stale(struct store_job *job, struct database *database, struct error *err)
-{
-    (void)job;
-    return database_run(database, err, "UPDATE sandboxes SET ended_us = ? WHERE ended_us IS NULL", "i",
-                        clock_unix_us());
-}
-
-int store_end_stale_sandboxes(struct store *self, struct error *err)
-{
-    struct store_job job = { .work = end_stale };
-    return store_run(self, &job, err);
 }

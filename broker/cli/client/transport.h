@@ -1,4 +1,4 @@
-/* transport.h: the two ways in which a client reaches a broker. Only the client's own files use this. */
+/* transport.h: how a client reaches a broker: the interface, and its two kinds, in this process and over HTTP. */
 #pragma once
 
 #include "broker/calls/operation.h"
