@@ -400,10 +400,23 @@ static int check_one_secret(const json_t *value, struct error *err)
 }
 
 static const struct field declared_key_fields[] = {
-    { .name = "name", .type = FIELD_STRING, .required = true, .min = 1, .max = 64, .check = check_declared_name },
-    { .name = "key", .type = FIELD_STRING, .max = 256, .check = check_key_form },
-    { .name = "key_sha256", .type = FIELD_STRING, .check = check_hash_form, .help = "In place of `key`" },
-    { .name = "admin", .type = FIELD_BOOLEAN },
+    { .name = "name",
+      .type = FIELD_STRING,
+      .required = true,
+      .min = 1,
+      .max = 64,
+      .check = check_declared_name,
+      .help = "The key's id is config-NAME, so it keeps what it owns when its secret changes" },
+    { .name = "key",
+      .type = FIELD_STRING,
+      .max = 256,
+      .check = check_key_form,
+      .help = "The secret: e2b_ and at least 32 lowercase hex digits" },
+    { .name = "key_sha256",
+      .type = FIELD_STRING,
+      .check = check_hash_form,
+      .help = "The SHA-256 of the secret, in place of `key`" },
+    { .name = "admin", .type = FIELD_BOOLEAN, .help = "An admin sees everything, and may use every profile" },
     KEY_GRANT_FIELDS,
     { 0 },
 };

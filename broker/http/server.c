@@ -17,11 +17,11 @@ static const struct field name_field = { .type = FIELD_STRING, .min = 1, .max = 
 // clang-format off
 const struct field http_settings[] = {
     { .name = "max_connections", .type = FIELD_INTEGER, .min = 1, .max = 100000, .fallback = "2048",
-      .help = "Open connections. At the limit the longest unused is closed; if all are in use, more wait." },
+      .help = "Open connections. At the limit the longest unused is closed; if all are in use, more wait in the listen queue, with no reply, until one ends." },
     { .name = "max_json_bytes", .type = FIELD_INTEGER, .min = 1024, .max = 1 << 30, .fallback = "8388608",
-      .help = "The largest JSON request body." },
+      .help = "The largest JSON request body. Uploads stream, up to the disk limit." },
     { .name = "max_json_depth", .type = FIELD_INTEGER, .min = 8, .max = 1024, .fallback = "64",
-      .help = "How deeply it may nest." },
+      .help = "How deeply a JSON body may nest." },
     { .name = "max_buffered_bytes", .type = FIELD_INTEGER, .min = 1024, .fallback = "268435456",
       .help = "Request bodies held in memory, over all connections; past it a request gets 503." },
     { .name = "stall_timeout_s", .type = FIELD_NUMBER, .min = 0.1, .max = 86400, .fallback = "30",

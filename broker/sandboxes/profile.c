@@ -17,11 +17,18 @@
 #define STANDARD "standard"
 
 const struct field limit_fields[] = {
-    { "memory_mb", FIELD_INTEGER, .min = 16, .max = 1 << 24 },
-    { "cpus", FIELD_NUMBER, .min = 0.01, .max = 1024 },
-    { "processes", FIELD_INTEGER, .min = 4, .max = 1 << 20 },
-    { "disk_mb", FIELD_INTEGER, .min = 1, .max = 1 << 26 },
-    { "contexts", FIELD_INTEGER, .min = 1, .max = 1024, .internal = true, .help = "Contexts and checkpoints." },
+    { "memory_mb", FIELD_INTEGER, .min = 16, .max = 1 << 24,
+      .help = "For all its processes, and its files while they are in memory. Unless configured, 2048." },
+    { "cpus", FIELD_NUMBER, .min = 0.01, .max = 1024,
+      .help = "Cores' worth of CPU time; it also caps BLAS and OpenMP threads. Unless configured, 2." },
+    { "processes", FIELD_INTEGER, .min = 4, .max = 1 << 20,
+      .help = "Processes and threads together. Unless configured, 256." },
+    { "disk_mb", FIELD_INTEGER, .min = 1, .max = 1 << 26,
+      .help = "Its files. Up to memory_mb they are in memory; above it, or in a named workspace, they are in a folder "
+              "whose use is watched. A request that lowers only the memory keeps this in proportion. Unless "
+              "configured, 1024." },
+    { "contexts", FIELD_INTEGER, .min = 1, .max = 1024, .internal = true,
+      .help = "Contexts and checkpoints together. Unless configured, 16." },
     { 0 },
 };
 
@@ -59,14 +66,19 @@ static const struct field mount_field = { .type = FIELD_OBJECT, .fields = mount_
 static const struct field module_field = { .type = FIELD_STRING, .min = 1, .max = 200 };
 
 const struct field profile_fields[] = {
-    { "limits", FIELD_OBJECT, .fields = limit_fields },
-    { "python", FIELD_STRING, .min = 1 },
-    { "preload", FIELD_ARRAY, .max = 64, .item = &module_field },
-    { "mounts", FIELD_ARRAY, .max = 64, .item = &mount_field },
-    { "network", FIELD_OBJECT, .fields = egress_fields },
+    { "limits", FIELD_OBJECT, .fields = limit_fields, .help = "Those left out come from the top-level `limits`." },
+    { "python", FIELD_STRING, .min = 1, .help = "Its interpreter, in place of the top-level `python`." },
+    { "preload", FIELD_ARRAY, .max = 64, .item = &module_field,
+      .help = "Modules to import before a kernel is handed out." },
+    { "mounts", FIELD_ARRAY, .max = 64, .item = &mount_field,
+      .help = "Host files or folders to show, read-only. Under a root server they must be readable by all users. A "
+              "server refuses to start if one holds its state folder." },
+    { "network", FIELD_OBJECT, .fields = egress_fields,
+      .help = "The hosts that code may reach. Without it there is no network." },
     ENV_FIELD,
-    { "forbid_programs", FIELD_BOOLEAN, .help = "Seccomp refuses to start any program." },
-    { "allowed_imports", FIELD_ARRAY, .max = 1024, .item = &module_field },
+    { "forbid_programs", FIELD_BOOLEAN, .help = "Seccomp refuses to start any program, so only Python cells run." },
+    { "allowed_imports", FIELD_ARRAY, .max = 1024, .item = &module_field,
+      .help = "The top-level modules that cells may import. It gives clear errors, and is no security boundary." },
     { "require_hard_limits", FIELD_BOOLEAN, .help = "Refuse to start without a cgroup." },
     { 0 },
 };

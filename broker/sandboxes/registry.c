@@ -20,9 +20,11 @@
 #define LULL_MS 1000
 
 const struct field registry_settings[] = {
-    { "max", FIELD_INTEGER, .min = 1, .max = 60000, .fallback = "1000", .help = "Live sandboxes and running jobs." },
+    { "max", FIELD_INTEGER, .min = 1, .max = 60000, .fallback = "1000",
+      .help = "How many live sandboxes and running jobs there may be." },
     { "pool", FIELD_INTEGER, .max = 256, .fallback = "4", .help = "Sandboxes kept ready, with a started kernel." },
-    { "idle_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "3600", .help = "The default idle time; 0 means never." },
+    { "idle_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "3600",
+      .help = "The default idle time; 0 means never. The default sandbox of `cellblock mcp` has none." },
     { "max_ttl_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "0",
       .help = "The default and the largest ttl_s; 0 means none." },
     { "paused_s", FIELD_NUMBER, .min = 0.1, .max = YEAR_S, .fallback = "86400",

@@ -24,7 +24,8 @@ const struct field confinement_settings[] = {
       .type = FIELD_STRING,
       .choices = (const char *const[]){ "auto", "own", "off", NULL },
       .fallback = "\"auto\"",
-      .help = "\"own\" creates groups beneath the broker's; \"auto\" also asks systemd for a scope if that fails." },
+      .help = "\"own\" creates groups beneath the broker's; \"auto\" also asks systemd for a scope if that fails; "
+              "\"off\" uses no cgroup." },
     { .name = "temp_folder",
       .type = FIELD_STRING,
       .max = PATH_MAX / 2.0,

@@ -5,7 +5,7 @@
 // clang-format off
 const struct field mcp_settings[] = {
     { .name = "text_bytes", .type = FIELD_INTEGER, .min = 4096, .max = 4 << 20, .fallback = "16000",
-      .help = "The text of one tool result." },
+      .help = "The text of one tool result. A page of read_file has 2,000 bytes less." },
     { .name = "error_text_bytes", .type = FIELD_INTEGER, .min = 4096, .max = 4 << 20, .fallback = "10500",
       .help = "The same for a failure, which some clients cut sooner, losing the traceback at its end." },
     { .name = "image_side", .type = FIELD_INTEGER, .min = 16, .max = 8000, .fallback = "1568",
@@ -13,7 +13,7 @@ const struct field mcp_settings[] = {
     { .name = "image_bytes", .type = FIELD_INTEGER, .min = 1024, .max = 16 << 20, .fallback = "690000",
       .help = "All images of a result, before base64. The default keeps a result under 1,000,000 bytes." },
     { .name = "image_count", .type = FIELD_INTEGER, .min = 0, .max = 256, .fallback = "20",
-      .help = "Images in one result." },
+      .help = "Images in one result; 0 suits a model that takes only text." },
     { 0 },
 };
 // clang-format on
