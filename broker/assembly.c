@@ -160,6 +160,22 @@ static int build_state(struct broker *self, enum broker_mode mode, struct error 
     return built ? 0 : -1;
 }
 
+static size_t count_sandboxes(const struct broker *self)
+{
+    return registry_count(self->registry);
+}
+
+static size_t count_pool(const struct broker *self)
+{
+    return registry_pool_count(self->registry);
+}
+
+static const struct gauge gauges[] = {
+    { "sandboxes", "Live sandboxes.", count_sandboxes },
+    { "pool_sandboxes", "Sandboxes ready in the pool.", count_pool },
+    { 0 },
+};
+
 static int build_core(struct broker *self, const struct broker_options *options, struct error *err)
 {
     json_auto_t *default_args = options->mode == BROKER_SERVE ? json_object() : json_pack("{si}", "idle_s", 0);
@@ -168,7 +184,7 @@ static int build_core(struct broker *self, const struct broker_options *options,
         if (check_workspace_name(json_object_get(default_args, "workspace"), err) < 0)
             return error_wrap(err, "--workspace");
     }
-    self->metrics = metrics_new();
+    self->metrics = metrics_new(gauges);
     self->file_watcher = file_watcher_new(self->loop);
     self->registry = registry_new(self, default_args);
     self->tasks = tasks_new();

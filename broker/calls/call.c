@@ -1,4 +1,6 @@
-#include "broker/calls/call_private.h"
+/* call.c: the life of a call. Before its handler it passes these checks, in order: arguments, audience, retries,
+ * policy, target, audit. Each step either ends the call or goes on to the next, at once or from a callback. */
+#include "broker/calls/call.h"
 
 #include "base/clock.h"
 #include "base/crypto.h"
@@ -6,13 +8,23 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/audit/audit.h"
+#include "broker/calls/calls.h"
+#include "broker/calls/handler.h"
+#include "broker/calls/retries.h"
 #include "broker/metrics/metrics.h"
+#include "broker/sandboxes/context_lookup.h"
 #include "broker/sandboxes/frontend.h"
+#include "broker/sandboxes/registry.h"
+#include "broker/store/store.h"
+#include "sandbox/client/jail.h"
 
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+
+#define DEFAULT_SANDBOX "default"
 
 const struct field request_settings[] = {
     { "code_bytes", FIELD_INTEGER, .min = 1, .max = 64 << 20, .fallback = "1048576",
@@ -22,7 +34,69 @@ const struct field request_settings[] = {
     { 0 },
 };
 
-static void schedule(struct call_private *self, enum chore chore)
+struct calls {
+    struct broker *broker;
+    struct list all, due;
+    struct timer *turn;
+    size_t count;
+    bool refusing_code;
+    struct retries *retries;
+};
+
+enum stage {
+    STAGE_NEW,
+    STAGE_WAITING,   /* For an approval, a sandbox or an earlier call with its idempotency key: it can end at once. */
+    STAGE_STORING,   /* For the store, which always calls back. */
+    STAGE_RUNNING,   /* The handler has it. */
+    STAGE_RECORDING, /* The handler is done, and the audit log is not. */
+    STAGE_ENDED,
+};
+
+/* What is to be done on the next turn of the loop, so that no callback runs inside its cause. */
+enum chore {
+    CHORE_ADMIT = 1 << 0,
+    CHORE_CANCEL = 1 << 1,
+    CHORE_RESUME = 1 << 2,
+    CHORE_WANT_UPLOAD = 1 << 3,
+    CHORE_ANSWER = 1 << 4,
+};
+
+/* A call in flight, with what neither its door nor its handler sees. */
+struct flight {
+    struct call call;
+    struct list link, due_link;
+    enum stage stage;
+    unsigned chores;
+    bool cancelled, in_background;
+    struct sink *sink;
+
+    char *request_id, *idempotency_key, *agent_id;
+    char sandbox_id[SANDBOX_ID_SIZE];
+    uint64_t arrived_us, cpu_before_us;
+
+    struct retry *retry; /* Set while this call is the one that others with its key wait for. */
+    struct retry_waiter waiter;
+    struct approval *approval;
+    struct sandbox_observer sandbox_observer;
+    struct audit_run *audit_run;
+
+    struct answer answer;
+};
+
+static struct flight *flight_of(const struct call *call)
+{
+    return container_of((struct call *)call, struct flight, call);
+}
+
+static void drop_sandbox(struct call *call)
+{
+    if (call->operation->flags & OP_OBSERVES)
+        sandbox_unref(&call->sandbox);
+    else
+        sandbox_release(&call->sandbox);
+}
+
+static void schedule(struct flight *self, enum chore chore)
 {
     struct calls *calls = self->call.broker->calls;
     if (self->chores == 0)
@@ -31,7 +105,338 @@ static void schedule(struct call_private *self, enum chore chore)
     timer_start(calls->turn, 0);
 }
 
-static void report(const struct call_private *self)
+/* `answer` is final; the sink gets it on the next turn. */
+static void conclude(struct flight *self)
+{
+    self->stage = STAGE_ENDED;
+    if (self->retry)
+        retry_settle(take_ptr(&self->retry), &self->answer);
+    schedule(self, CHORE_ANSWER);
+}
+
+static bool has_flag(const struct flight *self, unsigned flags)
+{
+    return self->call.operation->flags & flags;
+}
+
+static struct audit_subject subject_of(const struct flight *self)
+{
+    return (struct audit_subject){ .principal = self->call.principal,
+                                   .agent_id = self->agent_id,
+                                   .door = self->call.door,
+                                   .operation = self->call.operation->name,
+                                   .sandbox_id = *self->sandbox_id ? self->sandbox_id : NULL,
+                                   .args = self->call.args };
+}
+
+/* Ends a cancelled call that its handler has not seen, and that no callback of the store awaits. */
+static void give_up(struct flight *self)
+{
+    struct error err;
+    approval_cancel(&self->approval);
+    list_remove(&self->sandbox_observer.link);
+    list_remove(&self->waiter.link);
+    if (self->call.principal->revoked)
+        error_set(&err, ERR_UNAUTHENTICATED, "this key has been revoked");
+    else if (self->call.broker->calls->refusing_code)
+        error_set_code(&err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
+    else
+        error_set_code(&err, ERR_CONFLICT, "cancelled", "the call was cancelled before it began");
+    call_fail(&self->call, &err);
+}
+
+/* Ends the call if it was cancelled while it waited for something that could not be stopped. */
+static bool still_wanted(struct flight *self)
+{
+    if (self->cancelled)
+        give_up(self);
+    return !self->cancelled;
+}
+
+static int check_target(struct flight *self, struct error *err)
+{
+    struct call *call = &self->call;
+    if (!call->sandbox)
+        return 0;
+    if (call->sandbox->state == SANDBOX_ENDED && call->operation->target == TARGET_SANDBOX_OR_ENDED) {
+        call->ended_sandbox = sandbox_describe(call->sandbox);
+        drop_sandbox(call);
+        return 0;
+    }
+    if (sandbox_check_alive(call->sandbox, err) < 0)
+        return -1;
+    if (call->sandbox->state == SANDBOX_PAUSED && !has_flag(self, OP_WHILE_PAUSED))
+        return error_set_code(err, ERR_CONFLICT, "sandbox_paused", "sandbox %s is paused: resume it first",
+                              call->sandbox->id);
+    if (call->operation->target != TARGET_CONTEXT)
+        return 0;
+    call->context = context_lookup(call->sandbox, json_get_text(call->args, "context_id"), err);
+    return call->context ? 0 : -1;
+}
+
+static bool is_measured(const struct flight *self)
+{
+    const struct call *call = &self->call;
+    return self->audit_run && call->sandbox && call->sandbox->jail && !store_is_temporary(call->broker->store);
+}
+
+static void run_handler(struct flight *self)
+{
+    struct call *call = &self->call;
+    struct error err;
+    if (!still_wanted(self))
+        return;
+    if (check_target(self, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
+    if (is_measured(self))
+        self->cpu_before_us = jail_cpu_us(call->sandbox->jail);
+    self->stage = STAGE_RUNNING;
+    call->operation->run(call);
+    call->context = NULL;
+    if (self->stage == STAGE_RUNNING && call_has_listener(call))
+        call_emit(call, json_pack("{ss ss*}", "type", "accepted", "run_id", *call->run_id ? call->run_id : NULL));
+}
+
+static void on_audit_begun(void *arg, const struct error *err)
+{
+    struct flight *self = arg;
+    if (err) {
+        self->audit_run = NULL;
+        call_fail(&self->call, err);
+    } else {
+        run_handler(self);
+    }
+}
+
+static void begin_audit(struct flight *self)
+{
+    if (!has_flag(self, OP_RUNS_CODE) || (self->call.sandbox && self->call.sandbox->state != SANDBOX_RUNNING)) {
+        run_handler(self);
+        return;
+    }
+    struct audit_subject subject = subject_of(self);
+    random_hex(self->call.run_id, sizeof(self->call.run_id));
+    self->stage = STAGE_STORING;
+    self->audit_run = audit_begin(self->call.broker->audit, self->call.run_id, &subject, on_audit_begun, self);
+}
+
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
+{
+    (void)sandbox;
+    list_remove(&observer->link);
+    begin_audit(container_of(observer, struct flight, sandbox_observer));
+}
+
+static void on_stored_sandbox(void *arg, const char *owner, json_t *description, const struct error *failure)
+{
+    struct flight *self = arg;
+    struct call *call = &self->call;
+    struct error err;
+    if (failure) {
+        err = *failure;
+    } else if (!owner || (!call->principal->admin && strcmp(owner, call->principal->key_id) != 0)) {
+        error_set_code(&err, ERR_NOT_FOUND, "sandbox_not_found", "there is no sandbox %s", self->sandbox_id);
+    } else if (call->operation->target == TARGET_SANDBOX_OR_ENDED) {
+        call->ended_sandbox = json_incref(description);
+        run_handler(self);
+        return;
+    } else {
+        const char *message = json_get_text(description, "message");
+        error_set_code(&err, ERR_GONE, "sandbox_ended", "%s", message ? message : "the sandbox has ended");
+    }
+    call_fail(call, &err);
+}
+
+static void resolve_sandbox(struct flight *self)
+{
+    struct call *call = &self->call;
+    struct registry *registry = call->broker->registry;
+    struct sandbox *sandbox = NULL;
+    struct error err;
+    if (call->operation->target == TARGET_NONE) {
+        begin_audit(self);
+        return;
+    }
+    if (strcmp(self->sandbox_id, DEFAULT_SANDBOX) == 0) {
+        /* Ending a default sandbox that is not there must not make one. */
+        bool ends_it = call->operation->target == TARGET_SANDBOX_OR_ENDED && has_flag(self, OP_DESTRUCTIVE);
+        sandbox = registry_default(registry, call->principal, ends_it ? NULL : &err);
+        if (!sandbox) {
+            ends_it ? run_handler(self) : call_fail(call, &err);
+            return;
+        }
+    } else if (!(sandbox = registry_find(registry, self->sandbox_id)) ||
+               !sandbox_visible_to(sandbox, call->principal)) {
+        self->stage = STAGE_STORING;
+        store_get_sandbox(call->broker->store, self->sandbox_id, on_stored_sandbox, self);
+        return;
+    }
+    call->sandbox = has_flag(self, OP_OBSERVES) ? sandbox_ref(sandbox) : sandbox_hold(sandbox);
+    memcpy(self->sandbox_id, sandbox->id, sizeof(self->sandbox_id));
+    if (sandbox->state != SANDBOX_STARTING) {
+        begin_audit(self);
+        return;
+    }
+    self->stage = STAGE_WAITING;
+    self->sandbox_observer.changed = on_sandbox_changed;
+    sandbox_observe(sandbox, &self->sandbox_observer);
+}
+
+static void on_approval(void *arg, const struct error *refusal)
+{
+    struct flight *self = arg;
+    self->approval = NULL;
+    self->call.arrived_ms = clock_monotonic_ms();
+    if (refusal)
+        call_fail(&self->call, refusal);
+    else if (still_wanted(self))
+        resolve_sandbox(self);
+}
+
+static void ask_policy(struct flight *self)
+{
+    struct call *call = &self->call;
+    const struct operation *operation = call->operation;
+    struct admission_request request = { .principal = call->principal,
+                                         .operation = operation->name,
+                                         .governed_by = operation->governed_by,
+                                         .runs_code = has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE),
+                                         .args = call->args,
+                                         .decided = on_approval,
+                                         .arg = self };
+    struct error err;
+    enum admission admission = has_flag(self, OP_INTERNAL)
+                                   ? ADMIT_ALLOWED
+                                   : access_admit(call->broker->access, &request, &self->approval, &err);
+    if (admission == ADMIT_REFUSED)
+        call_fail(call, &err);
+    else if (admission == ADMIT_PENDING)
+        self->stage = STAGE_WAITING;
+    else
+        resolve_sandbox(self);
+}
+
+static int check_code_size(const struct call *call, struct error *err)
+{
+    static const char *const names[] = { "code", "command" };
+    size_t most = (size_t)json_get_integer(json_object_get(call->broker->config, "requests"), "code_bytes", 0);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        size_t size = json_string_length(json_object_get(call->args, names[i]));
+        if (size > most)
+            return error_set(err, ERR_TOO_LARGE, "%s: the limit is %zu bytes, and this is %zu; send data as a file",
+                             names[i], most, size);
+    }
+    return 0;
+}
+
+/* `agent_id` belongs to every operation, so it is taken out unless the row has a field of that name. */
+static int take_agent_id(struct flight *self, struct error *err)
+{
+    static const struct field fields[] = { { "agent_id", FIELD_STRING, .max = 128 }, { 0 } };
+    json_t *args = self->call.args, *agent_id = json_object_get(args, "agent_id");
+    if (!agent_id)
+        return 0;
+    json_auto_t *own = json_pack("{sO}", "agent_id", agent_id);
+    if (!schema_find(self->call.operation->fields, "agent_id"))
+        json_object_del(args, "agent_id");
+    if (schema_check(fields, own, NULL, err) < 0)
+        return -1;
+    self->agent_id = xstrdup(json_get_text(own, "agent_id"));
+    return 0;
+}
+
+static int check_request(struct flight *self, struct error *err)
+{
+    struct call *call = &self->call;
+    if (call->operation->audience == AUDIENCE_ADMIN && !call->principal->admin)
+        return error_set_code(err, ERR_FORBIDDEN, "admin_only", "%s needs the admin key", call->operation->name);
+    if (take_agent_id(self, err) < 0 || schema_check(call->operation->fields, call->args, NULL, err) < 0 ||
+        check_code_size(call, err) < 0)
+        return -1;
+    const char *sandbox_id = json_get_text(call->args, "sandbox_id");
+    if (call->operation->target != TARGET_NONE)
+        snprintf(self->sandbox_id, sizeof(self->sandbox_id), "%s", sandbox_id ? sandbox_id : DEFAULT_SANDBOX);
+    return 0;
+}
+
+static void on_earlier_answer(struct retry_waiter *waiter, const struct answer *answer)
+{
+    struct flight *self = container_of(waiter, struct flight, waiter);
+    self->answer = *answer;
+    json_incref(answer->reply);
+    conclude(self);
+}
+
+static void admit(struct flight *self)
+{
+    struct call *call = &self->call;
+    struct calls *calls = call->broker->calls;
+    struct error err;
+    if (!still_wanted(self))
+        return;
+    if (check_request(self, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
+    if (self->idempotency_key) {
+        struct retry_request request = { call->principal->key_id, self->idempotency_key, call->operation->name,
+                                         call->args };
+        self->stage = STAGE_WAITING;
+        self->waiter.answered = on_earlier_answer;
+        self->retry = retries_enter(calls->retries, &request, &self->waiter);
+        if (!self->retry)
+            return;
+    }
+    if (calls->refusing_code && has_flag(self, OP_RUNS_CODE)) {
+        error_set_code(&err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
+        call_fail(call, &err);
+        return;
+    }
+    ask_policy(self);
+}
+
+static void on_audit_finished(void *arg, const struct error *err)
+{
+    struct flight *self = arg;
+    if (err) {
+        json_decref(self->answer.reply);
+        self->answer = (struct answer){ .error = *err, .took_effect = true };
+    }
+    conclude(self);
+}
+
+static bool is_refusal(const struct flight *self, const struct error *err)
+{
+    return has_flag(self, OP_RUNS_CODE) || err->kind == ERR_UNAUTHENTICATED || err->kind == ERR_FORBIDDEN ||
+           err->kind == ERR_RATE_LIMITED;
+}
+
+static void record_end(struct flight *self)
+{
+    struct call *call = &self->call;
+    const struct error *err = answer_error(&self->answer);
+    if (!self->audit_run) {
+        struct audit_subject subject = subject_of(self);
+        if (err && is_refusal(self, err))
+            audit_refusal(call->broker->audit, &subject, err);
+        conclude(self);
+        return;
+    }
+    if (self->stage == STAGE_RUNNING && call->cpu_ms < 0 && is_measured(self)) {
+        uint64_t cpu_us = jail_cpu_us(call->sandbox->jail);
+        call->cpu_ms = cpu_us > self->cpu_before_us ? (int64_t)(cpu_us - self->cpu_before_us) / 1000 : 0;
+        call->memory_bytes = (int64_t)jail_memory_peak_bytes(call->sandbox->jail);
+    }
+    struct audit_result result = {
+        .reply = self->answer.reply, .failure = err, .cpu_ms = call->cpu_ms, .memory_bytes = call->memory_bytes
+    };
+    self->stage = STAGE_RECORDING;
+    audit_finish(take_ptr(&self->audit_run), &result, on_audit_finished, self);
+}
+
+static void report(const struct flight *self)
 {
     const struct call *call = &self->call;
     const struct error *err = answer_error(&self->answer);
@@ -52,7 +457,7 @@ static void report(const struct call_private *self)
               duration, "cause", our_fault ? err->message : NULL, NULL);
 }
 
-static void answer_and_free(struct call_private *self)
+static void answer_and_free(struct flight *self)
 {
     struct call *call = &self->call;
     struct sink *sink = take_ptr(&self->sink);
@@ -62,7 +467,7 @@ static void answer_and_free(struct call_private *self)
     call->broker->calls->count--;
     list_remove(&self->link);
     list_remove(&self->due_link);
-    call_drop_sandbox(call);
+    drop_sandbox(call);
     principal_unref(&call->principal);
     frontend_cell_destroy(&call->frontend);
     json_decref(call->args);
@@ -74,17 +479,17 @@ static void answer_and_free(struct call_private *self)
     free(self);
 }
 
-static void carry_out_cancel(struct call_private *self)
+static void carry_out_cancel(struct flight *self)
 {
     struct call *call = &self->call;
     if (self->stage == STAGE_WAITING) {
-        admission_give_up(self);
+        give_up(self);
     } else if (self->stage == STAGE_RUNNING && call->hooks && call->hooks->cancel) {
         call->hooks->cancel(call);
     }
 }
 
-static void do_chores(struct call_private *self)
+static void do_chores(struct flight *self)
 {
     struct call *call = &self->call;
     unsigned chores = self->chores;
@@ -94,7 +499,7 @@ static void do_chores(struct call_private *self)
         return;
     }
     if (chores & CHORE_ADMIT)
-        admission_begin(self);
+        admit(self);
     if (chores & CHORE_CANCEL)
         carry_out_cancel(self);
     if (chores & CHORE_RESUME && self->stage == STAGE_RUNNING && !call->paused && call->hooks && call->hooks->resume)
@@ -110,7 +515,7 @@ static void on_turn(void *arg)
     struct list due;
     list_append(&calls->due, &due);
     list_remove(&calls->due);
-    for (struct call_private *self = NULL; (self = list_first(&due, struct call_private, due_link));) {
+    for (struct flight *self = NULL; (self = list_first(&due, struct flight, due_link));) {
         list_remove(&self->due_link);
         do_chores(self);
     }
@@ -145,7 +550,7 @@ size_t calls_count(const struct calls *self)
 size_t calls_awaited(const struct calls *self)
 {
     size_t count = 0;
-    list_each (call, &self->all, struct call_private, link) {
+    list_each (call, &self->all, struct flight, link) {
         bool does_work = call->call.operation->flags & (OP_RUNS_CODE | OP_UPLOADS | OP_DOWNLOADS);
         count += does_work && !call->in_background && (call->sink || call->retry);
     }
@@ -159,7 +564,7 @@ void calls_refuse_code(struct calls *self)
 
 void calls_cancel_all(struct calls *self, const struct principal *caller)
 {
-    list_each (call, &self->all, struct call_private, link) {
+    list_each (call, &self->all, struct flight, link) {
         if (!caller || strcmp(call->call.principal->key_id, caller->key_id) == 0)
             call_cancel(&call->call);
     }
@@ -167,7 +572,7 @@ void calls_cancel_all(struct calls *self, const struct principal *caller)
 
 struct call *call_start(struct broker *broker, const struct call_request *request, struct sink *sink)
 {
-    struct call_private *self = xnew(struct call_private);
+    struct flight *self = xnew(struct flight);
     self->arrived_us = clock_monotonic_us();
     self->call = (struct call){ .broker = broker,
                                 .operation = request->operation,
@@ -198,7 +603,7 @@ struct call *call_start(struct broker *broker, const struct call_request *reques
 
 void call_cancel(struct call *call)
 {
-    struct call_private *self = private_of(call);
+    struct flight *self = flight_of(call);
     if (!self->cancelled)
         schedule(self, CHORE_CANCEL);
     self->cancelled = true;
@@ -206,7 +611,7 @@ void call_cancel(struct call *call)
 
 void call_leave(struct call *call)
 {
-    struct call_private *self = private_of(call);
+    struct flight *self = flight_of(call);
     self->sink = NULL;
     if (!self->idempotency_key || !list_empty(&self->waiter.link))
         call_cancel(call);
@@ -216,38 +621,30 @@ void call_leave(struct call *call)
 
 bool call_upload(struct call *call, const char *data, size_t size)
 {
-    if (private_of(call)->stage != STAGE_RUNNING || !call->hooks || !call->hooks->upload)
+    if (flight_of(call)->stage != STAGE_RUNNING || !call->hooks || !call->hooks->upload)
         return false;
     return call->hooks->upload(call, data, size);
 }
 
 void call_upload_end(struct call *call)
 {
-    if (private_of(call)->stage == STAGE_RUNNING && call->hooks && call->hooks->upload_end)
+    if (flight_of(call)->stage == STAGE_RUNNING && call->hooks && call->hooks->upload_end)
         call->hooks->upload_end(call);
 }
 
 void call_set_paused(struct call *call, bool paused)
 {
     if (call->paused && !paused)
-        schedule(private_of(call), CHORE_RESUME);
+        schedule(flight_of(call), CHORE_RESUME);
     call->paused = paused;
-}
-
-void call_conclude(struct call_private *self)
-{
-    self->stage = STAGE_ENDED;
-    if (self->retry)
-        retry_settle(take_ptr(&self->retry), &self->answer);
-    schedule(self, CHORE_ANSWER);
 }
 
 void call_reply_status(struct call *call, int status, json_t *reply)
 {
-    struct call_private *self = private_of(call);
+    struct flight *self = flight_of(call);
     assert(self->stage < STAGE_RECORDING);
     self->answer = (struct answer){ .status = status, .reply = reply };
-    admission_record_end(self);
+    record_end(self);
 }
 
 void call_reply(struct call *call, json_t *reply)
@@ -257,10 +654,10 @@ void call_reply(struct call *call, json_t *reply)
 
 void call_fail(struct call *call, const struct error *err)
 {
-    struct call_private *self = private_of(call);
+    struct flight *self = flight_of(call);
     assert(self->stage < STAGE_RECORDING && err->kind != ERR_NONE);
     self->answer = (struct answer){ .error = *err };
-    admission_record_end(self);
+    record_end(self);
 }
 
 void call_refuse(struct call *call, enum error_kind kind, const char *format, ...)
@@ -276,18 +673,18 @@ void call_refuse(struct call *call, enum error_kind kind, const char *format, ..
 
 bool call_is_abandoned(const struct call *call)
 {
-    return !private_of(call)->sink && !private_of(call)->retry;
+    return !flight_of(call)->sink && !flight_of(call)->retry;
 }
 
 bool call_has_listener(const struct call *call)
 {
-    const struct sink *sink = private_of(call)->sink;
+    const struct sink *sink = flight_of(call)->sink;
     return sink && sink->event;
 }
 
 void call_emit(struct call *call, json_t *event)
 {
-    struct sink *sink = private_of(call)->sink;
+    struct sink *sink = flight_of(call)->sink;
     if (call_has_listener(call))
         sink->event(sink, event);
     json_decref(event);
@@ -301,19 +698,19 @@ void call_emit_text(struct call *call, const char *type, const char *text, size_
 
 void call_send_bytes(struct call *call, const char *data, size_t size)
 {
-    struct sink *sink = private_of(call)->sink;
+    struct sink *sink = flight_of(call)->sink;
     if (sink && sink->bytes)
         sink->bytes(sink, data, size);
 }
 
 void call_want_upload(struct call *call)
 {
-    schedule(private_of(call), CHORE_WANT_UPLOAD);
+    schedule(flight_of(call), CHORE_WANT_UPLOAD);
 }
 
 void call_hand_over(struct call *call, json_t *reply, struct sink *heir)
 {
-    struct call_private *self = private_of(call);
+    struct flight *self = flight_of(call);
     struct sink *door = self->sink;
     self->sink = heir;
     self->in_background = true;
@@ -328,4 +725,13 @@ void call_hand_over(struct call *call, json_t *reply, struct sink *heir)
 void call_go_background(struct call *call, json_t *reply)
 {
     call_hand_over(call, reply, NULL);
+}
+
+void call_record_action(struct call *call, json_t *details)
+{
+    struct audit_subject subject = { .principal = call->principal,
+                                     .agent_id = flight_of(call)->agent_id,
+                                     .door = call->door,
+                                     .operation = call->operation->name };
+    audit_action(call->broker->audit, &subject, details);
 }

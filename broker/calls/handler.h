@@ -63,6 +63,8 @@ void call_emit(struct call *self, json_t *event);
 void call_emit_text(struct call *self, const char *type, const char *text, size_t size);
 void call_send_bytes(struct call *self, const char *data, size_t size);
 void call_want_upload(struct call *self);
+/* Puts what the call has changed into the audit log. Steals `details`. */
+void call_record_action(struct call *self, json_t *details);
 
 /* Answers the door now, with 202 and `reply` (stolen), while the call goes on. Its later call_reply or call_fail
  * reaches only the audit log. */

@@ -80,7 +80,7 @@ static void begin_stage(struct job *self)
     }
 }
 
-/* The sandbox's counter also sees processes that nobody waited for. */
+/* The jail's counter also sees processes that nobody waited for. */
 static int64_t stage_cpu_ms(const struct stage *stage, const struct jail_usage *usage)
 {
     int64_t counted_ms = ((int64_t)usage->cpu_us - (int64_t)stage->usage_before.cpu_us) / 1000;
@@ -138,7 +138,7 @@ static void account(struct job *self, const struct command_result *result)
     stage->cpu_ms = stage_cpu_ms(stage, &usage);
     if (result->peak_memory_bytes > stage->memory_bytes)
         stage->memory_bytes = result->peak_memory_bytes;
-    /* The sandbox's peak adds up processes that ran side by side, but tells of this stage only if it rose in it. */
+    /* The jail's peak adds up processes that ran side by side, but tells of this stage only if it rose in it. */
     int64_t together = (int64_t)usage.memory_peak_bytes - (int64_t)usage.cache_bytes;
     if (usage.memory_peak_bytes > stage->usage_before.memory_peak_bytes && together > stage->memory_bytes)
         stage->memory_bytes = together;
@@ -284,7 +284,7 @@ static void jail_ready(void *arg)
     files_write(&root, self->plan->files, self->plan->file_count, files_written, self->write);
 }
 
-static void sandbox_ended(void *arg, enum jail_end cause, const struct error *err)
+static void jail_ended(void *arg, enum jail_end cause, const struct error *err)
 {
     struct job *self = arg;
     if (!self->command)
@@ -294,9 +294,9 @@ static void sandbox_ended(void *arg, enum jail_end cause, const struct error *er
 }
 
 /* Every mount costs time, so a job goes without those of other languages. */
-static struct jail *make_sandbox(struct job *self, struct error *err)
+static struct jail *make_jail(struct job *self, struct error *err)
 {
-    static const struct jail_events events = { .ready = jail_ready, .ended = sandbox_ended };
+    static const struct jail_events events = { .ready = jail_ready, .ended = jail_ended };
     const struct job_plan *plan = self->plan;
     struct jail_spec spec;
     profile_jail_spec(plan->profile, &plan->jail_limits, &spec);
@@ -317,7 +317,7 @@ struct job *job_start(struct broker *broker, const struct job_plan *plan, const 
     *self = (struct job){ .broker = broker, .plan = plan, .listener = listener, .arg = arg };
     self->cpu_check = timer_new(broker->loop, check_cpu, self);
     begin_stage(self);
-    self->jail = make_sandbox(self, err);
+    self->jail = make_jail(self, err);
     if (!self->jail)
         job_destroy(&self);
     return self;

@@ -1,4 +1,4 @@
-/* job.h: one plan carried out in a sandbox of its own: files, compile stage, program. Loop thread only. */
+/* job.h: one plan carried out in a jail of its own: files, compile stage, program. Loop thread only. */
 #pragma once
 
 #include "broker/jobs/job_plan.h"
@@ -19,5 +19,5 @@ struct job *job_start(struct broker *broker, const struct job_plan *plan, const 
                       void *arg, struct error *err);
 /* Kills what runs; `done` follows as usual. */
 void job_kill(struct job *self);
-/* Discards the sandbox. Safe to repeat, and inside `done`. */
+/* Discards the jail. Safe to repeat, and inside `done`. */
 void job_destroy(struct job **self);

@@ -20,7 +20,7 @@ struct job_plan {
     struct strings env;
     json_t *input; /* A string, or NULL. */
 
-    /* The caller sets these first. The sandbox starts with the memory of the first stage. */
+    /* The caller sets these first. The jail starts with the memory of the first stage. */
     const struct profile *profile;
     const json_t *row;
     struct sandbox_limits jail_limits;

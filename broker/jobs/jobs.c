@@ -5,7 +5,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "broker/broker.h"
-#include "broker/languages/language_probes.h"
+#include "broker/jobs/language_probes.h"
 #include "broker/languages/languages.h"
 #include "broker/sandboxes/registry.h"
 

@@ -1,8 +1,9 @@
 #include "broker/metrics/metrics.h"
 
 #include "base/json.h"
+#include "base/list.h"
 #include "base/memory.h"
-#include "broker/sandboxes/registry.h"
+#include "broker/broker.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 
 #include <inttypes.h>
@@ -26,13 +27,15 @@ struct histogram {
 };
 
 struct metrics {
+    const struct gauge *gauges;
     json_t *counters[COUNTER_COUNT]; /* {label value: count} */
     struct list histograms;
 };
 
-struct metrics *metrics_new(void)
+struct metrics *metrics_new(const struct gauge *gauges)
 {
     struct metrics *self = xnew(struct metrics);
+    self->gauges = gauges;
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         self->counters[i] = i == COUNTER_POOL_REQUESTS ? json_pack("{sisi}", "hit", 0, "miss", 0) : json_object();
     list_init(&self->histograms);
@@ -114,8 +117,8 @@ void metrics_render(const struct broker *broker, struct buffer *out)
 {
     static const struct family deaths = { "kernel_deaths_total", "cause", "Kernels that died or had to be killed." };
     const struct metrics *self = broker->metrics;
-    render_gauge(out, "sandboxes", "Live sandboxes.", registry_count(broker->registry));
-    render_gauge(out, "pool_sandboxes", "Sandboxes ready in the pool.", registry_pool_count(broker->registry));
+    for (const struct gauge *gauge = self->gauges; gauge->name; gauge++)
+        render_gauge(out, gauge->name, gauge->help, gauge->read(broker));
     render_gauge(out, "draining", "1 once the broker has begun to shut down.", broker->draining);
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         render_counter(out, &counter_families[i], self->counters[i]);

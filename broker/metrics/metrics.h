@@ -15,7 +15,14 @@ enum counter {
     COUNTER_COUNT,
 };
 
-struct metrics *metrics_new(void);
+/* A value that a higher layer holds, read at each scrape. */
+struct gauge {
+    const char *name, *help;
+    size_t (*read)(const struct broker *broker);
+};
+
+/* Borrows `gauges`, which `{ 0 }` ends. */
+struct metrics *metrics_new(const struct gauge *gauges);
 void metrics_destroy(struct metrics **self);
 
 void metrics_count(struct metrics *self, enum counter counter, const char *label);

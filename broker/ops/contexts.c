@@ -3,9 +3,9 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/calls/handler.h"
-#include "broker/ops/context_lookup.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/sandboxes/context_lookup.h"
 #include "kernel_mgr/context/context.h"
 
 static const char *context_id_of(const struct call *call)

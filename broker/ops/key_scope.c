@@ -2,9 +2,6 @@
 
 #include "base/json.h"
 #include "broker/access/access.h"
-#include "broker/audit/audit.h"
-#include "broker/broker.h"
-#include "broker/calls/call_private.h"
 
 #include <string.h>
 
@@ -34,15 +31,4 @@ void call_answer(void *arg, json_t *result, const struct error *err)
         call_fail(arg, err);
     else
         call_reply(arg, json_incref(result));
-}
-
-void call_record_action(struct call *call, json_t *details)
-{
-    struct audit_subject subject = {
-        .principal = call->principal,
-        .agent_id = private_of(call)->agent_id,
-        .door = call->door,
-        .operation = call->operation->name,
-    };
-    audit_action(call->broker->audit, &subject, details);
 }

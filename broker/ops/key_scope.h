@@ -15,5 +15,3 @@ int check_key_id(const json_t *value, struct error *err);
 MUST_USE bool call_key_scope(struct call *call, const char **key_id);
 /* A callback that ends the call `arg` with `err`, or else with the borrowed `result`. */
 void call_answer(void *arg, json_t *result, const struct error *err);
-/* Puts what the call has changed into the audit log. Steals `details`. */
-void call_record_action(struct call *call, json_t *details);

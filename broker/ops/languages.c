@@ -4,7 +4,7 @@
 #include "broker/broker.h"
 #include "broker/calls/handler.h"
 #include "broker/jobs/jobs.h"
-#include "broker/languages/language_probes.h"
+#include "broker/jobs/language_probes.h"
 #include "broker/ops/resources.h"
 
 static void listed(void *arg, json_t *languages, const struct error *err)

@@ -4,10 +4,10 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "broker/access/access.h"
-#include "broker/ops/context_lookup.h"
 #include "broker/ops/execution.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/sandboxes/context_lookup.h"
 #include "broker/sandboxes/frontend.h"
 #include "kernel_mgr/context/context.h"
 

@@ -1,4 +1,4 @@
-#include "broker/ops/context_lookup.h"
+#include "broker/sandboxes/context_lookup.h"
 
 #include "base/buffer.h"
 #include "broker/languages/languages.h"

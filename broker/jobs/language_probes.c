@@ -1,4 +1,4 @@
-#include "broker/languages/language_probes.h"
+#include "broker/jobs/language_probes.h"
 
 #include "base/clock.h"
 #include "base/events.h"
@@ -138,7 +138,7 @@ static void kernel_started(void *arg, json_t *reply, const struct error *err)
     end_probe(self, err ? err->message : NULL);
 }
 
-static void sandbox_ended(void *arg, enum jail_end cause, const struct error *err)
+static void jail_ended(void *arg, enum jail_end cause, const struct error *err)
 {
     (void)cause;
     end_probe(arg, err->message);
@@ -146,7 +146,7 @@ static void sandbox_ended(void *arg, enum jail_end cause, const struct error *er
 
 static int start_kernel(struct probe *self, struct error *err)
 {
-    static const struct jail_events events = { .ended = sandbox_ended };
+    static const struct jail_events events = { .ended = jail_ended };
     struct broker *broker = self->owner->broker;
     struct jail_spec jail_spec;
     profile_jail_spec(self->profile, &self->profile->limits, &jail_spec);
