@@ -22,7 +22,7 @@ enum error_kind {
 
 struct error {
     enum error_kind kind;
-    const char *code;  /* A string literal, such as "not_found" or "context_busy". */
+    const char *code;  /* A string literal that error_codes.c lists. */
     int system_errno;  /* Set by error_errno; otherwise 0. */
     int retry_after_s; /* For ERR_RATE_LIMITED and ERR_UNAVAILABLE; 0 if unknown. */
     char message[768]; /* May end inside a character: make JSON of it with json_text. */

@@ -255,3 +255,62 @@ json_t *schema_describe(const struct field *fields, bool with_internal)
     return json_pack("{sssosO*}", "type", "object", "properties", properties, "required",
                      json_array_size(required) ? required : NULL);
 }
+
+static json_t *describe_member(const struct field *member, json_t *components)
+{
+    struct field plain = { .type = member->type, .choices = member->choices, .fields = member->fields };
+    json_t *schema = member->shape ? shape_describe(member->shape, components) : describe(&plain, true);
+    json_object_del(schema, "minimum");
+    if (member->item)
+        json_object_set_new(schema, member->type == FIELD_ARRAY ? "items" : "additionalProperties",
+                            describe_member(member->item, components));
+    else if (member->type == FIELD_MAP)
+        json_object_set_new(schema, "additionalProperties", json_true());
+    if (member->nullable && (member->shape || member->choices))
+        schema = json_pack("{s[o{ss}]}", "anyOf", schema, "type", "null");
+    else if (member->nullable)
+        json_object_set_new(schema, "type", json_pack("[ss]", types[member->type].schema_name, "null"));
+    if (member->help)
+        json_object_set_new(schema, "description", json_text(member->help));
+    return schema;
+}
+
+static void add_members(const struct shape *shape, json_t *schema, json_t *components)
+{
+    if (shape->base)
+        add_members(shape->base, schema, components);
+    for (const struct field *member = shape->members; member && member->name; member++) {
+        json_object_set_new(json_object_get(schema, "properties"), member->name, describe_member(member, components));
+        if (!member->optional)
+            json_array_append_new(json_object_get(schema, "required"), json_string(member->name));
+    }
+}
+
+json_t *shape_describe(const struct shape *shape, json_t *components)
+{
+    json_t *schema = shape->any_of ? json_pack("{ss* s[]}", "description", shape->help, "anyOf")
+                                   : json_pack("{ss* ss s{} s[]}", "description", shape->help, "type", "object",
+                                               "properties", "required");
+    for (const struct shape *const *option = shape->any_of; option && *option; option++)
+        json_array_append_new(json_object_get(schema, "anyOf"), shape_describe(*option, components));
+    add_members(shape, schema, components);
+    if (!shape->name)
+        return schema;
+    json_object_set_new(components, shape->name, schema);
+    return json_pack("{so}", "$ref", json_textf("#/components/schemas/%s", shape->name));
+}
+
+void shape_outline(const struct shape *shape, json_t *properties)
+{
+    if (!shape)
+        return;
+    shape_outline(shape->base, properties);
+    for (const struct shape *const *option = shape->any_of; option && *option; option++)
+        shape_outline(*option, properties);
+    for (const struct field *member = shape->members; member && member->name; member++) {
+        const char *type = types[member->shape ? FIELD_OBJECT : member->type].schema_name;
+        json_object_set_new(properties, member->name,
+                            member->nullable ? json_pack("{s[ss]}", "type", type, "null")
+                                             : json_pack("{ss*}", "type", type));
+    }
+}

@@ -1,5 +1,6 @@
 /* schema.h: one description of a JSON value that checks it, fills in its defaults and documents it.
- * Arguments of operations and sections of the config file are both arrays of fields, ended by `{ 0 }`. */
+ * Arguments of operations and sections of the config file are both arrays of fields, ended by `{ 0 }`.
+ * What operations answer is described by shapes, which are made of the same fields. */
 #pragma once
 
 #include "base/error.h"
@@ -19,6 +20,8 @@ enum field_type {
     FIELD_ARRAY,  /* Of `item`. */
 };
 
+struct shape;
+
 struct field {
     const char *name;
     enum field_type type;
@@ -33,7 +36,26 @@ struct field {
     /* A further rule, run last. Its message need not name the field. */
     int (*check)(const json_t *value, struct error *err);
     const char *help;
+    /* These three are for the members of a shape. */
+    bool optional, nullable;
+    const struct shape *shape; /* In place of `type`. */
 };
+
+/* An object that the broker writes. Each member is present unless it is `optional`. */
+struct shape {
+    const char *name; /* Makes it a component of the OpenAPI document. NULL spells it out where it is used. */
+    const char *help;
+    const struct shape *base; /* Its members come first. */
+    const struct field *members;
+    const struct shape *const *any_of; /* In place of `base` and `members`. */
+};
+
+#define MEMBERS(...) .members = ((const struct field[]){ __VA_ARGS__, { 0 } })
+#define SHAPES(...) ((const struct shape *const[]){ __VA_ARGS__, NULL })
+#define CHOICES(...) .choices = ((const char *const[]){ __VA_ARGS__, NULL })
+/* Each takes the item's `.type` or `.shape`. */
+#define ARRAY_OF(...) .type = FIELD_ARRAY, .item = (&(const struct field){ __VA_ARGS__ })
+#define MAP_OF(...) .type = FIELD_MAP, .item = (&(const struct field){ __VA_ARGS__ })
 
 /* Checks `object` in place: drops nulls, adds fallbacks, and refuses unknown keys, naming a near match. The error
  * is ERR_INVALID, or ERR_TOO_LARGE for a long string, and starts with the path ("limits.cpus: ...").
@@ -48,3 +70,7 @@ json_t *schema_value_from_text(const struct field *field, const char *text);
 /* JSON Schema for one field, and for an object of fields. */
 json_t *schema_describe_field(const struct field *field);
 json_t *schema_describe(const struct field *fields, bool with_internal);
+/* JSON Schema for a shape. Named shapes are added to the object `components`, and referred to as OpenAPI does. */
+json_t *shape_describe(const struct shape *shape, json_t *components);
+/* Adds the shape's own members to the object `properties`, each as no more than its type. */
+void shape_outline(const struct shape *shape, json_t *properties);

@@ -1,5 +1,5 @@
 /* operation.h: the operation table. One row gives an operation its route, MCP tool, argument checks, policy name and
- * OpenAPI entry. Each file in this folder holds the rows of one resource, in an array ended by `{ 0 }`. */
+ * OpenAPI entry. Each file in broker/ops holds the rows of one resource, in an array ended by `{ 0 }`. */
 #pragma once
 
 #include "base/schema.h"
@@ -49,6 +49,11 @@ struct operation {
     const char *tool_help; /* For a model; NULL means the summary. */
     /* Route parameters, query and body together. `agent_id` is accepted by every operation. */
     const struct field *fields;
+    /* What it answers. The tests hold every real reply to these. Only a 204 has neither `reply` nor `raw_type`. */
+    const struct shape *reply;
+    const char *raw_type;              /* The media type of a reply that is not JSON. */
+    const struct shape *accepted;      /* The 202 of a call that goes on in the background. */
+    const struct shape *const *events; /* With OP_STREAMS: those that REST passes on, as SHAPES(...). */
     /* Ends the call, now or later, with exactly one call_reply or call_fail. */
     void (*run)(struct call *call);
 };

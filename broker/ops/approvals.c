@@ -5,6 +5,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/key_scope.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 
 #define APPROVAL_ID_FIELD                                                                                              \
     {                                                                                                                  \
@@ -66,6 +67,23 @@ static void deny_call(struct call *call)
     decide(call, false);
 }
 
+// clang-format off
+static const struct shape held_call_shape = { MEMBERS(
+    { "approval_id", .type = FIELD_STRING },
+    { "key_id", .type = FIELD_STRING },
+    { "key_name", .type = FIELD_STRING },
+    { "operation", .type = FIELD_STRING },
+    { "requested_at", .type = FIELD_STRING },
+    { "expires_at", .type = FIELD_STRING }) };
+
+static const struct shape approval_shape = { "Approval", .base = &held_call_shape, MEMBERS(
+    { "args", FIELD_MAP, .help = "The call's arguments, without the values of `env`." }) };
+
+static const struct shape decision_shape = { "Decision", .base = &held_call_shape, MEMBERS(
+    { "approved", .type = FIELD_BOOLEAN },
+    { "code_sha256", FIELD_STRING, .optional = true }) };
+// clang-format on
+
 const struct operation approval_operations[] = {
     { .name = "list_approvals",
       .method = "GET",
@@ -73,6 +91,7 @@ const struct operation approval_operations[] = {
       .flags = OP_READ_ONLY,
       .summary = "List the calls that wait for approval, oldest first.",
       .fields = list_fields,
+      .reply = PAGE_OF("approvals", &approval_shape),
       .run = list_approvals },
     { .name = "get_approval",
       .method = "GET",
@@ -80,18 +99,21 @@ const struct operation approval_operations[] = {
       .flags = OP_READ_ONLY,
       .summary = "Describe a call that waits for approval.",
       .fields = id_fields,
+      .reply = &approval_shape,
       .run = get_approval },
     { .name = "approve_call",
       .method = "POST",
       .route = "/v1/approvals/{approval_id}/approve",
       .summary = "Let a waiting call go on.",
       .fields = id_fields,
+      .reply = &decision_shape,
       .run = approve_call },
     { .name = "deny_call",
       .method = "POST",
       .route = "/v1/approvals/{approval_id}/deny",
       .summary = "Refuse a waiting call.",
       .fields = deny_fields,
+      .reply = &decision_shape,
       .run = deny_call },
     { 0 },
 };

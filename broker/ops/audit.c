@@ -5,6 +5,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/key_scope.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 
 #include <string.h>
 
@@ -73,7 +74,8 @@ static void list_audit(struct call *call)
 
 static void on_exported(void *arg, json_t *lines, const struct error *err)
 {
-    json_auto_t *reply = err ? NULL : json_pack("{sO ss}", "$raw", lines, "$content_type", "text/plain; charset=utf-8");
+    const struct call *call = arg;
+    json_auto_t *reply = err ? NULL : json_pack("{sO ss}", "$raw", lines, "$content_type", call->operation->raw_type);
     call_answer(arg, reply, err);
 }
 
@@ -95,12 +97,30 @@ static void get_public_key(struct call *call)
 {
     const char *pem = audit_public_key(call->broker->audit);
     if (pem)
-        call_reply(call, json_pack("{ss ss}", "$raw", pem, "$content_type", "application/x-pem-file"));
+        call_reply(call, json_pack("{ss ss}", "$raw", pem, "$content_type", call->operation->raw_type));
     else
         call_refuse(call, ERR_UNSUPPORTED, "only `cellblock serve` keeps an audit log");
 }
 
 #define READ_BY_ANY_KEY .method = "GET", .audience = AUDIENCE_ANY_KEY, .flags = OP_READ_ONLY
+
+// clang-format off
+static const struct shape receipt_shape = { "Receipt", MEMBERS(
+    { "record", FIELD_STRING, .help = "JSON text: the very bytes that were signed." },
+    { "signature", .type = FIELD_STRING }) };
+
+static const struct shape usage_shape = { "Usage", MEMBERS(
+    { "key_id", .type = FIELD_STRING },
+    { "key_name", FIELD_STRING, .nullable = true },
+    { "runs", .type = FIELD_INTEGER },
+    { "refusals", .type = FIELD_INTEGER },
+    { "duration_ms", .type = FIELD_INTEGER },
+    { "cpu_ms", .type = FIELD_INTEGER },
+    { "peak_memory_bytes", .type = FIELD_INTEGER }) };
+
+static const struct shape usages_shape = { MEMBERS(
+    { "usage", ARRAY_OF(.shape = &usage_shape) }) };
+// clang-format on
 
 const struct operation audit_operations[] = {
     { .name = "get_receipt",
@@ -108,30 +128,35 @@ const struct operation audit_operations[] = {
       READ_BY_ANY_KEY,
       .summary = "Get the signed record of a run, a command or a job.",
       .fields = receipt_fields,
+      .reply = &receipt_shape,
       .run = get_receipt },
     { .name = "list_audit",
       .route = "/v1/audit",
       READ_BY_ANY_KEY,
       .summary = "List signed audit records.",
       .fields = list_fields,
+      .reply = PAGE_OF("records", &receipt_shape),
       .run = list_audit },
     { .name = "export_audit",
       .route = "/v1/audit/export",
       READ_BY_ANY_KEY,
       .summary = "Get a sealed page of the audit log, as lines for `cellblock verify`.",
       .fields = export_fields,
+      .raw_type = "text/plain; charset=utf-8",
       .run = export_audit },
     { .name = "get_usage",
       .route = "/v1/audit/usage",
       READ_BY_ANY_KEY,
       .summary = "Get usage totals for each key.",
       .fields = usage_fields,
+      .reply = &usages_shape,
       .run = get_usage },
     { .name = "get_public_key",
       .route = "/v1/audit/public-key",
       READ_BY_ANY_KEY,
       .summary = "Get the Ed25519 key that checks receipts, as PEM.",
       .fields = no_fields,
+      .raw_type = "application/x-pem-file",
       .run = get_public_key },
     { 0 },
 };

@@ -5,6 +5,7 @@
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/sandboxes/context_lookup.h"
 #include "kernel_mgr/context/context.h"
 
@@ -99,6 +100,11 @@ static const struct field context_fields[] = { SANDBOX_ID_FIELD, CONTEXT_ID_FIEL
 
 #define CONTEXTS "/v1/sandboxes/{sandbox_id}/contexts"
 
+// clang-format off
+static const struct shape interrupted_shape = { MEMBERS(
+    { "interrupted", FIELD_BOOLEAN, .help = "False if no cell was running." }) };
+// clang-format on
+
 const struct operation context_operations[] = {
     { .name = "restart_context",
       .method = "POST",
@@ -109,6 +115,7 @@ const struct operation context_operations[] = {
       .summary = "Restart a context's kernel: its variables are lost, and files stay",
       .tool_group = TOOL_DEFAULT,
       .fields = context_fields,
+      .reply = &context_shape,
       .run = restart_context },
     { .name = "create_context",
       .method = "POST",
@@ -119,6 +126,7 @@ const struct operation context_operations[] = {
       .summary = "Start a context: a kernel that shares the sandbox's files and has its own variables",
       .tool_group = TOOL_SANDBOXES,
       .fields = create_fields,
+      .reply = &context_shape,
       .run = create_context },
     { .name = "list_contexts",
       .method = "GET",
@@ -129,6 +137,7 @@ const struct operation context_operations[] = {
       .summary = "List a sandbox's contexts",
       .tool_group = TOOL_SANDBOXES,
       .fields = list_fields,
+      .reply = PAGE_OF("contexts", &context_shape),
       .run = list_contexts },
     { .name = "get_context",
       .method = "GET",
@@ -138,6 +147,7 @@ const struct operation context_operations[] = {
       .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED,
       .summary = "Describe a context",
       .fields = context_fields,
+      .reply = &context_shape,
       .run = get_context },
     { .name = "delete_context",
       .method = "DELETE",
@@ -159,6 +169,7 @@ const struct operation context_operations[] = {
       .summary = "Interrupt the cell that a context is running; its variables stay",
       .tool_group = TOOL_SANDBOXES,
       .fields = context_fields,
+      .reply = &interrupted_shape,
       .run = interrupt_context },
     { 0 },
 };

@@ -7,6 +7,7 @@
 #include "broker/ops/execution.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/sandboxes/command.h"
 #include "broker/sandboxes/sandbox.h"
 
@@ -171,6 +172,9 @@ const struct operation exec_operations[] = {
       .tool_help = "Run a shell command in run_code's sandbox. Files persist; variables and the current folder do not. "
                    "A timeout kills it with its children: for long work, set background and poll get_task.",
       .fields = exec_fields,
+      .reply = &command_shape,
+      .accepted = &task_started_shape,
+      .events = SHAPES(&text_event),
       .run = exec_command },
     { 0 },
 };

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "sandbox/files/attributes.h"
 #include "sandbox/files/walk.h"
 
@@ -268,6 +269,53 @@ static const struct field watch_fields[] = {
 
 #define IN_SANDBOX .audience = AUDIENCE_ANY_KEY, .target = TARGET_SANDBOX
 
+// clang-format off
+static const struct shape entry_shape = { "FileEntry", MEMBERS(
+    { "name", .type = FIELD_STRING },
+    { "path", .type = FIELD_STRING },
+    { "type", FIELD_STRING, CHOICES("file", "folder", "symlink", "other") },
+    { "size", .type = FIELD_INTEGER },
+    { "mode", .type = FIELD_INTEGER },
+    { "modified_at", .type = FIELD_STRING },
+    { "link_target", FIELD_STRING, .optional = true },
+    { "leads_to_folder", FIELD_BOOLEAN, .optional = true },
+    { "attributes", MAP_OF(.type = FIELD_TEXT), .optional = true }) };
+
+static const struct shape listing_shape = { "Listing", MEMBERS(
+    { "path", .type = FIELD_STRING },
+    { "kind", FIELD_STRING, CHOICES("folder") },
+    { "entries", ARRAY_OF(.shape = &entry_shape) },
+    { "next_cursor", FIELD_STRING, .nullable = true }) };
+
+static const struct shape page_shape = { "FilePage", MEMBERS(
+    { "path", .type = FIELD_STRING },
+    { "kind", FIELD_STRING, CHOICES("text", "image", "binary") },
+    { "size", FIELD_INTEGER, .help = "Of the whole file." },
+    { "content", FIELD_TEXT, .optional = true },
+    { "encoding", FIELD_STRING, CHOICES("base64"), .optional = true },
+    { "mime_type", FIELD_STRING, .optional = true },
+    { "offset", FIELD_INTEGER, .optional = true },
+    { "next_offset", FIELD_INTEGER, .optional = true, .nullable = true },
+    NOTICE_MEMBERS) };
+
+static const struct shape read_shape = { .any_of = SHAPES(&page_shape, &listing_shape) };
+
+static const struct shape written_shape = { "WrittenFile", MEMBERS(
+    { "path", .type = FIELD_STRING },
+    { "size", .type = FIELD_INTEGER }) };
+
+static const struct shape watched_shape = { MEMBERS(
+    { "changes", .type = FIELD_INTEGER }) };
+
+static const struct shape watching_event = { "WatchingEvent", MEMBERS(
+    EVENT_TYPE("watching")) };
+
+static const struct shape change_event = { "ChangeEvent", MEMBERS(
+    EVENT_TYPE("change"),
+    { "kind", .type = FIELD_STRING },
+    { "path", .type = FIELD_STRING }) };
+// clang-format on
+
 const struct operation file_operations[] = {
     {
         .name = "write_file",
@@ -279,6 +327,7 @@ const struct operation file_operations[] = {
         .tool_group = TOOL_DEFAULT,
         .tool_help = "Create or replace a file, and its folders. Files last as long as the sandbox.",
         .fields = write_fields,
+        .reply = &written_shape,
         .run = files_run_write,
     },
     {
@@ -291,6 +340,7 @@ const struct operation file_operations[] = {
         .tool_group = TOOL_DEFAULT,
         .tool_help = "Read a text file, 14 KB at a time, or view an image.",
         .fields = read_fields,
+        .reply = &read_shape,
         .run = files_run_read,
     },
     {
@@ -303,6 +353,7 @@ const struct operation file_operations[] = {
         .tool_group = TOOL_DEFAULT,
         .tool_help = "List a folder; by default the workspace.",
         .fields = list_fields,
+        .reply = &listing_shape,
         .run = run_list,
     },
     {
@@ -324,6 +375,7 @@ const struct operation file_operations[] = {
         .flags = OP_READ_ONLY,
         .summary = "Describe a file, folder or link.",
         .fields = stat_fields,
+        .reply = &entry_shape,
         .run = run_stat,
     },
     {
@@ -334,6 +386,7 @@ const struct operation file_operations[] = {
         IN_SANDBOX,
         .summary = "Make a folder and its parents. 409 if it exists.",
         .fields = named_fields,
+        .reply = &entry_shape,
         .run = run_make_folder,
     },
     {
@@ -344,6 +397,7 @@ const struct operation file_operations[] = {
         .flags = OP_DESTRUCTIVE,
         .summary = "Move or rename a file or folder, making the destination's folders.",
         .fields = move_fields,
+        .reply = &entry_shape,
         .run = run_move,
     },
     {
@@ -354,6 +408,8 @@ const struct operation file_operations[] = {
         .flags = OP_READ_ONLY | OP_STREAMS,
         .summary = "Follow a folder as NDJSON: one {type: watching}, then {type: change, kind, path} for each change.",
         .fields = watch_fields,
+        .reply = &watched_shape,
+        .events = SHAPES(&watching_event, &change_event),
         .run = files_run_watch,
     },
     { 0 },

@@ -5,6 +5,7 @@
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/sandboxes/frontend.h"
 #include "broker/sandboxes/sandbox.h"
 #include "kernel_mgr/context/context.h"
@@ -93,6 +94,20 @@ static const struct field message_fields[] = {
     { 0 },
 };
 
+// clang-format off
+static const struct shape notebook_shape = { "Notebook", MEMBERS(
+    { "nbformat", .type = FIELD_INTEGER },
+    { "nbformat_minor", .type = FIELD_INTEGER },
+    { "metadata", .type = FIELD_MAP },
+    { "cells", ARRAY_OF(.type = FIELD_MAP) }) };
+
+static const struct shape attached_shape = { MEMBERS(
+    { "sandbox_id", .type = FIELD_STRING },
+    { "context_id", .type = FIELD_STRING }) };
+
+static const struct shape sent_shape = { 0 };
+// clang-format on
+
 const struct operation frontend_operations[] = {
     {
         .name = "get_notebook",
@@ -103,6 +118,7 @@ const struct operation frontend_operations[] = {
         .flags = OP_READ_ONLY | OP_WHILE_PAUSED,
         .summary = "Export a context's history, with outputs and plots, as a Jupyter notebook.",
         .fields = context_fields,
+        .reply = &notebook_shape,
         .run = get_notebook,
     },
     {
@@ -113,6 +129,7 @@ const struct operation frontend_operations[] = {
         .flags = OP_RUNS_CODE,
         .summary = "Attach a Jupyter frontend to a context.",
         .fields = context_fields,
+        .reply = &attached_shape,
         .run = attach_frontend,
     },
     {
@@ -123,6 +140,7 @@ const struct operation frontend_operations[] = {
         .flags = OP_RUNS_CODE,
         .summary = "Pass on a frontend's message that can run code, such as a widget's or the debugger's.",
         .fields = message_fields,
+        .reply = &sent_shape,
         .run = send_frontend_message,
     },
     { 0 },

@@ -3,6 +3,7 @@
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/sandboxes/sandbox.h"
 #include "kernel_mgr/context/context.h"
 
@@ -48,6 +49,11 @@ static const struct field fit_fields[] = {
     { 0 },
 };
 
+// clang-format off
+static const struct shape fitted_shape = { MEMBERS(
+    { "images", ARRAY_OF(.type = FIELD_ANY) }) };
+// clang-format on
+
 const struct operation image_operations[] = {
     { .name = "fit_images",
       .audience = AUDIENCE_ANY_KEY,
@@ -55,6 +61,7 @@ const struct operation image_operations[] = {
       .flags = OP_INTERNAL | OP_READ_ONLY,
       .summary = "Scale and recompress images. What comes back is from the sandbox, and untrusted",
       .fields = fit_fields,
+      .reply = &fitted_shape,
       .run = fit_images },
     { 0 },
 };

@@ -5,6 +5,7 @@
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 
 #include <math.h>
 
@@ -115,6 +116,16 @@ static const struct field job_fields[] = {
     { .name = "profile", .type = FIELD_STRING, .max = 64, .internal = true },
     { 0 },
 };
+
+static const struct shape stage_shape = { "JobStage", .base = &exit_shape, MEMBERS(
+    { "limit", FIELD_STRING, .nullable = true, .help = "The limit that ended it." },
+    { "cpu_ms", .type = FIELD_INTEGER },
+    { "memory_mb", .type = FIELD_NUMBER }) };
+
+static const struct shape job_shape = { "Job", .base = &stage_shape, MEMBERS(
+    { "compile", .shape = &stage_shape, .nullable = true },
+    { "language", .type = FIELD_STRING },
+    { "run_id", .type = FIELD_STRING }) };
 // clang-format on
 
 const struct operation job_operations[] = {
@@ -128,6 +139,8 @@ const struct operation job_operations[] = {
       .tool_help = "Compile (if need be) and run one whole program in any installed language, in a fresh sandbox with "
                    "no network. Nothing persists, and it cannot see the files of run_code: pass them in `files`.",
       .fields = job_fields,
+      .reply = &job_shape,
+      .events = SHAPES(&text_event),
       .run = run_job },
     { 0 },
 };

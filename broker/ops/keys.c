@@ -4,6 +4,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/key_scope.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 
 #define KEY_ID_FIELD                                                                                                   \
     {                                                                                                                  \
@@ -87,6 +88,25 @@ static void list_keys(struct call *call)
     call_reply(call, page_of(keys, "keys", "key_id", call->args));
 }
 
+// clang-format off
+static const struct shape key_shape = { "Key", MEMBERS(
+    { "key_id", .type = FIELD_STRING },
+    { "name", .type = FIELD_STRING },
+    { "admin", .type = FIELD_BOOLEAN },
+    { "source", .type = FIELD_STRING },
+    { "policy", FIELD_OBJECT, .fields = policy_fields },
+    { "profiles", ARRAY_OF(.type = FIELD_STRING) },
+    { "quotas", FIELD_OBJECT, .fields = key_quota_fields },
+    { "created_at", FIELD_STRING, .nullable = true },
+    { "revoked_at", FIELD_STRING, .nullable = true }) };
+
+static const struct shape changed_key_shape = { "ChangedKey", .base = &key_shape, MEMBERS(
+    NOTICE_MEMBERS) };
+
+static const struct shape secret_key_shape = { "KeyWithSecret", .base = &changed_key_shape, MEMBERS(
+    { "key", FIELD_STRING, .help = "The secret, which is never shown again." }) };
+// clang-format on
+
 const struct operation key_operations[] = {
     { .name = "create_key",
       .method = "POST",
@@ -94,6 +114,7 @@ const struct operation key_operations[] = {
       .status = 201,
       .summary = "Make a key. Only this reply holds its secret.",
       .fields = create_fields,
+      .reply = &secret_key_shape,
       .run = create_key },
     { .name = "list_keys",
       .method = "GET",
@@ -101,6 +122,7 @@ const struct operation key_operations[] = {
       .flags = OP_READ_ONLY,
       .summary = "List keys, without their secrets.",
       .fields = list_fields,
+      .reply = PAGE_OF("keys", &key_shape),
       .run = list_keys },
     { .name = "get_key",
       .method = "GET",
@@ -108,6 +130,7 @@ const struct operation key_operations[] = {
       .flags = OP_READ_ONLY,
       .summary = "Describe a key.",
       .fields = id_fields,
+      .reply = &key_shape,
       .run = get_key },
     { .name = "update_key",
       .method = "PATCH",
@@ -115,6 +138,7 @@ const struct operation key_operations[] = {
       .flags = OP_IDEMPOTENT,
       .summary = "Replace a key's name, policy, profiles or quotas.",
       .fields = update_fields,
+      .reply = &changed_key_shape,
       .run = update_key },
     { .name = "rotate_key",
       .method = "POST",
@@ -122,6 +146,7 @@ const struct operation key_operations[] = {
       .flags = OP_DESTRUCTIVE,
       .summary = "Give a key a new secret. It keeps all that it owns.",
       .fields = id_fields,
+      .reply = &secret_key_shape,
       .run = rotate_key },
     { .name = "revoke_key",
       .method = "DELETE",

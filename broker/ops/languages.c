@@ -6,6 +6,7 @@
 #include "broker/jobs/jobs.h"
 #include "broker/jobs/language_probes.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 
 static void listed(void *arg, json_t *languages, const struct error *err)
 {
@@ -47,6 +48,19 @@ static const struct field list_fields[] = {
     { 0 },
 };
 
+// clang-format off
+static const struct shape language_shape = { "Language", MEMBERS(
+    { "name", .type = FIELD_STRING },
+    { "version", .type = FIELD_STRING },
+    { "aliases", ARRAY_OF(.type = FIELD_STRING) },
+    { "stateful", FIELD_BOOLEAN, .help = "It works with run_code." },
+    { "jobs", FIELD_BOOLEAN, .help = "It works with run_job." },
+    { "compiled", .type = FIELD_BOOLEAN }) };
+
+static const struct shape languages_shape = { MEMBERS(
+    { "languages", ARRAY_OF(.shape = &language_shape) }) };
+// clang-format on
+
 const struct operation language_operations[] = {
     { .name = "list_languages",
       .method = "GET",
@@ -57,6 +71,7 @@ const struct operation language_operations[] = {
       .tool_group = TOOL_JOBS,
       .tool_help = "List the languages that run here. Those marked `stateful` work with run_code; `jobs` with run_job.",
       .fields = list_fields,
+      .reply = &languages_shape,
       .run = list_languages },
     { 0 },
 };

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 
 #include <signal.h>
 #include <string.h>
@@ -154,6 +155,9 @@ const struct operation process_operations[] = {
         .summary =
             "Start an interactive program that outlives the request. Answers 202 {pid}, or follows it as NDJSON.",
         .fields = start_fields,
+        .reply = &process_exit_shape,
+        .accepted = &process_started_shape,
+        .events = SHAPES(&process_started_event, &process_output_event),
         .run = processes_start,
     },
     {
@@ -164,6 +168,7 @@ const struct operation process_operations[] = {
         .flags = OP_READ_ONLY,
         .summary = "List the started processes that still run.",
         .fields = list_fields,
+        .reply = PAGE_OF("processes", &process_shape),
         .run = run_list,
     },
     {
@@ -174,6 +179,8 @@ const struct operation process_operations[] = {
         .flags = OP_READ_ONLY | OP_STREAMS,
         .summary = "Wait for a process to exit. NDJSON gives {type: output, stream, base64} meanwhile.",
         .fields = follow_fields,
+        .reply = &process_exit_shape,
+        .events = SHAPES(&process_started_event, &process_output_event),
         .run = run_follow,
     },
     {

@@ -7,6 +7,7 @@
 #include "broker/ops/execution.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/sandboxes/context_lookup.h"
 #include "broker/sandboxes/frontend.h"
 #include "kernel_mgr/context/context.h"
@@ -185,6 +186,9 @@ const struct operation run_operations[] = {
           "network, 2 GB memory, 1 GB disk, 50 s. A timeout interrupts the code, and the reply says if "
           "variables were lost: then raise timeout_s, or set background and poll get_task.",
       .fields = run_fields,
+      .reply = &run_shape,
+      .accepted = &task_started_shape,
+      .events = SHAPES(&text_event, &result_event),
       .run = run_code },
     { 0 },
 };

@@ -5,6 +5,7 @@
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/sandboxes/registry.h"
 #include "broker/workspaces/workspaces.h"
 #include "sandbox/client/jail.h"
@@ -228,6 +229,7 @@ const struct operation sandbox_operations[] = {
       .tool_help = "Make a sandbox with its own files and variables, and pass its sandbox_id to the other tools. It "
                    "ends after an idle hour, unless idle_s or ttl_s say otherwise.",
       .fields = create_fields,
+      .reply = &sandbox_shape,
       .run = create_sandbox },
     { .name = "list_sandboxes",
       .method = "GET",
@@ -237,6 +239,7 @@ const struct operation sandbox_operations[] = {
       .summary = "List live sandboxes, oldest first",
       .tool_group = TOOL_SANDBOXES,
       .fields = list_fields,
+      .reply = PAGE_OF("sandboxes", &sandbox_shape),
       .run = list_sandboxes },
     { .name = "get_sandbox",
       .method = "GET",
@@ -247,6 +250,7 @@ const struct operation sandbox_operations[] = {
       .summary = "Describe a sandbox: its state and limits, or why it ended",
       .tool_group = TOOL_SANDBOXES,
       .fields = sandbox_fields,
+      .reply = &sandbox_shape,
       .run = get_sandbox },
     { .name = "update_sandbox",
       .method = "PATCH",
@@ -257,6 +261,7 @@ const struct operation sandbox_operations[] = {
       .summary = "Change a sandbox's lifetime, idle time or labels",
       .tool_group = TOOL_SANDBOXES,
       .fields = update_fields,
+      .reply = &sandbox_shape,
       .run = update_sandbox },
     { .name = "delete_sandbox",
       .method = "DELETE",
@@ -277,6 +282,7 @@ const struct operation sandbox_operations[] = {
       .flags = OP_WHILE_PAUSED,
       .summary = "Freeze a sandbox in place; it keeps its memory, and its clocks stand still",
       .fields = sandbox_fields,
+      .reply = &sandbox_shape,
       .run = pause_sandbox },
     { .name = "resume_sandbox",
       .method = "POST",
@@ -286,6 +292,7 @@ const struct operation sandbox_operations[] = {
       .flags = OP_IDEMPOTENT | OP_WHILE_PAUSED,
       .summary = "Resume a paused sandbox",
       .fields = sandbox_fields,
+      .reply = &sandbox_shape,
       .run = resume_sandbox },
     { .name = "get_sandbox_metrics",
       .method = "GET",
@@ -295,6 +302,7 @@ const struct operation sandbox_operations[] = {
       .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED | OP_OBSERVES,
       .summary = "Read a sandbox's use of CPU (100 percent is one core), memory and disk",
       .fields = sandbox_fields,
+      .reply = &sandbox_metrics_shape,
       .run = get_sandbox_metrics },
     { 0 },
 };

@@ -4,6 +4,7 @@
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/sandboxes/sandbox.h"
 #include "kernel_mgr/context/context.h"
 
@@ -153,6 +154,40 @@ static const struct field delete_fields[] = {
 
 #define CONTEXT "/v1/sandboxes/{sandbox_id}/contexts/{context_id}"
 
+// clang-format off
+static const struct shape variable_shape = { "Variable", MEMBERS(
+    { "name", .type = FIELD_TEXT },
+    { "type", .type = FIELD_TEXT },
+    { "preview", .type = FIELD_TEXT },
+    { "length", FIELD_INTEGER, .optional = true },
+    { "shape", ARRAY_OF(.type = FIELD_INTEGER), .optional = true }) };
+
+static const struct shape variables_shape = { "Variables", MEMBERS(
+    { "context_id", .type = FIELD_STRING },
+    { "variables", ARRAY_OF(.shape = &variable_shape) },
+    { "truncated", .type = FIELD_BOOLEAN }) };
+
+static const struct shape fork_shape = { "Fork", MEMBERS(
+    { "context_id", FIELD_STRING, .help = "The copy's." },
+    NOTICE_MEMBERS) };
+
+static const struct shape checkpoint_shape = { "Checkpoint", MEMBERS(
+    { "checkpoint_id", .type = FIELD_STRING },
+    { "execution_count", .type = FIELD_INTEGER },
+    { "created_at", .type = FIELD_STRING }) };
+
+static const struct shape new_checkpoint_shape = { "NewCheckpoint", .base = &checkpoint_shape, MEMBERS(
+    { "context_id", .type = FIELD_STRING },
+    NOTICE_MEMBERS) };
+
+static const struct shape rollback_shape = { "Rollback", MEMBERS(
+    { "context_id", .type = FIELD_STRING },
+    { "checkpoint_id", .type = FIELD_STRING },
+    { "generation", .type = FIELD_INTEGER },
+    { "execution_count", .type = FIELD_INTEGER },
+    NOTICE_MEMBERS) };
+// clang-format on
+
 const struct operation state_operations[] = {
     { .name = "list_variables",
       .method = "GET",
@@ -163,6 +198,7 @@ const struct operation state_operations[] = {
       .summary = "List a Python context's variables, with their types, shapes and short previews",
       .tool_group = TOOL_STATE,
       .fields = context_fields,
+      .reply = &variables_shape,
       .run = list_variables },
     { .name = "fork_context",
       .method = "POST",
@@ -176,6 +212,7 @@ const struct operation state_operations[] = {
                    "context_id to run_code to try an idea without touching the original. Files are shared, not copied; "
                    "threads and connections are not copied. A fork that would hang or lose data is refused.",
       .fields = fork_fields,
+      .reply = &fork_shape,
       .run = fork_context },
     { .name = "checkpoint",
       .method = "POST",
@@ -190,6 +227,7 @@ const struct operation state_operations[] = {
           "number of times, survives a crash or restart of the kernel, and counts against the sandbox's memory. "
           "Files are not saved, and are not rolled back.",
       .fields = context_fields,
+      .reply = &new_checkpoint_shape,
       .run = checkpoint },
     { .name = "rollback",
       .method = "POST",
@@ -200,6 +238,7 @@ const struct operation state_operations[] = {
       .summary = "Put a Python context's variables back as they were at a checkpoint. Files are not rolled back",
       .tool_group = TOOL_STATE,
       .fields = rollback_fields,
+      .reply = &rollback_shape,
       .run = rollback },
     { .name = "list_checkpoints",
       .method = "GET",
@@ -210,6 +249,7 @@ const struct operation state_operations[] = {
       .summary = "List a context's checkpoints, oldest first",
       .tool_group = TOOL_STATE,
       .fields = list_fields,
+      .reply = PAGE_OF("checkpoints", &checkpoint_shape),
       .run = list_checkpoints },
     { .name = "delete_checkpoint",
       .method = "DELETE",

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 #include "broker/ops/task_log.h"
 
 #include <string.h>
@@ -182,6 +183,7 @@ const struct operation task_operations[] = {
       .tool_group = TOOL_DEFAULT,
       .tool_help = "Read a background task's output and result. Pass back the offsets to get only what is new.",
       .fields = get_fields,
+      .reply = &task_shape,
       .run = get_task },
     { .name = "kill_task",
       .method = "DELETE",
@@ -192,6 +194,7 @@ const struct operation task_operations[] = {
       .summary = "End a background task and its child processes",
       .tool_group = TOOL_DEFAULT,
       .fields = kill_fields,
+      .reply = &task_shape,
       .run = kill_task },
     { .name = "list_tasks",
       .method = "GET",
@@ -202,6 +205,7 @@ const struct operation task_operations[] = {
       .summary = "List a sandbox's background tasks",
       .tool_group = TOOL_SANDBOXES,
       .fields = list_fields,
+      .reply = PAGE_OF("tasks", &task_summary_shape),
       .run = list_tasks },
     { 0 },
 };

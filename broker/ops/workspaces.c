@@ -5,6 +5,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/key_scope.h"
 #include "broker/ops/resources.h"
+#include "broker/ops/shapes.h"
 
 static const struct field list_fields[] = { KEY_SCOPE_FIELD, LIMIT_FIELD, CURSOR_FIELD, { 0 } };
 static const struct field delete_fields[] = {
@@ -55,6 +56,17 @@ static void delete_workspace(struct call *call)
                       on_deleted, call);
 }
 
+// clang-format off
+static const struct shape workspace_shape = { "Workspace", MEMBERS(
+    { "workspace_id", .type = FIELD_STRING },
+    { "name", .type = FIELD_STRING },
+    { "key_id", .type = FIELD_STRING },
+    { "size_bytes", .type = FIELD_INTEGER },
+    { "in_use", .type = FIELD_BOOLEAN },
+    { "created_at", FIELD_STRING, .nullable = true },
+    { "last_used_at", FIELD_STRING, .nullable = true }) };
+// clang-format on
+
 const struct operation workspace_operations[] = {
     { .name = "list_workspaces",
       .method = "GET",
@@ -63,6 +75,7 @@ const struct operation workspace_operations[] = {
       .flags = OP_READ_ONLY,
       .summary = "List named workspaces, with their sizes.",
       .fields = list_fields,
+      .reply = PAGE_OF("workspaces", &workspace_shape),
       .run = list_workspaces },
     { .name = "delete_workspace",
       .method = "DELETE",

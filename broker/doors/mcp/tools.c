@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/near_match.h"
-#include "broker/doors/reply_schema.h"
 
 #include <string.h>
 
@@ -64,6 +63,15 @@ static json_t *describe_input(const struct operation *operation)
     return schema;
 }
 
+/* Only the top level, for the same reason. Nothing is required, since a call in the background answers otherwise. */
+static json_t *describe_output(const struct operation *operation)
+{
+    json_t *properties = json_object();
+    shape_outline(operation->reply, properties);
+    shape_outline(operation->accepted, properties);
+    return json_pack("{ss so}", "type", "object", "properties", properties);
+}
+
 static json_t *describe_tool(const struct mcp_options *options, const struct operation *operation)
 {
     unsigned flags = operation->flags;
@@ -75,7 +83,7 @@ static json_t *describe_tool(const struct mcp_options *options, const struct ope
     const char *remarks = options->remarks && strcmp(operation->name, "run_code") == 0 ? options->remarks : "";
     return json_pack("{ss so so so* so}", "name", operation->name, "description", json_textf("%s%s", help, remarks),
                      "inputSchema", describe_input(operation), "outputSchema",
-                     options->structured ? reply_schema(operation) : NULL, "annotations", annotations);
+                     options->structured ? describe_output(operation) : NULL, "annotations", annotations);
 }
 
 json_t *mcp_tools_list(const struct mcp_options *options)
