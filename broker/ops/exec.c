@@ -41,16 +41,15 @@ static void on_resume(struct call *call)
     command_set_paused(((struct exec *)call->state)->command, false);
 }
 
-static json_t *explain(const struct sandbox *sandbox, const struct command_result *result)
+static struct notices explain(const struct sandbox *sandbox, const struct command_result *result)
 {
     struct error ending;
-    json_t *notices = json_array();
+    struct notices notices = { 0 };
     if (sandbox_check_alive(sandbox, &ending) < 0)
-        json_array_append_new(notices, json_textf("The command was killed, as %s.", ending.message));
+        notices_add(&notices, NOTICE_COMMAND_KILLED, "The command was killed, as %s.", ending.message);
     if (result->out_of_memory)
-        json_array_append_new(notices,
-                              json_textf("A process was killed at the sandbox's memory limit of %" PRId64 " MB.",
-                                         sandbox->limits.memory_mb));
+        notices_add(&notices, NOTICE_PROCESS_OUT_OF_MEMORY,
+                    "A process was killed at the sandbox's memory limit of %" PRId64 " MB.", sandbox->limits.memory_mb);
     return notices;
 }
 
@@ -58,12 +57,11 @@ static void on_done(void *arg, const struct command_result *result, const struct
 {
     struct exec *self = arg;
     json_t *reply = err ? NULL : command_reply(self->command);
-    if (!err)
-        json_object_set_new(reply, "notices", explain(self->execution.call->sandbox, result));
+    auto_notices struct notices notices = err ? (struct notices){ 0 } : explain(self->execution.call->sandbox, result);
     list_remove(&self->observer.link);
     command_destroy(&self->command);
     if (!err) {
-        execution_reply(&self->execution, reply);
+        execution_reply(&self->execution, reply, &notices);
         return;
     }
     /* A 404 would say that the sandbox is missing. */

@@ -58,29 +58,29 @@ static void on_files_known(void *arg, const struct strings *paths)
     call_reply(self->call, self->reply);
 }
 
-static json_t *notices_for(const struct execution *self)
+static void add_sandbox_notices(const struct execution *self, struct notices *notices)
 {
     struct sandbox *sandbox = self->call->sandbox;
-    json_t *notices = json_array();
+
     if (execution_reaches_agent(self))
         sandbox_take_notices(sandbox, notices);
     if (self->mark && sandbox->jail && jail_disk_kills(sandbox->jail) > self->disk_kills_before)
-        json_array_append_new(notices, json_textf("The workspace grew past its limit of %" PRId64
-                                                  " MB, so the sandbox's processes were killed. Delete some files.",
-                                                  sandbox->limits.disk_mb));
-    const char *no_network = egress_explain_failure(sandbox_network(sandbox), self->reply);
-    if (no_network)
-        json_array_append_new(notices, json_string(no_network));
-    json_array_extend(notices, json_object_get(self->reply, "notices"));
-    return notices;
+        notices_add(notices, NOTICE_DISK_LIMIT_EXCEEDED,
+                    "The workspace grew past its limit of %" PRId64
+                    " MB, so the sandbox's processes were killed. Delete some files.",
+                    sandbox->limits.disk_mb);
+    egress_explain_failure(sandbox_network(sandbox), self->reply, notices);
 }
 
-void execution_reply(struct execution *self, json_t *reply)
+void execution_reply(struct execution *self, json_t *reply, const struct notices *own)
 {
     self->reply = reply;
     json_object_set_new(reply, "sandbox_id", json_string(self->call->sandbox->id));
     json_object_set_new(reply, "run_id", json_string(self->call->run_id));
-    json_object_set_new(reply, "notices", notices_for(self));
+    auto_notices struct notices notices = { 0 };
+    add_sandbox_notices(self, &notices);
+    notices_extend(&notices, own);
+    notices_put(&notices, reply);
     self->call->hooks = NULL;
     if (self->mark)
         file_mark_end(take_ptr(&self->mark), on_files_known, self);

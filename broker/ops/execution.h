@@ -1,6 +1,7 @@
 /* execution.h: what a run and a command share: the deadline, going into the background, and the reply's last fields. */
 #pragma once
 
+#include "base/notices.h"
 #include "broker/calls/handler.h"
 
 #define DEFAULT_TIMEOUT_S 50
@@ -34,6 +35,6 @@ void execution_begin(struct execution *self);
 /* False for a frontend's cell and for a call whose client has gone: news that is told once must wait for another. */
 bool execution_reaches_agent(const struct execution *self);
 /* Both end the call and free(self), which must be the first member of the handler's state. The first steals `reply`,
- * and adds sandbox_id, run_id, files and the sandbox's notices. */
-void execution_reply(struct execution *self, json_t *reply);
+ * and adds what every execution has: sandbox_id, run_id, files, and the sandbox's notices followed by `own`. */
+void execution_reply(struct execution *self, json_t *reply, const struct notices *own);
 void execution_fail(struct execution *self, const struct error *err);

@@ -4,6 +4,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/notices.h"
 #include "broker/ops/files_page.h"
 #include "sandbox/files/reader.h"
 
@@ -82,13 +83,9 @@ static void on_download_piece(void *arg, const struct file_piece *piece, const s
 
 static json_t *new_reply(const struct reading *self, const char *kind, const struct file_piece *piece)
 {
-    return json_pack("{ss ss sI s[]}", "path", files_path_of(self->call), "kind", kind, "size",
-                     (json_int_t)piece->file_size, "notices");
-}
-
-static void add_notice(json_t *reply, json_t *notice)
-{
-    json_array_append_new(json_object_get(reply, "notices"), notice);
+    json_t *reply =
+        json_pack("{ss ss sI}", "path", files_path_of(self->call), "kind", kind, "size", (json_int_t)piece->file_size);
+    return notices_put(&(struct notices){ 0 }, reply);
 }
 
 static void set_range(json_t *reply, int64_t start, int64_t end, int64_t file_size)
@@ -116,12 +113,12 @@ static void on_text(void *arg, const struct file_piece *piece, const struct erro
     json_t *reply = new_reply(self, "text", piece);
     json_object_set_new(reply, "content", json_bytes(buffer_text(&text), text.size));
     set_range(reply, self->offset, self->offset + (int64_t)page.consumed, piece->file_size);
+    auto_notices struct notices notices = { 0 };
     if (page.repaired)
-        add_notice(reply, json_text("The file is not UTF-8; other bytes are shown as "
-                                    "\xEF\xBF\xBD."));
+        notices_add(&notices, NOTICE_FILE_NOT_UTF8, "The file is not UTF-8; other bytes are shown as \xEF\xBF\xBD.");
     if (self->offset > piece->file_size)
-        add_notice(reply, json_text("The offset lies past the end of the file."));
-    call_reply(release(self), reply);
+        notices_add(&notices, NOTICE_OFFSET_PAST_END, "The offset lies past the end of the file.");
+    call_reply(release(self), notices_put(&notices, reply));
 }
 
 static void on_bytes(void *arg, const struct file_piece *piece, const struct error *err)
@@ -155,11 +152,14 @@ static void on_head(void *arg, const struct file_piece *piece, const struct erro
         file_reader_read(self->reader, 0, (size_t)piece->file_size, on_bytes);
     } else if (self->form == FORM_IMAGE || self->form == FORM_BINARY) {
         json_t *reply = new_reply(self, "binary", piece);
-        add_notice(reply,
-                   self->form == FORM_IMAGE
-                       ? json_textf("This image is over %d MiB. Scale it down with code to view it.", MAX_IMAGE_MB)
-                       : json_text("This is not text. Open it with code, or pass encoding \"base64\"."));
-        call_reply(release(self), reply);
+        auto_notices struct notices notices = { 0 };
+        if (self->form == FORM_IMAGE)
+            notices_add(&notices, NOTICE_IMAGE_TOO_LARGE,
+                        "This image is over %d MiB. Scale it down with code to view it.", MAX_IMAGE_MB);
+        else
+            notices_add(&notices, NOTICE_FILE_NOT_TEXT,
+                        "This is not text. Open it with code, or pass encoding \"base64\".");
+        call_reply(release(self), notices_put(&notices, reply));
     } else {
         file_reader_read(self->reader, self->offset, page_bytes(self) + LONGEST_CHARACTER, on_text);
     }

@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "base/notices.h"
 #include "broker/access/access.h"
 #include "broker/broker.h"
 #include "broker/ops/fields.h"
@@ -46,8 +47,10 @@ static void on_changed(void *arg, json_t *description, const struct error *err)
     }
     json_t *reply = json_copy(description);
     const char *loophole = policy_loophole(json_object_get(description, "policy"));
-    json_object_set_new(reply, "notices", loophole ? json_pack("[s]", loophole) : json_array());
-    call_reply(call, reply);
+    auto_notices struct notices notices = { 0 };
+    if (loophole)
+        notices_add(&notices, NOTICE_POLICY_LOOPHOLE, "%s", loophole);
+    call_reply(call, notices_put(&notices, reply));
 }
 
 static const char *key_id_of(const struct call *call)

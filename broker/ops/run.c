@@ -12,10 +12,6 @@
 #include "broker/sandboxes/frontend.h"
 #include "kernel_mgr/context/context.h"
 
-#include <string.h>
-
-#define UNREAD "From an earlier call that was cancelled: "
-
 struct run {
     struct execution execution;
     struct cell *cell;
@@ -55,42 +51,23 @@ static void on_result(void *arg, const json_t *result)
         call_emit(call, json_pack("{ss sO}", "type", "result", "result", result));
 }
 
-/* The context tells its news once, and this reply will not be read. */
-static void save_news(struct context *context, const json_t *reply)
-{
-    const json_t *notices = json_object_get(reply, "notices"), *error = json_object_get(reply, "error");
-    for (size_t i = 0; i < json_array_size(notices); i++) {
-        const char *text = json_string_value(json_array_get(notices, i));
-        bool is_marked = strncmp(text, UNREAD, strlen(UNREAD)) == 0;
-        auto_free char *notice = xasprintf("%s%s", is_marked ? "" : UNREAD, text);
-        context_add_notice(context, notice);
-    }
-    if (!json_get_bool(reply, "state_lost"))
-        return;
-    context_mark_state_lost(context);
-    if (json_is_object(error) && strcmp(json_get_text(error, "source"), "broker") == 0) {
-        auto_free char *notice = xasprintf(UNREAD "%s", json_get_text(error, "value"));
-        context_add_notice(context, notice);
-    }
-}
-
-static void on_done(void *arg, json_t *reply, const struct error *err)
+static void on_done(void *arg, struct run_outcome *outcome, const struct error *err)
 {
     struct run *self = arg;
     struct call *call = self->execution.call;
-    auto_free char *context_id = self->context_id;
     if (err) {
+        free(self->context_id);
         execution_fail(&self->execution, err);
         return;
     }
-    json_object_set_new(reply, "context_id", json_string(context_id));
-    json_object_set_new(reply, "duration_ms", json_integer((json_int_t)(clock_monotonic_ms() - call->arrived_ms)));
-    struct context *context = sandbox_context(call->sandbox, context_id);
+    outcome->context_id = self->context_id;
+    outcome->duration_ms = clock_monotonic_ms() - call->arrived_ms;
+    struct context *context = sandbox_context(call->sandbox, self->context_id);
     if (context && call_is_abandoned(call))
-        save_news(context, reply);
+        context_retell(context, outcome);
     if (execution_reaches_agent(&self->execution) && sandbox_take_state_lost(call->sandbox))
-        json_object_set_new(reply, "state_lost", json_true());
-    execution_reply(&self->execution, json_incref(reply));
+        outcome->state_lost = true;
+    execution_reply(&self->execution, run_outcome_json(outcome), &outcome->notices);
 }
 
 /* A caller that has merely left does not cost the context its variables: the deadline still ends the cell. */

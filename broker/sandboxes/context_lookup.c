@@ -53,7 +53,7 @@ static struct context *make_for_run(struct sandbox *sandbox, const char *context
     buffer_printf(&notice, "Started a new context, %s, with no variables.", context_id);
     if (others.size)
         buffer_printf(&notice, " It shares files, not variables, with: %s.", others.data);
-    context_add_notice(context, notice.data);
+    context_add_notice(context, NOTICE_CONTEXT_STARTED, "%s", notice.data);
     return context;
 }
 

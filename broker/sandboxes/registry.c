@@ -309,7 +309,7 @@ struct sandbox *registry_default(struct registry *self, struct principal *owner,
         auto_free char *notice =
             xasprintf("This is a new default sandbox, without the earlier variables%s: %s.",
                       sandbox->internals->workspace_name ? "" : " and files", account->default_ending);
-        sandbox_add_notice(sandbox, notice);
+        sandbox_add_notice(sandbox, NOTICE_SANDBOX_REPLACED, notice);
         sandbox->internals->state_lost = true;
     }
     return sandbox;

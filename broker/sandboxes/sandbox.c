@@ -34,7 +34,7 @@ struct sandbox *sandbox_new(struct broker *broker, const struct profile *profile
     random_hex(self->access_token, sizeof(self->access_token));
     inner->references = 1;
     inner->network = egress_wanted(profile->network) ? profile->network : NULL;
-    inner->notices = json_array();
+
     list_init(&inner->link);
     list_init(&inner->observers);
     list_init(&inner->contexts);
@@ -78,7 +78,7 @@ void sandbox_unref(struct sandbox **pointer)
     json_decref(self->env);
     json_decref(self->metadata);
     json_decref(inner->enforced);
-    json_decref(inner->notices);
+    notices_free(&inner->notices);
     free(inner->workspace_name);
     free(inner);
 }
@@ -146,23 +146,15 @@ void sandbox_environment(const struct sandbox *self, const json_t *call_env, str
         strings_addf(out, "%s=%s", name, json_string_value(value));
 }
 
-void sandbox_add_notice(struct sandbox *self, const char *notice)
+void sandbox_add_notice(struct sandbox *self, enum notice_code code, const char *sentence)
 {
-    json_auto_t *text = json_text(notice);
-    json_t *notices = self->internals->notices, *earlier = NULL;
-    size_t index = 0;
-    json_array_foreach (notices, index, earlier) {
-        if (json_equal(earlier, text))
-            return;
-    }
-    if (json_array_size(notices) < MAX_NOTICES)
-        json_array_append(notices, text);
+    if (self->internals->notices.count < MAX_NOTICES)
+        notices_append_once(&self->internals->notices, (struct notice){ code, json_text(sentence), false });
 }
 
-void sandbox_take_notices(struct sandbox *self, json_t *notices)
+void sandbox_take_notices(struct sandbox *self, struct notices *notices)
 {
-    json_array_extend(notices, self->internals->notices);
-    json_array_clear(self->internals->notices);
+    notices_move(notices, &self->internals->notices);
 }
 
 bool sandbox_take_state_lost(struct sandbox *self)

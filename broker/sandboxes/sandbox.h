@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/notices.h"
 #include "base/string_list.h"
 #include "broker/broker.h"
 #include "broker/sandboxes/profile.h"
@@ -56,7 +57,7 @@ void sandbox_release(struct sandbox **self);
 /* Appends NAME=value for a process: the base environment, then the sandbox's `env`, then `call_env` (may be NULL). */
 void sandbox_environment(const struct sandbox *self, const json_t *call_env, struct strings *out);
 /* A sentence for the next run or command's reply. */
-void sandbox_add_notice(struct sandbox *self, const char *notice);
+void sandbox_add_notice(struct sandbox *self, enum notice_code code, const char *sentence);
 /* Its egress rules; NULL if it has no network. */
 const json_t *sandbox_network(const struct sandbox *self);
 /* For sandbox/files. Only while the sandbox is running or paused. */
@@ -64,8 +65,8 @@ struct file_root sandbox_file_root(const struct sandbox *self);
 /* What GET answers. */
 json_t *sandbox_describe(const struct sandbox *self);
 
-/* Moves the waiting notices to the end of the array `notices`. */
-void sandbox_take_notices(struct sandbox *self, json_t *notices);
+/* Moves the waiting notices to the end of `notices`. */
+void sandbox_take_notices(struct sandbox *self, struct notices *notices);
 /* True once, in a `default` sandbox that replaced an ended one. */
 bool sandbox_take_state_lost(struct sandbox *self);
 

@@ -109,7 +109,7 @@ static void on_ended(void *arg, enum jail_end cause, const struct error *err)
 
 static void on_connection_refused(void *arg, const char *notice)
 {
-    sandbox_add_notice(arg, notice);
+    sandbox_add_notice(arg, NOTICE_CONNECTION_REFUSED, notice);
 }
 
 static void on_listening(void *arg, int fd, const struct error *err)

@@ -30,7 +30,7 @@ struct sandbox_private {
     const json_t *network; /* The profile's, or NULL if it allows nothing or was given up. */
     struct egress *egress;
     json_t *enforced;
-    json_t *notices;
+    struct notices notices;
     bool is_default, pauses_on_expiry, state_lost, gone;
 
     struct timer *clock;

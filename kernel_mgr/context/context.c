@@ -206,7 +206,8 @@ static void on_kernel_ended(void *arg, const struct kernel_end *end)
     else if (end->kind == KERNEL_NEVER_STARTED && first && !first->type->needs_no_kernel)
         turn_fail(first, &end->cause);
     if (is_loss && !reported)
-        context_notef(self, "The context's variables were lost before this call: %s.", end->cause.message);
+        context_add_notice(self, NOTICE_VARIABLES_LOST, "The context's variables were lost before this call: %s.",
+                           end->cause.message);
     /* A frontend waits for the next kernel, and would not ask for it. */
     if (is_loss && !list_empty(&self->observers) && !self->end_reason)
         context_start(self, NULL, NULL);
@@ -251,7 +252,7 @@ static void finish_destroying(struct context *self)
     history_destroy(&self->history);
     jmsg_unref(&self->last_request);
     json_decref(self->kernel_info);
-    json_decref(self->notices);
+    notices_free(&self->notices);
     clip_free(&self->stray_output);
     recipe_free(&self->recipe);
     free(self->end_reason);
@@ -357,7 +358,7 @@ struct context *context_new(struct kernel_host *host, struct jail *jail, const s
                               .advance = timer_new(host->loop, advance, self),
                               .nudge.timer = timer_new(host->loop, nudge, self),
                               .history = history_new(host->history_bytes),
-                              .notices = json_array(),
+
                               .stray_output.limit = STRAY_OUTPUT_BYTES };
     recipe_init(&self->recipe, config->spec, config->jail_spec, config->cwd, config->env);
     round_trip_init(&self->trip, self->loop);

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "jmsg/message.h"
+#include "kernel_mgr/output/outcome.h"
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -71,10 +72,9 @@ struct cell_listener {
     void (*text)(void *arg, const char *stream, const char *text, size_t size);
     /* Optional. One entry of `results`, before any later clear or update. */
     void (*result)(void *arg, const json_t *result);
-    /* {results, stdout, stderr, error, execution_count, generation, timed_out, truncated, state_lost, notices}. An
-     * error means that the cell never ran: 409 context_busy or cancelled, 410, 429 (the queue is full), or a failed
-     * start. */
-    context_done_fn *done;
+    /* With `outcome`, which the receiver may change; or with `err` if the cell never ran: 409 context_busy or
+     * cancelled, 410, 429 (the queue is full), or a failed start. */
+    void (*done)(void *arg, struct run_outcome *outcome, const struct error *err);
 };
 
 /* Queues a cell. `listener` must outlive it. The pointer is valid until `done`. */
@@ -92,9 +92,9 @@ bool context_interrupt(struct context *self);
  * are kept. `done` (may be NULL) gets {generation}. */
 void context_restart(struct context *self, context_done_fn *done, void *arg);
 
-/* Both reach the next reply that is not a frontend's. */
-void context_add_notice(struct context *self, const char *text);
-void context_mark_state_lost(struct context *self);
+/* Both reach the next reply that is not a frontend's. The second is for an outcome that nobody will read. */
+PRINTF_LIKE(3, 4) void context_add_notice(struct context *self, enum notice_code code, const char *format, ...);
+void context_retell(struct context *self, const struct run_outcome *unread);
 /* Adds to the environment and (unless NULL) changes the folder, ahead of any later cell and for every later kernel. A
  * kernel that has run nothing is replaced if it cannot take them. */
 void context_set_env(struct context *self, const json_t *env, const char *cwd);

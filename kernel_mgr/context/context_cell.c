@@ -23,6 +23,7 @@ struct cell {
     struct turn turn;
     enum cell_phase phase;
     const struct cell_listener *listener;
+    void *arg;
     json_t *code;
     json_t *options; /* The request's metadata.cellblock. */
     struct jmsg *frontend_request;
@@ -31,7 +32,8 @@ struct cell {
     size_t stdin_offset;
     int64_t count_before;
     struct collector *collector;
-    json_t *notices, *fork_notices;
+    struct notices notices, fork_notices;
+    struct run_outcome outcome;
 };
 
 static struct cell *cell_of(struct turn *turn)
@@ -45,14 +47,14 @@ static void on_collected_text(void *arg, enum output_stream stream, const char *
 {
     struct cell *self = arg;
     if (self->listener->text)
-        self->listener->text(self->turn.arg, output_stream_name(stream), text, size);
+        self->listener->text(self->arg, output_stream_name(stream), text, size);
 }
 
 static void on_collected_result(void *arg, json_t *result)
 {
     struct cell *self = arg;
     if (self->listener->result)
-        self->listener->result(self->turn.arg, result);
+        self->listener->result(self->arg, result);
 }
 
 void cell_set_paused(struct cell *self, bool paused)
@@ -99,7 +101,7 @@ static void on_message(struct turn *turn, enum jmsg_channel channel, struct jmsg
     history_add(context->history, message);
     collector_add(self->collector, message);
     if (is_start && self->listener->started)
-        self->listener->started(turn->arg, context->execution_count);
+        self->listener->started(self->arg, context->execution_count);
 }
 
 static bool on_text(struct turn *turn, enum output_stream stream, const char *text, size_t size)
@@ -154,16 +156,21 @@ static void restore_env(struct cell *self)
 static void reply(struct cell *self)
 {
     struct context *context = self->turn.context;
-    json_t *reply = collector_reply(self->collector);
-    json_array_extend(json_object_get(reply, "notices"), self->notices);
-    json_object_set_new(reply, "generation", json_integer(context->generation));
-    json_object_set_new(reply, "timed_out", json_boolean(self->timed_out));
-    if (self->turn.from_frontend)
-        json_object_set_new(reply, "state_lost", json_false());
-    else
-        context_report_news(context, reply);
+    self->outcome = collector_outcome(self->collector);
+    notices_move(&self->outcome.notices, &self->notices);
+    self->outcome.generation = context->generation;
+    self->outcome.timed_out = self->timed_out;
+    if (!self->turn.from_frontend)
+        context_report_news(context, &self->outcome);
     restore_env(self);
-    turn_reply(&self->turn, reply);
+    turn_reply(&self->turn, NULL);
+}
+
+static void on_turn_ended(void *arg, json_t *nothing, const struct error *err)
+{
+    (void)nothing;
+    struct cell *self = arg;
+    self->listener->done(self->arg, err ? NULL : &self->outcome, err);
 }
 
 static void conclude(struct cell *self)
@@ -183,9 +190,10 @@ static void conclude(struct cell *self)
 static void on_rolled_back(struct cell *self)
 {
     history_note(self->turn.context->history, "The cell above failed, and its changes to variables were rolled back.");
-    json_array_append_new(self->notices, json_string("The cell failed, so the variables were rolled back to what they "
-                                                     "were before it. Files were not."));
-    json_array_extend(self->notices, self->fork_notices);
+    notices_add(&self->notices, NOTICE_ROLLED_BACK,
+                "The cell failed, so the variables were rolled back to what they "
+                "were before it. Files were not.");
+    notices_move(&self->notices, &self->fork_notices);
     reply(self);
 }
 
@@ -204,8 +212,8 @@ static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
     struct cell *self = cell_of(turn);
     struct context *context = turn->context;
     if (self->phase == CELL_ROLLING_BACK) {
-        json_array_append_new(
-            self->notices, json_textf("The variables could not be rolled back, and are lost: %s.", end->cause.message));
+        notices_add(&self->notices, NOTICE_ROLLBACK_FAILED, "The variables could not be rolled back, and are lost: %s.",
+                    end->cause.message);
         reply(self);
         return true;
     }
@@ -238,21 +246,20 @@ static void note_outcome(struct cell *self)
     struct context *context = self->turn.context;
     if (context->trip.lost_idle) {
         collector_set_truncated(self->collector);
-        json_array_append_new(self->notices,
-                              json_string("Some output may be missing: it came faster than it could be read."));
+        notices_add(&self->notices, NOTICE_OUTPUT_MISSING,
+                    "Some output may be missing: it came faster than it could be read.");
     }
     uint64_t killed = kernel_take_oom_kills(context->kernel);
     if (killed > 0)
-        json_array_append_new(self->notices,
-                              json_textf("The sandbox's memory limit of %jd MB killed %ju other process%s.",
-                                         (intmax_t)context->recipe.jail.limits.memory_mb, (uintmax_t)killed,
-                                         killed == 1 ? "" : "es"));
+        notices_add(&self->notices, NOTICE_PROCESS_OUT_OF_MEMORY,
+                    "The sandbox's memory limit of %jd MB killed %ju other process%s.",
+                    (intmax_t)context->recipe.jail.limits.memory_mb, (uintmax_t)killed, killed == 1 ? "" : "es");
     if (self->timed_out) {
         auto_free char *cause = xasprintf("the cell ran past its timeout of %g s and was interrupted", self->timeout_s);
         set_error(self, "TimeoutError", cause,
                   context->spare ? "A copy from before the cell takes over." : "Variables are kept.");
     } else if (!context->trip.reply && !collector_error_name(self->collector)) {
-        json_array_append_new(self->notices, json_string("The kernel's reply was lost, so the cell may have failed."));
+        notices_add(&self->notices, NOTICE_REPLY_LOST, "The kernel's reply was lost, so the cell may have failed.");
     }
 }
 
@@ -337,7 +344,8 @@ static void on_spare_ended(void *arg, const struct process_exit *exit, const str
     (void)err;
     struct context *context = arg;
     kernel_process_destroy(&context->spare);
-    context_add_notice(context, "The copy kept for rollback_on_error was killed, so nothing could be rolled back.");
+    context_add_notice(context, NOTICE_ROLLBACK_UNAVAILABLE,
+                       "The copy kept for rollback_on_error was killed, so nothing could be rolled back.");
 }
 
 /* A checkpoint is over when the copy is parked and the kernel is connected again, in either order. */
@@ -352,13 +360,15 @@ static void on_kernel_ready(struct turn *turn)
 
 static void run_unprotected(struct cell *self, const struct error *err)
 {
-    json_array_append_new(self->notices, json_textf("The cell ran without rollback_on_error, because no checkpoint "
-                                                    "could be taken: %s",
-                                                    err->message));
+    notices_add(&self->notices, NOTICE_ROLLBACK_UNAVAILABLE,
+                "The cell ran without rollback_on_error, because no checkpoint "
+                "could be taken: %s",
+                err->message);
     on_kernel_ready(&self->turn);
 }
 
-static void on_spare_made(void *arg, struct kernel_process *child, json_t *notices, const struct error *err)
+static void on_spare_made(void *arg, struct kernel_process *child, const struct notices *notices,
+                          const struct error *err)
 {
     static const struct kernel_process_events events = { .ended = on_spare_ended };
     struct cell *self = arg;
@@ -370,7 +380,7 @@ static void on_spare_made(void *arg, struct kernel_process *child, json_t *notic
     }
     context->spare = child;
     kernel_process_listen(child, &events, context);
-    self->fork_notices = json_incref(notices);
+    notices_extend(&self->fork_notices, notices);
     on_kernel_ready(&self->turn);
 }
 
@@ -381,7 +391,7 @@ static void begin(struct turn *turn)
     struct collector_listener listener = { on_collected_text, on_collected_result, self };
     self->collector = collector_new(&context->host->output_limits, &listener);
     if (self->listener->begin)
-        self->listener->begin(turn->arg);
+        self->listener->begin(self->arg);
     if (context->running != turn || !kernel_is_ready(context->kernel))
         return;
     if (!self->rollback_on_error) {
@@ -412,8 +422,9 @@ static void release(struct turn *turn)
     struct cell *self = cell_of(turn);
     json_decref(self->code);
     json_decref(self->options);
-    json_decref(self->notices);
-    json_decref(self->fork_notices);
+    notices_free(&self->notices);
+    notices_free(&self->fork_notices);
+    run_outcome_free(&self->outcome);
     jmsg_unref(&self->frontend_request);
     collector_destroy(&self->collector);
 }
@@ -448,15 +459,16 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
                   .stdin_use = from_frontend         ? STDIN_ALWAYS
                                : request->stdin_text ? STDIN_UNLESS_OURS
                                                      : STDIN_NEVER,
-                  .done = listener->done,
-                  .arg = arg },
+                  .done = on_turn_ended,
+                  .arg = cell },
+        .arg = arg,
         .listener = listener,
         .code = json_bytes(request->code ? request->code : "", request->code_size),
         .options = options_of(request),
         .frontend_request = from_frontend ? jmsg_ref(request->frontend_request) : NULL,
         .timeout_s = request->timeout_s,
         .rollback_on_error = request->rollback_on_error && !from_frontend,
-        .notices = json_array(),
+
     };
     log_debug("cell_queued", "context", self->id, "run_id", request->run_id);
     turn_enqueue(self, &cell->turn, from_frontend ? 0 : request->deadline_ms);

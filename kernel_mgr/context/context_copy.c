@@ -12,7 +12,7 @@ struct checkpoint {
     char id[24];
     struct kernel_process *process;
     int64_t execution_count, created_us;
-    json_t *notices; /* What the copy lacks, which is news again at each rollback. */
+    struct notices notices; /* What the copy lacks, which is news again at each rollback. */
 };
 
 /* Any turn of this file. A fork takes two, one in each context, and they know each other as `partner`. */
@@ -21,7 +21,7 @@ struct copying {
     struct copying *partner;
     char *checkpoint_id;
     int64_t execution_count;
-    json_t *notices;
+    struct notices notices;
     bool adopted; /* The copy has become this context's kernel, and is starting. */
 };
 
@@ -36,7 +36,7 @@ static void release(struct turn *turn)
     if (self->partner)
         self->partner->partner = NULL;
     free(self->checkpoint_id);
-    json_decref(self->notices);
+    notices_free(&self->notices);
 }
 
 static struct copying *enqueue(struct context *context, const struct turn_type *type, uint64_t deadline_ms,
@@ -70,7 +70,7 @@ static void checkpoint_free(struct checkpoint *self)
 {
     list_remove(&self->link);
     kernel_process_destroy(&self->process);
-    json_decref(self->notices);
+    notices_free(&self->notices);
     free(self);
 }
 
@@ -79,8 +79,8 @@ static void on_checkpoint_ended(void *arg, const struct process_exit *exit, cons
     (void)exit;
     (void)err;
     struct checkpoint *self = arg;
-    context_notef(self->context, "Checkpoint '%s' is gone: its process was killed, perhaps at the memory limit.",
-                  self->id);
+    context_add_notice(self->context, NOTICE_CHECKPOINT_LOST,
+                       "Checkpoint '%s' is gone: its process was killed, perhaps at the memory limit.", self->id);
     checkpoint_free(self);
 }
 
@@ -92,7 +92,8 @@ static json_t *checkpoint_describe(const struct checkpoint *self)
                      "created_at", created_at);
 }
 
-static void on_checkpoint_made(void *arg, struct kernel_process *child, json_t *notices, const struct error *err)
+static void on_checkpoint_made(void *arg, struct kernel_process *child, const struct notices *notices,
+                               const struct error *err)
 {
     static const struct kernel_process_events events = { .ended = on_checkpoint_ended };
     struct copying *self = arg;
@@ -103,19 +104,16 @@ static void on_checkpoint_made(void *arg, struct kernel_process *child, json_t *
         return;
     }
     struct checkpoint *checkpoint = xnew(struct checkpoint);
-    *checkpoint = (struct checkpoint){ .context = context,
-                                       .process = child,
-                                       .execution_count = context->execution_count,
-                                       .created_us = clock_unix_us(),
-                                       .notices = json_incref(notices) };
+    *checkpoint = (struct checkpoint){
+        .context = context, .process = child, .execution_count = context->execution_count, .created_us = clock_unix_us()
+    };
+    notices_extend(&checkpoint->notices, notices);
     snprintf(checkpoint->id, sizeof checkpoint->id, "checkpoint-%u", ++context->checkpoints_made);
     kernel_process_listen(child, &events, checkpoint);
     list_append(&context->checkpoints, &checkpoint->link);
     auto_free char *note = xasprintf("`%s` was taken here.", checkpoint->id);
     history_note(context->history, note);
-    json_t *reply = checkpoint_describe(checkpoint);
-    json_object_set_new(reply, "notices", json_copy(notices));
-    turn_reply(&self->turn, reply);
+    turn_reply(&self->turn, notices_put(notices, checkpoint_describe(checkpoint)));
 }
 
 static void begin_checkpoint(struct turn *turn)
@@ -182,7 +180,8 @@ void context_drop_checkpoints(struct context *self)
 
 /* Rollbacks */
 
-static void on_checkpoint_copied(void *arg, struct kernel_process *child, json_t *notices, const struct error *err)
+static void on_checkpoint_copied(void *arg, struct kernel_process *child, const struct notices *notices,
+                                 const struct error *err)
 {
     (void)notices;
     struct copying *self = arg;
@@ -213,7 +212,7 @@ static void begin_rollback(struct turn *turn)
     free(self->checkpoint_id);
     self->checkpoint_id = xstrdup(checkpoint->id);
     self->execution_count = checkpoint->execution_count;
-    self->notices = json_copy(checkpoint->notices);
+    notices_extend(&self->notices, &checkpoint->notices);
 }
 
 static void on_rolled_back(struct turn *turn)
@@ -225,9 +224,9 @@ static void on_rolled_back(struct turn *turn)
     context->state_lost = false;
     auto_free char *note = xasprintf("The variables were rolled back to `%s` here.", self->checkpoint_id);
     history_note(context->history, note);
-    turn_reply(turn, json_pack("{s:s, s:I, s:I, s:O}", "checkpoint_id", self->checkpoint_id, "generation",
-                               (json_int_t)context->generation, "execution_count", (json_int_t)self->execution_count,
-                               "notices", self->notices));
+    json_t *reply = json_pack("{s:s, s:I, s:I}", "checkpoint_id", self->checkpoint_id, "generation",
+                              (json_int_t)context->generation, "execution_count", (json_int_t)self->execution_count);
+    turn_reply(turn, notices_put(&self->notices, reply));
 }
 
 struct turn *context_rollback(struct context *self, const char *checkpoint_id, uint64_t deadline_ms,
@@ -253,11 +252,11 @@ static struct copying *receiver_of(const struct copying *giver)
 }
 
 static void hand_over(const struct context *source, struct copying *receiver, struct kernel_process *child,
-                      json_t *notices)
+                      const struct notices *notices)
 {
     struct context *copy = receiver->turn.context;
     receiver->adopted = true;
-    receiver->notices = json_copy(notices);
+    notices_extend(&receiver->notices, notices);
     copy->execution_count = source->execution_count;
     copy->kernel_info = json_incref(source->kernel_info);
     history_destroy(&copy->history);
@@ -267,7 +266,7 @@ static void hand_over(const struct context *source, struct copying *receiver, st
     context_adopt(copy, child);
 }
 
-static void on_forked(void *arg, struct kernel_process *child, json_t *notices, const struct error *err)
+static void on_forked(void *arg, struct kernel_process *child, const struct notices *notices, const struct error *err)
 {
     struct copying *self = arg;
     struct copying *receiver = receiver_of(self);
@@ -285,7 +284,10 @@ static void on_forked(void *arg, struct kernel_process *child, json_t *notices, 
 
 static void begin_giving(struct turn *turn)
 {
-    fork_kernel(turn, on_forked);
+    if (receiver_of(copying_of(turn)))
+        fork_kernel(turn, on_forked);
+    else
+        turn_reply(turn, NULL);
 }
 
 static void on_given(void *arg, json_t *reply, const struct error *err)
@@ -305,7 +307,7 @@ static void begin_receiving(struct turn *turn)
 static void on_copy_ready(struct turn *turn)
 {
     if (copying_of(turn)->adopted)
-        turn_reply(turn, json_pack("{s:O}", "notices", copying_of(turn)->notices));
+        turn_reply(turn, notices_put(&copying_of(turn)->notices, json_object()));
 }
 
 struct context *context_fork(struct context *self, const char *copy_id, uint64_t deadline_ms, context_done_fn *done,

@@ -140,7 +140,8 @@ static void leave_to_next_kernel(struct turn *turn)
 {
     struct context *context = turn->context;
     if (context->holds_state)
-        context_add_notice(context, "The new environment takes full effect only after the context is restarted.");
+        context_add_notice(context, NOTICE_ENV_NEEDS_RESTART,
+                           "The new environment takes full effect only after the context is restarted.");
     else
         kernel_stop(context->kernel, "the kernel was replaced");
     turn_reply(turn, json_object());

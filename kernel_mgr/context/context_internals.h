@@ -98,7 +98,7 @@ struct context {
 
     /* For the next reply. */
     bool state_lost;
-    json_t *notices;
+    struct notices notices;
     struct clip stray_output;
     unsigned frontend_cells;
 };
@@ -125,9 +125,9 @@ void context_insist(struct context *self, const char *kill_cause);
 void context_on_message(void *arg, enum jmsg_channel channel, struct jmsg *message);
 void context_on_text(void *arg, enum output_stream stream, const char *text, size_t size);
 void context_on_dropped(void *arg, const char *reason);
-PRINTF_LIKE(2, 3) void context_notef(struct context *self, const char *format, ...);
+
 /* Puts what has happened since the last reply before `reply`'s own notices, and sets `state_lost`. */
-void context_report_news(struct context *self, json_t *reply);
+void context_report_news(struct context *self, struct run_outcome *outcome);
 
 /* context_errand.c */
 

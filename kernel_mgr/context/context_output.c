@@ -7,34 +7,40 @@
 #include <string.h>
 
 #define MAX_NOTICES 16
-#define NOTICE_BYTES 1024
+#define NOTICE_BYTES 4096
+#define UNREAD "From an earlier call that was cancelled: "
 #define MAX_KERNEL_INFO_BYTES 65536
 
-void context_add_notice(struct context *self, const char *text)
+static void keep_notice(struct context *self, struct notice notice)
 {
-    json_auto_t *notice = json_text(text);
-    for (size_t i = 0; i < json_array_size(self->notices); i++) {
-        if (json_equal(json_array_get(self->notices, i), notice))
-            return;
-    }
-    if (json_array_size(self->notices) == MAX_NOTICES)
-        json_array_remove(self->notices, 0);
-    json_array_append(self->notices, notice);
+    notices_append_once(&self->notices, notice);
+    if (self->notices.count > MAX_NOTICES)
+        notices_drop_oldest(&self->notices);
 }
 
-void context_notef(struct context *self, const char *format, ...)
+void context_add_notice(struct context *self, enum notice_code code, const char *format, ...)
 {
     char text[NOTICE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    context_add_notice(self, text);
+    keep_notice(self, (struct notice){ code, json_text(text), false });
 }
 
-void context_mark_state_lost(struct context *self)
+static void retell(struct context *self, struct notice notice)
 {
-    self->state_lost = true;
+    json_t *sentence = json_textf("%s%s", notice.retold ? "" : UNREAD, json_string_value(notice.sentence));
+    keep_notice(self, (struct notice){ notice.code, sentence, true });
+}
+
+void context_retell(struct context *self, const struct run_outcome *unread)
+{
+    for (size_t i = 0; i < unread->notices.count; i++)
+        retell(self, unread->notices.items[i]);
+    self->state_lost |= unread->state_lost;
+    if (unread->state_lost && unread->error_is_ours)
+        retell(self, (struct notice){ NOTICE_VARIABLES_LOST, json_object_get(unread->error, "value"), false });
 }
 
 static json_t *stray_output_notice(const struct clip *stray)
@@ -46,19 +52,21 @@ static json_t *stray_output_notice(const struct clip *stray)
     return json_bytes(text.data, text.size);
 }
 
-void context_report_news(struct context *self, json_t *reply)
+void context_report_news(struct context *self, struct run_outcome *outcome)
 {
-    json_t *notices = self->notices;
-    self->notices = json_array();
+    struct notices notices = { 0 };
+    notices_move(&notices, &self->notices);
     if (self->frontend_cells > 0)
-        json_array_append_new(notices, json_textf("Someone else ran %u cell%s in this context from an attached "
-                                                  "frontend, so its variables may have changed.",
-                                                  self->frontend_cells, self->frontend_cells == 1 ? "" : "s"));
+        notices_add(
+            &notices, NOTICE_FRONTEND_RAN_CELLS,
+            "Someone else ran %u cell%s in this context from an attached frontend, so its variables may have changed.",
+            self->frontend_cells, self->frontend_cells == 1 ? "" : "s");
     if (self->stray_output.total > 0)
-        json_array_append_new(notices, stray_output_notice(&self->stray_output));
-    json_array_extend(notices, json_object_get(reply, "notices"));
-    json_object_set_new(reply, "notices", notices);
-    json_object_set_new(reply, "state_lost", json_boolean(self->state_lost));
+        notices_append(&notices,
+                       (struct notice){ NOTICE_OUTPUT_BETWEEN_CALLS, stray_output_notice(&self->stray_output), false });
+    notices_move(&notices, &outcome->notices);
+    outcome->notices = notices;
+    outcome->state_lost = self->state_lost;
     self->frontend_cells = 0;
     self->state_lost = false;
     clip_free(&self->stray_output);
@@ -138,7 +146,7 @@ void context_on_dropped(void *arg, const char *reason)
 {
     struct context *self = arg;
     if (!self->frontend_spoke_last)
-        context_notef(self, "A message from the kernel was dropped: %s.", reason);
+        context_add_notice(self, NOTICE_MESSAGE_DROPPED, "A message from the kernel was dropped: %s.", reason);
     if (self->running && self->running->type->dropped)
         self->running->type->dropped(self->running);
 }

@@ -8,8 +8,6 @@
 #include <signal.h>
 #include <string.h>
 
-#define MAX_FORK_NOTICES 16
-
 struct kernel_process {
     uv_loop_t *loop;
     struct jail *jail;
@@ -26,8 +24,8 @@ struct kernel_process {
 struct fork_request {
     struct kernel_process *parent; /* NULL once it has answered. */
     struct kernel_process *child;
-    int child_pid;   /* 0 until the child has spoken. */
-    json_t *notices; /* NULL until the parent has. */
+    int child_pid; /* 0 until the child has spoken. */
+    struct notices notices;
     struct timer *timer;
     struct error failure; /* Reported when the timer fires. */
     fork_done_fn *done;
@@ -52,7 +50,7 @@ void fork_request_cancel(struct fork_request **request)
     /* A child whose pid is not known yet exits when its channel closes. */
     kernel_process_destroy(&self->child);
     timer_destroy(&self->timer);
-    json_decref(self->notices);
+    notices_free(&self->notices);
     free(self);
 }
 
@@ -93,11 +91,12 @@ static void on_started(void *arg, int pid)
         return;
     fork_done_fn *done = request->done;
     void *done_arg = request->arg;
-    json_auto_t *notices = take_ptr(&request->notices);
+    auto_notices struct notices notices = { 0 };
+    notices_move(&notices, &request->notices);
     self->birth = NULL;
     request->child = NULL;
     fork_request_cancel(&request);
-    done(done_arg, self, notices, NULL);
+    done(done_arg, self, &notices, NULL);
 }
 
 static void lose_fork(struct kernel_process *self, const char *cause)
@@ -143,7 +142,7 @@ static const struct process_events process_events = {
 static void adopt_when_known(struct fork_request *self)
 {
     struct kernel_process *child = self->child;
-    if (!self->notices || self->failure.kind != ERR_NONE || child->process)
+    if (self->parent || self->failure.kind != ERR_NONE || child->process)
         return;
     if (self->child_pid < 0)
         fail_fork(self, "fork_failed", "the copy ended at once; the sandbox may be out of memory");
@@ -152,17 +151,6 @@ static void adopt_when_known(struct fork_request *self)
     child->process = process_adopt(child->jail, self->child_pid, &process_events, child, &self->failure);
     if (!child->process)
         timer_start(self->timer, 0);
-}
-
-static json_t *checked_notices(const json_t *message)
-{
-    json_t *notices = json_array();
-    const json_t *given = json_object_get(message, "notices");
-    for (size_t i = 0; i < json_array_size(given) && i < MAX_FORK_NOTICES; i++) {
-        if (json_is_string(json_array_get(given, i)))
-            json_array_append(notices, json_array_get(given, i));
-    }
-    return notices;
 }
 
 static void on_fork_answer(struct kernel_process *self, const json_t *message)
@@ -180,7 +168,7 @@ static void on_fork_answer(struct kernel_process *self, const json_t *message)
         fail_fork(request, "fork_refused", cause ? cause : "the kernel refused to fork");
         return;
     }
-    request->notices = checked_notices(message);
+    notices_add_from_kernel(&request->notices, json_object_get(message, "notices"));
     adopt_when_known(request);
 }
 

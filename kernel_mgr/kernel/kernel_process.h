@@ -2,6 +2,7 @@
  * parked: a checkpoint is nothing more. No callback runs inside a call, and anything may be destroyed from one. */
 #pragma once
 
+#include "base/notices.h"
 #include "sandbox/client/template.h"
 
 #include <jansson.h>
@@ -45,8 +46,9 @@ void kernel_process_kill(struct kernel_process *self);
 /* Writes the `start` line, with the write ends of the pipes for stdout and stderr (borrowed). */
 MUST_USE int kernel_process_start(struct kernel_process *self, const json_t *line, const int fds[2], struct error *err);
 
-/* Gets either a parked `child` to own and an array of `notices`, or `err`. The request is void by then. */
-typedef void fork_done_fn(void *arg, struct kernel_process *child, json_t *notices, const struct error *err);
+/* Gets either a parked `child` to own and `notices` of what it lacks, or `err`. The request is void by then. */
+typedef void fork_done_fn(void *arg, struct kernel_process *child, const struct notices *notices,
+                          const struct error *err);
 
 /* Copies a parked process, or a running one between cells. One that gives no answer in `timeout_ms` is killed. */
 struct fork_request *kernel_process_fork(struct kernel_process *self, uint64_t timeout_ms, fork_done_fn *done,

@@ -9,8 +9,6 @@
 #include <string.h>
 
 #define ERROR_NAME_BYTES 256
-#define NOTICE_BYTES 4096
-#define MAX_NOTICES 32
 
 struct collector {
     struct collector_listener listener;
@@ -21,7 +19,7 @@ struct collector {
     json_t *code_error, *broker_error;
     bool code_error_is_final; /* It came in the reply, which outranks what was published on the way. */
     json_t *execution_count;
-    json_t *notices;
+    struct notices notices;
     json_t *pages; /* Help texts. They follow the other results, whether the reply came early or late. */
 };
 
@@ -43,7 +41,6 @@ struct collector *collector_new(const struct collector_limits *limits, const str
     for (enum output_stream stream = 0; stream < OUTPUT_STREAM_COUNT; stream++)
         self->streams[stream].limit = chosen.stream_bytes;
     results_init(&self->results, &chosen);
-    self->notices = json_array();
     self->pages = json_array();
     return self;
 }
@@ -65,7 +62,7 @@ void collector_destroy(struct collector **self)
     json_decref(collector->code_error);
     json_decref(collector->broker_error);
     json_decref(collector->execution_count);
-    json_decref(collector->notices);
+    notices_free(&collector->notices);
     json_decref(collector->pages);
     free(collector);
 }
@@ -222,11 +219,8 @@ static void on_reply(struct collector *self, struct jmsg *message)
     take_pages(self, json_object_get(message->content, "payload"));
 
     const json_t *ours = json_object_get(message->metadata, "cellblock");
-    const json_t *notices = json_object_get(ours, "notices");
     self->truncated |= json_get_bool(ours, "truncated");
-    for (size_t i = 0; i < json_array_size(notices) && json_array_size(self->notices) < MAX_NOTICES; i++)
-        if (json_is_string(json_array_get(notices, i)))
-            json_array_append_new(self->notices, plain_text(self, json_array_get(notices, i), NOTICE_BYTES));
+    self->truncated |= notices_add_from_kernel(&self->notices, json_object_get(ours, "notices"));
 }
 
 static const struct {
@@ -273,27 +267,30 @@ const struct clip *collector_stream(const struct collector *self, enum output_st
 static json_t *final_error(const struct collector *self)
 {
     if (!self->broker_error)
-        return self->code_error ? json_copy(self->code_error) : json_null();
+        return json_incref(self->code_error);
     json_t *error = json_copy(self->broker_error);
     if (self->code_error)
         json_object_set(error, "traceback", json_object_get(self->code_error, "traceback"));
     return error;
 }
 
-json_t *collector_reply(const struct collector *self)
+struct run_outcome collector_outcome(const struct collector *self)
 {
     const struct clip *out = &self->streams[OUTPUT_STDOUT];
     const struct clip *errors = &self->streams[OUTPUT_STDERR];
-    json_t *results = results_json(&self->results);
-    json_array_extend(results, self->pages);
-
-    json_t *notices = json_copy(self->notices);
+    struct run_outcome outcome = { .results = results_json(&self->results),
+                                   .stdout_text = clip_json(out),
+                                   .stderr_text = clip_json(errors),
+                                   .error = final_error(self),
+                                   .error_is_ours = self->broker_error,
+                                   .execution_count = json_incref(self->execution_count),
+                                   .truncated = self->truncated || self->results.omitted > 0 || self->results.cut ||
+                                                clip_truncated(out) || clip_truncated(errors) };
+    json_array_extend(outcome.results, self->pages);
+    notices_extend(&outcome.notices, &self->notices);
     if (self->results.omitted > 0)
-        json_array_append_new(notices, json_textf("Results past the limit of %zu bytes were left out, %zu in all.",
-                                                  self->results.limits.results_bytes, self->results.omitted));
-    bool truncated = self->truncated || self->results.omitted > 0 || self->results.cut || clip_truncated(out) ||
-                     clip_truncated(errors);
-    return json_pack("{so so so so sO? sb so}", "results", results, "stdout", clip_json(out), "stderr",
-                     clip_json(errors), "error", final_error(self), "execution_count", self->execution_count,
-                     "truncated", truncated, "notices", notices);
+        notices_add(&outcome.notices, NOTICE_RESULTS_LEFT_OUT,
+                    "Results past the limit of %zu bytes were left out, %zu in all.",
+                    self->results.limits.results_bytes, self->results.omitted);
+    return outcome;
 }

@@ -5,6 +5,7 @@
 #include "base/clip.h"
 #include "base/output_stream.h"
 #include "jmsg/message.h"
+#include "kernel_mgr/output/outcome.h"
 
 #define COLLECTOR_STREAM_BYTES ((size_t)1 << 20)
 #define COLLECTOR_RESULTS_BYTES ((size_t)32 << 20)
@@ -44,9 +45,9 @@ void collector_set_truncated(struct collector *self);
 const char *collector_error_name(const struct collector *self);
 /* The stream so far, for reading by offset. After a clear_output it starts again from offset 0. */
 const struct clip *collector_stream(const struct collector *self, enum output_stream stream);
-/* A new object: {results, stdout, stderr, error, execution_count, truncated, notices}. `notices` holds the kernel's
- * (metadata.cellblock of its reply) and the collector's own; `execution_count` is null if the kernel gave none. */
-json_t *collector_reply(const struct collector *self);
+/* A new outcome with the output so far. Its notices are the kernel's (metadata.cellblock of its reply) and the
+ * collector's own. */
+struct run_outcome collector_outcome(const struct collector *self);
 
 /* The stream that a `stream` message names. */
 enum output_stream output_stream_of(const struct jmsg *message);

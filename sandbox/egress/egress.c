@@ -78,16 +78,20 @@ static bool mentions_no_route(const json_t *text)
     return false;
 }
 
-const char *egress_explain_failure(const json_t *network, const json_t *reply)
+void egress_explain_failure(const json_t *network, const json_t *reply, struct notices *notices)
 {
     if (!mentions_no_route(json_object_get(json_object_get(reply, "error"), "value")) &&
         !mentions_no_route(json_object_get(reply, "stderr")))
-        return NULL;
+        return;
     if (egress_wanted(network))
-        return "This sandbox has no DNS and no direct connections: it reaches its allowed hosts only through the "
-               "proxy that HTTPS_PROXY names.";
-    return "This sandbox has no network, so retrying will not help. Its operator can allow hosts with --allow-host, "
-           "or in a profile.";
+        notices_add(notices, NOTICE_PROXY_REQUIRED,
+                    "This sandbox has no DNS and no direct connections: it reaches its allowed hosts only through the "
+                    "proxy that HTTPS_PROXY names.");
+    else
+        notices_add(
+            notices, NOTICE_NO_NETWORK,
+            "This sandbox has no network, so retrying will not help. Its operator can allow hosts with --allow-host, "
+            "or in a profile.");
 }
 
 void egress_report_refusal(struct egress *self, const char *reason)

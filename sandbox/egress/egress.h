@@ -2,6 +2,7 @@
  * inside the sandbox's otherwise empty network. Loop thread only. */
 #pragma once
 
+#include "base/notices.h"
 #include "base/schema.h"
 
 #include <uv.h>
@@ -20,9 +21,9 @@ bool egress_wanted(const json_t *network);
 /* A new object of the variables that every process of the sandbox needs: HTTP_PROXY, NO_PROXY and the like. */
 json_t *egress_environment(const json_t *network);
 
-/* A notice for the model if the reply of a run or a command shows code that tried to connect without the proxy, or
- * in a sandbox that has none. Otherwise NULL. */
-const char *egress_explain_failure(const json_t *network, const json_t *reply);
+/* Adds a notice if the reply of a run or a command shows code that tried to connect without the proxy, or
+ * in a sandbox that has none. */
+void egress_explain_failure(const json_t *network, const json_t *reply, struct notices *notices);
 
 /* `notice` is a sentence for the model, given before the code sees the refusal. Code can cause any number of them.
  * Do not destroy the proxy from here. */

@@ -41,7 +41,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     auto_free char *lines = xmemdup(data, size);
     for (char *rest = lines; rest;)
         add_line(collector, history, strsep(&rest, "\n"));
-    check_bounded(collector_reply(collector));
+    struct run_outcome outcome = collector_outcome(collector);
+    check_bounded(notices_put(&outcome.notices, run_outcome_json(&outcome)));
+    run_outcome_free(&outcome);
     check_bounded(history_notebook(history, NULL));
     collector_destroy(&collector);
     history_destroy(&history);

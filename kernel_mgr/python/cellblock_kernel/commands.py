@@ -55,7 +55,7 @@ def _run_in_shell(command: str, **pipes: int) -> tuple[int, str]:
     process = _start([shutil.which("bash") or "/bin/sh", "-c", command], **pipes)
     output, _ = _finish(process)
     if process.returncode:
-        notices.add(f"The command `{command[:80]}` {_ending(process.returncode)}.")
+        notices.add("shell_command_failed", f"The command `{command[:80]}` {_ending(process.returncode)}.")
     return process.returncode, output
 
 

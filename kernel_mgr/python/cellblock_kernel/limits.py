@@ -48,7 +48,8 @@ class Limits:
             del fitted[mime]
             notices.mark_truncated()
             notices.add(
+                "result_too_large",
                 f"A result's {mime[:80]} was left out: its {size} bytes are over the limit of {self.results_bytes}. "
-                "Save it to a file instead."
+                "Save it to a file instead.",
             )
         return fitted or ({"text/plain": "[result too large]"} if bundle else {})

@@ -6,13 +6,15 @@ from typing import Any
 
 MAX_NOTICES = 10
 
-_sentences: list[str] = []
+Notice = tuple[str, str]  # A code from base/notice_codes.h, and a sentence.
+
+_waiting: list[Notice] = []
 _truncated = False
 
 
-def add(sentence: str) -> None:
-    if sentence not in _sentences and len(_sentences) < MAX_NOTICES:
-        _sentences.append(sentence)
+def add(code: str, sentence: str) -> None:
+    if (code, sentence) not in _waiting and len(_waiting) < MAX_NOTICES:
+        _waiting.append((code, sentence))
 
 
 def mark_truncated() -> None:
@@ -23,7 +25,7 @@ def mark_truncated() -> None:
 def take() -> dict[str, Any]:
     """The reply's `metadata.cellblock`. Starts afresh."""
     global _truncated
-    taken = {"notices": _sentences[:], "truncated": _truncated}
-    _sentences.clear()
+    taken = {"notices": _waiting[:], "truncated": _truncated}
+    _waiting.clear()
     _truncated = False
     return taken

@@ -43,7 +43,8 @@ def refresh() -> None:
     site.addsitedir(folder())
     if hidden := shadowed():
         notices.add(
-            f"Another version of {', '.join(hidden)} is already loaded. Restart the context to use the new one."
+            "package_needs_restart",
+            f"Another version of {', '.join(hidden)} is already loaded. Restart the context to use the new one.",
         )
 
 

@@ -53,7 +53,9 @@ static void add_line(struct collector *collector, const char *line)
 
 static json_t *finish(struct collector *collector)
 {
-    json_t *reply = collector_reply(collector);
+    struct run_outcome outcome = collector_outcome(collector);
+    json_t *reply = notices_put(&outcome.notices, run_outcome_json(&outcome));
+    run_outcome_free(&outcome);
     collector_destroy(&collector);
     return reply;
 }

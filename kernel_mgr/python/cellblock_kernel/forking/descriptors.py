@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..notices import Notice
 from .refused import Refused
 
 MAX_NAMES = 5
@@ -54,7 +55,7 @@ def refuse_locks() -> None:
                     )
 
 
-def survey(ignored: set[int], notices: list[str]) -> list[OpenFile]:
+def survey(ignored: set[int], notices: list[Notice]) -> list[OpenFile]:
     """Flushes the files being written, adds notices of what stays shared, and returns the files to separate."""
     opened = [(fd, mode) for fd, mode in _open_descriptors() if fd not in ignored]
     flags = {fd: fcntl.fcntl(fd, fcntl.F_GETFL) for fd, mode in opened if stat.S_ISREG(mode) or stat.S_ISDIR(mode)}
@@ -63,11 +64,19 @@ def survey(ignored: set[int], notices: list[str]) -> list[OpenFile]:
     if written:
         _flush_file_objects()
         names = ", ".join(sorted({_path(fd) for fd in written})[:MAX_NAMES])
-        found.append(f"Open for writing in both the copy and the original, which can overwrite each other: {names}.")
+        sentence = f"Open for writing in both the copy and the original, which can overwrite each other: {names}."
+        found.append(("fork_shares_files", sentence))
     if shared := sum(stat.S_ISSOCK(mode) for _, mode in opened):
-        found.append(f"{shared} open socket(s) are shared, not copied. Open new ones in the copy.")
+        found.append(
+            ("fork_shares_sockets", f"{shared} open socket(s) are shared, not copied. Open new ones in the copy.")
+        )
     if any(stat.S_ISFIFO(mode) for _, mode in opened):
-        found.append("Pipes and multiprocessing queues are shared, not copied: what one side reads, the other misses.")
+        found.append(
+            (
+                "fork_shares_pipes",
+                "Pipes and multiprocessing queues are shared, not copied: what one side reads, the other misses.",
+            )
+        )
     notices += [notice for notice in found if notice not in notices]
     return [OpenFile(fd, flags[fd], os.lseek(fd, 0, os.SEEK_CUR)) for fd in flags if not flags[fd] & os.O_PATH]
 

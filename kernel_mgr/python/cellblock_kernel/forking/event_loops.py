@@ -6,15 +6,16 @@ import asyncio
 import gc
 from typing import Any
 
+from ..notices import Notice
 from . import descriptors
 
 
-def survey(own: asyncio.AbstractEventLoop | None, notices: list[str]) -> list[Any]:
+def survey(own: asyncio.AbstractEventLoop | None, notices: list[Notice]) -> list[Any]:
     """The open loops. The search takes milliseconds, so it is made only if the code may have a loop of its own."""
     candidates: list[Any] = gc.get_objects() if descriptors.has_epoll() else [own]
     loops = [loop for loop in candidates if issubclass(type(loop), asyncio.SelectorEventLoop) and not loop.is_closed()]
     tasks = sum(len(asyncio.all_tasks(loop)) for loop in loops)
-    notice = f"{tasks} pending asyncio task(s) will go on in both the copy and the original."
+    notice = ("fork_repeats_tasks", f"{tasks} pending asyncio task(s) will go on in both the copy and the original.")
     if tasks and notice not in notices:
         notices.append(notice)
     return loops

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .. import native_libraries
+from ..notices import Notice
 from . import descriptors, event_loops, libraries, threads
 from .refused import Refused
 
@@ -25,7 +26,7 @@ class Fork:
     """`prepare` once, `split` any number of times, and `resume` in each process that goes on to run code."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self._kernel = kernel
         self._pools: list[object] = []
         self._resumptions: list[Callable[[], object]] = []

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import native_libraries
+from ..notices import Notice
 
 _OMP_PAUSE_SOFT = 1
 _LOKY_PACKAGES = ("joblib.externals.loky", "loky")
@@ -72,7 +73,8 @@ def helper_descriptors() -> set[int]:
     return {_modules[name]._resource_tracker._fd for name in names if name in _modules}
 
 
-def shared_memory_notices(maps: str) -> list[str]:
+def shared_memory_notices(maps: str) -> list[Notice]:
     if " rw-s " not in maps or not (shared := _SHARED_MAPPING.search(maps)):
         return []
-    return [f"Shared memory and writable memory maps ({shared[1]}) are not copied: a change shows on both sides."]
+    sentence = f"Shared memory and writable memory maps ({shared[1]}) are not copied: a change shows on both sides."
+    return [("fork_shares_memory", sentence)]

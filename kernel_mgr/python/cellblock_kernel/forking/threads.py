@@ -13,6 +13,7 @@ import time
 from types import FrameType
 from typing import Any
 
+from ..notices import Notice
 from .refused import Refused
 
 # A worker that has just delivered its result needs a moment to get back to waiting.
@@ -95,11 +96,18 @@ def _stop_pool_with_cache(cache: dict[Any, Any]) -> None:
             value._state, value._pool = module.TERMINATE, []
 
 
-def left_behind_notices(pools: list[object]) -> list[str]:
+def left_behind_notices(pools: list[object]) -> list[Notice]:
     if _has_children():
-        return ["Child processes and process pools stay with the original: the copy cannot wait for them or use them."]
+        return [
+            (
+                "fork_leaves_workers",
+                "Child processes and process pools stay with the original: the copy cannot wait for them or use them.",
+            )
+        ]
     if any(isinstance(pool, dict) for pool in pools):
-        return ["A multiprocessing ThreadPool stays with the original. Make a new one in the copy."]
+        return [
+            ("fork_leaves_workers", "A multiprocessing ThreadPool stays with the original. Make a new one in the copy.")
+        ]
     return []
 
 

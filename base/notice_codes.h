@@ -1,0 +1,48 @@
+/* notice_codes.h: every notice's code, who may send it, and what it means. A new notice is one row here.
+ * Define NOTICE before including it. */
+/* clang-format off */
+NOTICE(SANDBOX_REPLACED, "sandbox_replaced", BROKER, "The default sandbox had ended, and this is a new one.")
+NOTICE(CONTEXT_STARTED, "context_started", BROKER, "The call made a new context, with no variables.")
+NOTICE(VARIABLES_LOST, "variables_lost", BROKER, "The kernel ended before this call, and its variables are gone.")
+NOTICE(FRONTEND_RAN_CELLS, "frontend_ran_cells", BROKER,
+       "Someone ran cells in this context from an attached frontend.")
+NOTICE(OUTPUT_BETWEEN_CALLS, "output_between_calls", BROKER, "Output that arrived while no call was running.")
+NOTICE(ENV_NEEDS_RESTART, "env_needs_restart", BROKER,
+       "A change of environment takes full effect only after a restart.")
+NOTICE(RESULTS_LEFT_OUT, "results_left_out", BROKER, "Results past the limit on their total size were left out.")
+NOTICE(MESSAGE_DROPPED, "message_dropped", BROKER,
+       "A message from the kernel was too large or malformed, and was dropped.")
+NOTICE(OUTPUT_MISSING, "output_missing", BROKER, "Output came faster than it could be read, and some may be missing.")
+NOTICE(REPLY_LOST, "reply_lost", BROKER, "The kernel's reply was lost, so the cell may have failed.")
+NOTICE(PROCESS_OUT_OF_MEMORY, "process_out_of_memory", BROKER, "The sandbox's memory limit killed a process.")
+NOTICE(DISK_LIMIT_EXCEEDED, "disk_limit_exceeded", BROKER,
+       "The workspace grew past its limit, so the sandbox's processes were killed.")
+NOTICE(COMMAND_KILLED, "command_killed", BROKER, "The command was killed because its sandbox ended.")
+NOTICE(NO_NETWORK, "no_network", BROKER, "The code tried to connect, and the sandbox has no network.")
+NOTICE(PROXY_REQUIRED, "proxy_required", BROKER, "The code tried to connect directly, and must use the proxy.")
+NOTICE(CONNECTION_REFUSED, "connection_refused", BROKER, "The sandbox's network rules refused a connection.")
+NOTICE(ROLLED_BACK, "rolled_back", BROKER, "The cell failed, and the variables were rolled back.")
+NOTICE(ROLLBACK_FAILED, "rollback_failed", BROKER,
+       "The cell failed, and its variables could not be rolled back and are lost.")
+NOTICE(ROLLBACK_UNAVAILABLE, "rollback_unavailable", BROKER,
+       "The cell ran without the protection of rollback_on_error.")
+NOTICE(CHECKPOINT_LOST, "checkpoint_lost", BROKER, "A checkpoint's process was killed.")
+NOTICE(FILE_NOT_UTF8, "file_not_utf8", BROKER, "The file is not UTF-8, and some bytes were replaced.")
+NOTICE(FILE_NOT_TEXT, "file_not_text", BROKER, "The file is neither text nor an image.")
+NOTICE(IMAGE_TOO_LARGE, "image_too_large", BROKER, "The image is too large to return.")
+NOTICE(OFFSET_PAST_END, "offset_past_end", BROKER, "The offset lies past the end of the file.")
+NOTICE(POLICY_LOOPHOLE, "policy_loophole", BROKER, "The key's policy can be got around.")
+NOTICE(RESULT_TOO_LARGE, "result_too_large", KERNEL,
+       "One format of a result was over the size limit, and was left out.")
+NOTICE(SHELL_COMMAND_FAILED, "shell_command_failed", KERNEL, "A shell command in the cell failed.")
+NOTICE(PACKAGE_NEEDS_RESTART, "package_needs_restart", KERNEL,
+       "Another version of an installed package is already loaded.")
+NOTICE(FORK_SHARES_FILES, "fork_shares_files", KERNEL, "Files are open for writing in both the copy and the original.")
+NOTICE(FORK_SHARES_SOCKETS, "fork_shares_sockets", KERNEL, "Open sockets are shared by the copy and the original.")
+NOTICE(FORK_SHARES_PIPES, "fork_shares_pipes", KERNEL,
+       "Pipes and multiprocessing queues are shared by the copy and the original.")
+NOTICE(FORK_SHARES_MEMORY, "fork_shares_memory", KERNEL, "Shared memory and writable memory maps are not copied.")
+NOTICE(FORK_REPEATS_TASKS, "fork_repeats_tasks", KERNEL,
+       "Pending asyncio tasks go on in both the copy and the original.")
+NOTICE(FORK_LEAVES_WORKERS, "fork_leaves_workers", KERNEL, "Child processes or pools stay with the original.")
+NOTICE(KERNEL_MESSAGE, "kernel_message", KERNEL, "Anything else that a kernel says.")

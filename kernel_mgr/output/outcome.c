@@ -1,0 +1,33 @@
+#include "kernel_mgr/output/outcome.h"
+
+#include <stdlib.h>
+
+json_t *run_outcome_json(const struct run_outcome *self)
+{
+    /* clang-format off */
+    return json_pack("{sO sO sO sO? sO? sb sI sb sb ss? sI}",
+                     "results", self->results,
+                     "stdout", self->stdout_text,
+                     "stderr", self->stderr_text,
+                     "error", self->error,
+                     "execution_count", self->execution_count,
+                     "truncated", self->truncated,
+                     "generation", (json_int_t)self->generation,
+                     "timed_out", self->timed_out,
+                     "state_lost", self->state_lost,
+                     "context_id", self->context_id,
+                     "duration_ms", (json_int_t)self->duration_ms);
+    /* clang-format on */
+}
+
+void run_outcome_free(struct run_outcome *self)
+{
+    json_decref(self->results);
+    json_decref(self->stdout_text);
+    json_decref(self->stderr_text);
+    json_decref(self->error);
+    json_decref(self->execution_count);
+    notices_free(&self->notices);
+    free(self->context_id);
+    *self = (struct run_outcome){ 0 };
+}
