@@ -348,16 +348,16 @@ bool context_interrupt(struct context *self)
 struct context *context_new(struct kernel_host *host, struct jail *jail, const struct context_config *config)
 {
     struct context *self = xnew(struct context);
-    *self = (struct context){ .loop = host->loop,
+    *self = (struct context){ .loop = kernel_host_shared(host)->loop,
                               .host = host,
                               .jail = jail,
                               .id = xstrdup(config->id),
                               .sandbox_id = config->sandbox_id ? xstrdup(config->sandbox_id) : NULL,
                               .generation = 1,
                               .last_activity_us = clock_unix_us(),
-                              .advance = timer_new(host->loop, advance, self),
-                              .nudge.timer = timer_new(host->loop, nudge, self),
-                              .history = history_new(host->history_bytes),
+                              .advance = timer_new(kernel_host_shared(host)->loop, advance, self),
+                              .nudge.timer = timer_new(kernel_host_shared(host)->loop, nudge, self),
+                              .history = history_new(kernel_host_shared(host)->history_bytes),
 
                               .stray_output.limit = STRAY_OUTPUT_BYTES };
     recipe_init(&self->recipe, config->spec, config->jail_spec, config->cwd, config->env);

@@ -389,7 +389,7 @@ static void begin(struct turn *turn)
     struct cell *self = cell_of(turn);
     struct context *context = turn->context;
     struct collector_listener listener = { on_collected_text, on_collected_result, self };
-    self->collector = collector_new(&context->host->output_limits, &listener);
+    self->collector = collector_new(&kernel_host_shared(context->host)->output_limits, &listener);
     if (self->listener->begin)
         self->listener->begin(self->arg);
     if (context->running != turn || !kernel_is_ready(context->kernel))

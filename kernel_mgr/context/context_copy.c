@@ -203,8 +203,8 @@ static void begin_rollback(struct turn *turn)
     struct error err;
     struct checkpoint *checkpoint = find_checkpoint(context, self->checkpoint_id, &err);
     if (checkpoint)
-        context->fork =
-            kernel_process_fork(checkpoint->process, context->host->fork_timeout_ms, on_checkpoint_copied, self, &err);
+        context->fork = kernel_process_fork(checkpoint->process, kernel_host_shared(context->host)->fork_timeout_ms,
+                                            on_checkpoint_copied, self, &err);
     if (!checkpoint || !context->fork) {
         turn_fail(turn, &err);
         return;

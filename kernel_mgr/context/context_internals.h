@@ -13,7 +13,7 @@
 
 #include "kernel_mgr/context/context.h"
 #include "kernel_mgr/context/round_trip.h"
-#include "kernel_mgr/kernel/host_internals.h"
+#include "kernel_mgr/kernel/kernel_host.h"
 #include "kernel_mgr/output/history.h"
 
 /* The session of cells that do not come from a frontend. */

@@ -1,13 +1,29 @@
+#include "kernel_mgr/kernel/kernel_host.h"
+
 #include "base/install_paths.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "kernel_mgr/kernel/host_internals.h"
+#include "kernel_mgr/templates/templates.h"
 
 #include <zmq.h>
 
 /* Four for each kernel. Descriptors run out first. */
 #define MAX_ZMQ_SOCKETS 32768
+/* Below the ephemeral range. Each sandbox has its own loopback, so only its own kernels could collide. */
+#define FIRST_TCP_PORT 20000
+#define TCP_PORT_SETS 2000
+#define PORTS_PER_KERNEL 5
+
+struct kernel_host {
+    struct kernel_shared shared;
+    struct templates *templates;
+    char *package_path;
+    struct strings preload, unfit_pythons;
+    json_t *deaths;
+    unsigned tcp_kernels;
+    bool stock;
+};
 
 static const struct field module_field = { .type = FIELD_STRING, .min = 1, .max = 200 };
 
@@ -62,21 +78,20 @@ const struct field kernel_settings[] = {
 static void read_settings(struct kernel_host *self, const json_t *settings)
 {
     self->stock = json_get_bool(settings, "stock");
-    self->use_templates = json_get_bool(settings, "template");
     const json_t *preload = json_object_get(settings, "preload");
     for (size_t i = 0; i < json_array_size(preload); i++)
         strings_add(&self->preload, json_string_value(json_array_get(preload, i)));
-    self->output_limits.stream_bytes = (size_t)json_get_integer(settings, "stream_bytes", 0);
-    self->output_limits.results_bytes = (size_t)json_get_integer(settings, "results_bytes", 0);
-    self->history_bytes = (size_t)json_get_integer(settings, "history_bytes", 0);
-    self->start_timeout_ms = (uint64_t)(json_get_number(settings, "start_timeout_s", 0) * 1000);
-    self->fork_timeout_ms = (uint64_t)(json_get_number(settings, "fork_timeout_s", 0) * 1000);
+    self->shared.output_limits.stream_bytes = (size_t)json_get_integer(settings, "stream_bytes", 0);
+    self->shared.output_limits.results_bytes = (size_t)json_get_integer(settings, "results_bytes", 0);
+    self->shared.history_bytes = (size_t)json_get_integer(settings, "history_bytes", 0);
+    self->shared.start_timeout_ms = (uint64_t)(json_get_number(settings, "start_timeout_s", 0) * 1000);
+    self->shared.fork_timeout_ms = (uint64_t)(json_get_number(settings, "fork_timeout_s", 0) * 1000);
 }
 
 static int open_zmq(struct kernel_host *self, struct error *err)
 {
-    self->zmq = zmq_ctx_new();
-    if (!self->zmq || zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS, MAX_ZMQ_SOCKETS) < 0)
+    self->shared.zmq = zmq_ctx_new();
+    if (!self->shared.zmq || zmq_ctx_set(self->shared.zmq, ZMQ_MAX_SOCKETS, MAX_ZMQ_SOCKETS) < 0)
         return error_errno(err, "start ZeroMQ");
     return 0;
 }
@@ -84,10 +99,11 @@ static int open_zmq(struct kernel_host *self, struct error *err)
 struct kernel_host *kernel_host_new(uv_loop_t *loop, struct spawner *spawner, const json_t *settings, struct error *err)
 {
     struct kernel_host *self = xnew(struct kernel_host);
-    self->loop = loop;
+    self->shared.loop = loop;
     self->deaths = json_object();
     read_settings(self, settings);
-    self->templates = templates_new(loop, spawner, &self->preload, self->start_timeout_ms);
+    self->templates = templates_new(loop, spawner, &self->preload, self->shared.start_timeout_ms);
+    self->shared.templates = json_get_bool(settings, "template") ? self->templates : NULL;
     self->package_path = install_share_path("python", err);
     if (!self->package_path || open_zmq(self, err) < 0)
         kernel_host_destroy(&self);
@@ -100,7 +116,7 @@ void kernel_host_destroy(struct kernel_host **self)
     if (!host)
         return;
     templates_destroy(&host->templates);
-    while (host->zmq && zmq_ctx_term(host->zmq) < 0 && errno == EINTR)
+    while (host->shared.zmq && zmq_ctx_term(host->shared.zmq) < 0 && errno == EINTR)
         continue;
     free(host->package_path);
     json_decref(host->deaths);
@@ -114,7 +130,7 @@ void kernel_host_warm(struct kernel_host *self, const struct kernel_spec *spec, 
 {
     struct recipe recipe;
     recipe_init(&recipe, spec, jail_spec, NULL, NULL);
-    bool has_template = self->use_templates && kernel_host_runs_ours(self, spec);
+    bool has_template = self->shared.templates && kernel_host_runs_ours(self, spec);
     templates_await(self->templates, has_template ? &recipe : NULL, done, arg);
     recipe_free(&recipe);
 }
@@ -146,4 +162,14 @@ void kernel_host_warn_unfit(struct kernel_host *self, const char *python, const 
     strings_add(&self->unfit_pythons, python);
     log_warning("stock_kernel", "python", python, "cause", reason, "effect",
                 "kernels start slowly and cannot fork or roll back");
+}
+
+const struct kernel_shared *kernel_host_shared(const struct kernel_host *self)
+{
+    return &self->shared;
+}
+
+uint16_t kernel_host_next_ports(struct kernel_host *self)
+{
+    return (uint16_t)(FIRST_TCP_PORT + self->tcp_kernels++ % TCP_PORT_SETS * PORTS_PER_KERNEL);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/schema.h"
+#include "kernel_mgr/output/collector.h"
 #include "sandbox/wire/spec.h"
 
 #include <uv.h>
@@ -10,6 +11,17 @@
 struct kernel_host;
 struct kernel_spec;
 struct spawner;
+struct templates;
+
+/* What each kernel and context borrows. */
+struct kernel_shared {
+    uv_loop_t *loop;
+    void *zmq;
+    struct templates *templates; /* NULL if every kernel starts cold. */
+    struct collector_limits output_limits;
+    size_t history_bytes;
+    uint64_t start_timeout_ms, fork_timeout_ms;
+};
 
 /* The config section "kernel". With `template: false`, every kernel starts cold. */
 extern const struct field kernel_settings[];
@@ -26,6 +38,15 @@ void kernel_host_destroy(struct kernel_host **self);
 void kernel_host_warm(struct kernel_host *self, const struct kernel_spec *spec, const struct jail_spec *jail_spec,
                       void (*done)(void *arg), void *arg);
 
+const struct kernel_shared *kernel_host_shared(const struct kernel_host *self);
+/* Whether our own kernel is tried for `spec`. */
+bool kernel_host_runs_ours(const struct kernel_host *self, const struct kernel_spec *spec);
+/* The first of the ports for one more kernel that speaks TCP. */
+uint16_t kernel_host_next_ports(struct kernel_host *self);
+/* Warns, once for each interpreter, that a kernel had to fall back to the stock ipykernel. */
+void kernel_host_warn_unfit(struct kernel_host *self, const char *python, const char *reason);
+
+void kernel_host_count_death(struct kernel_host *self, const char *cause);
 /* A new {cause: count} of the kernels that ended unasked: out_of_memory, timeout, signal, exit, protocol and so on. */
 json_t *kernel_host_deaths(const struct kernel_host *self);
 
