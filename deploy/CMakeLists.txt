@@ -4,10 +4,12 @@ install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME cellblock.
 install(FILES completion/cellblock.bash DESTINATION share/bash-completion/completions RENAME cellblock)
 install(FILES apparmor/cellblock DESTINATION share/cellblock/apparmor)
 install(PROGRAMS apparmor/install DESTINATION share/cellblock/apparmor)
-install(FILES ${PROJECT_SOURCE_DIR}/docs/cellblock.1 DESTINATION share/man/man1)
+install(CODE "execute_process(COMMAND \"${CMAKE_CURRENT_SOURCE_DIR}/man/generate\" \"$<TARGET_FILE:cellblock>\"
+                              OUTPUT_FILE \"${CMAKE_CURRENT_BINARY_DIR}/cellblock.1\" COMMAND_ERROR_IS_FATAL ANY)")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cellblock.1 DESTINATION share/man/man1)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/cellblock)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/cellblock RENAME copyright)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cellblock PATTERN *.1 EXCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cellblock)
 # The manual and doctor's remedies point to these.
 install(DIRECTORY cluster container DESTINATION share/doc/cellblock/deploy)
 

@@ -43,7 +43,9 @@ def test_completion_offers_exactly_what_help_lists(helps):
 
 
 def test_the_man_page_covers_every_command_and_flag(helps):
-    page = (harness.ROOT / "docs/cellblock.1").read_text().replace("\\-", "-")
+    page = subprocess.check_output([harness.ROOT / "deploy/man/generate", harness.BINARY], text=True).replace(
+        "\\-", "-"
+    )
     for path, flags in helps.items():
         assert f"cellblock {' '.join(path)}" in page
         assert {flag for flag in flags if not re.search(f"{flag}(?![a-z-])", page)} == set(), path
