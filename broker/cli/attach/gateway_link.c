@@ -8,6 +8,7 @@
 #include "jmsg/packet.h"
 
 #include <curl/curl.h>
+#include <http_parser.h>
 #include <poll.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@
 #define READ_BYTES 65536
 #define CONNECT_TIMEOUT_S 30L
 #define REFUSAL_WAIT_MS 2000
-#define HEAD_END "\r\n\r\n"
+#define REST_IS_NOT_HTTP 2 /* What http_parser's on_headers_complete returns for an upgrade. */
 
 /* libcurl makes the connection, with its TLS and proxy settings, and then only carries bytes. */
 struct gateway_link {
@@ -90,40 +91,62 @@ static void write_handshake(struct buffer *out, const char *url, const char *key
     buffer_append_text(out, "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
                             "Sec-WebSocket-Protocol: " JMSG_V1_SUBPROTOCOL "\r\nSec-WebSocket-Key: ");
     base64_encode(out, nonce, strlen(nonce));
-    buffer_append_text(out, HEAD_END);
+    buffer_append_text(out, "\r\n\r\n");
 }
 
-static int read_refusal(struct gateway_link *self, struct buffer *answer, size_t head_size, struct error *err)
+struct answer {
+    http_parser parser;
+    bool has_head, is_whole;
+    struct buffer body;
+};
+
+static int on_head(http_parser *parser)
 {
-    json_auto_t *body = NULL;
-    while (!(body = json_loads(buffer_text(answer) + head_size, 0, NULL)) && answer->size < MAX_ANSWER_BYTES)
-        if (!wait_for(self, POLLIN, REFUSAL_WAIT_MS) || receive_bytes(self, answer, err) < 0)
-            break;
-    if (json_get_text(body, "message"))
-        return error_set(err, ERR_INVALID, "%s", json_get_text(body, "message"));
-    return error_set(err, ERR_UNAVAILABLE, "the server answered \"%.*s\"; a proxy must let WebSockets through",
-                     (int)strcspn(buffer_text(answer), "\r"), buffer_text(answer));
+    container_of(parser, struct answer, parser)->has_head = true;
+    return parser->status_code == HTTP_STATUS_SWITCHING_PROTOCOLS ? REST_IS_NOT_HTTP : 0;
 }
 
-/* It may take as long as an admin takes to approve. */
+static int on_body(http_parser *parser, const char *data, size_t size)
+{
+    struct buffer *body = &container_of(parser, struct answer, parser)->body;
+    buffer_append(body, data, size);
+    return body->size > MAX_ANSWER_BYTES;
+}
+
+static int on_end(http_parser *parser)
+{
+    container_of(parser, struct answer, parser)->is_whole = true;
+    return 0;
+}
+
+/* The head may take as long as an admin takes to approve. */
 static int read_answer(struct gateway_link *self, struct error *err)
 {
-    auto_buffer struct buffer answer = { 0 };
-    const char *head_end;
-    while (!(head_end = strstr(buffer_text(&answer), HEAD_END))) {
-        int status = receive_bytes(self, &answer, err);
-        if (status < 0)
-            return -1;
-        if (answer.size > 2 * MAX_ANSWER_BYTES)
-            return error_set(err, ERR_UNAVAILABLE, "the server's answer is not HTTP");
-        if (status == 0)
-            wait_for(self, POLLIN, -1);
+    static const http_parser_settings steps = { .on_headers_complete = on_head,
+                                                .on_body = on_body,
+                                                .on_message_complete = on_end };
+    struct answer answer = { 0 };
+    http_parser_init(&answer.parser, HTTP_RESPONSE);
+    error_set(err, ERR_UNAVAILABLE, "the server's answer is not HTTP");
+    while (!answer.is_whole && answer.parser.http_errno == HPE_OK) {
+        auto_buffer struct buffer bytes = { 0 };
+        int status = receive_bytes(self, &bytes, err);
+        if (status < 0 || (status == 0 && !wait_for(self, POLLIN, answer.has_head ? REFUSAL_WAIT_MS : -1)))
+            break;
+        size_t taken = status > 0 ? http_parser_execute(&answer.parser, &steps, bytes.data, bytes.size) : 0;
+        if (answer.has_head && answer.parser.upgrade) {
+            websocket_codec_feed(self->codec, bytes.data + taken, bytes.size - taken);
+            return 0;
+        }
     }
-    size_t head_size = (size_t)(head_end - buffer_text(&answer)) + strlen(HEAD_END);
-    if (strncmp(buffer_text(&answer), "HTTP/1.1 101", strlen("HTTP/1.1 101")) != 0)
-        return read_refusal(self, &answer, head_size, err);
-    websocket_codec_feed(self->codec, answer.data + head_size, answer.size - head_size);
-    return 0;
+    json_auto_t *body = json_loads(buffer_text(&answer.body), 0, NULL);
+    buffer_free(&answer.body);
+    if (json_get_text(body, "message"))
+        return error_set(err, ERR_INVALID, "%s", json_get_text(body, "message"));
+    if (!answer.has_head)
+        return -1;
+    return error_set(err, ERR_UNAVAILABLE, "the server answered %d %s; a proxy must let WebSockets through",
+                     answer.parser.status_code, http_status_str(answer.parser.status_code));
 }
 
 struct gateway_link *gateway_link_new(const char *url, const char *key, const char *sandbox_id, const char *context_id,
