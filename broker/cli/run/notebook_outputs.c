@@ -1,6 +1,7 @@
 #include "broker/cli/run/notebook_outputs.h"
 
 #include "base/json.h"
+#include "jmsg/nbformat.h"
 #include "kernel_mgr/output/collector_bundle.h"
 
 #include <string.h>
@@ -67,12 +68,8 @@ static bool order_fits(const struct output_order *order, const json_t *reply)
 
 static json_t *rich_output(json_t *result, const json_t *reply)
 {
-    bool is_main = json_get_bool(result, "is_main_result");
-    json_t *output = json_pack("{ss so s{}}", "output_type", is_main ? "execute_result" : "display_data", "data",
-                               bundle_from_result(result), "metadata");
-    if (is_main)
-        json_object_set(output, "execution_count", json_object_get(reply, "execution_count"));
-    return output;
+    json_t *count = json_get_bool(result, "is_main_result") ? json_object_get(reply, "execution_count") : NULL;
+    return nbformat_rich(bundle_from_result(result), NULL, json_incref(count));
 }
 
 static void append_step(json_t *outputs, const json_t *reply, struct step step, size_t offset)
@@ -82,24 +79,18 @@ static void append_step(json_t *outputs, const json_t *reply, struct step step, 
         for (size_t i = offset; i < offset + step.amount; i++)
             json_array_append_new(outputs, rich_output(json_array_get(value, i), reply));
     } else if (step.amount > 0) {
-        json_t *text = json_bytes(json_string_value(value) + offset, step.amount);
-        json_array_append_new(outputs, json_pack("{ss ss so}", "output_type", "stream", "name",
-                                                 sources[step.source].field, "text", text));
+        json_array_append_new(
+            outputs, nbformat_stream(sources[step.source].field, json_string_value(value) + offset, step.amount));
     }
 }
 
 static json_t *error_output(const json_t *error)
 {
-    const char *traceback = json_get_text(error, "traceback");
+    json_t *traceback = json_object_get(error, "traceback");
     const char *source = json_get_text(error, "source");
-    json_t *lines = json_array();
-    if (traceback && *traceback)
-        json_array_append(lines, json_object_get(error, "traceback"));
-    /* Frontends show only the traceback, which does not mention an error of the broker's. */
-    if (json_array_size(lines) == 0 || (source && strcmp(source, "broker") == 0))
-        json_array_append_new(lines, json_textf("%s: %s", json_get_text(error, "name"), json_get_text(error, "value")));
-    return json_pack("{ss sO sO so}", "output_type", "error", "ename", json_object_get(error, "name"), "evalue",
-                     json_object_get(error, "value"), "traceback", lines);
+    return nbformat_error(json_incref(json_object_get(error, "name")), json_incref(json_object_get(error, "value")),
+                          json_string_length(traceback) > 0 ? json_pack("[O]", traceback) : NULL,
+                          source && strcmp(source, "broker") == 0);
 }
 
 json_t *notebook_outputs(const json_t *reply, const struct output_order *order)
