@@ -12,18 +12,8 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
-    { "run", cli_run, "run a script, a notebook or a snippet in a sandbox" },
-    { "job", cli_job, "compile and run one program in a throw-away sandbox" },
-    { "mcp", cli_mcp, "serve the Model Context Protocol on stdin and stdout" },
-    { "serve", cli_serve, "serve REST, MCP, Jupyter, E2B and Piston over HTTP" },
-    { "doctor", cli_doctor, "try a launch, and say what this machine enforces" },
-    { "ps", cli_ps, "list a server's sandboxes" },
-    { "attach", cli_attach, "open a Jupyter frontend on a live context" },
-    { "workspaces", cli_workspaces, "list and delete named workspaces" },
-    { "keys", cli_keys, "create, list and revoke API keys" },
-    { "approvals", cli_approvals, "decide the calls that wait for approval" },
-    { "audit", cli_audit, "list and export the audit log" },
-    { "verify", cli_verify, "check a receipt or an export offline" },
+#define ROW(name, summary) { #name, cli_##name, summary },
+    COMMANDS(ROW)
 };
 
 static void print_help(FILE *out)

@@ -77,15 +77,30 @@ void print_json(const json_t *value)
     putchar('\n');
 }
 
+/* A newline in a name would let the rest of it pass for a line of ours. */
+PRINTF_LIKE(3, 0) static void print_one_line(FILE *out, const char *prefix, const char *format, va_list arguments)
+{
+    auto_free char *text = xvasprintf(format, arguments);
+    auto_buffer struct buffer plain = { 0 }, line = { 0 };
+    terminal_escape_controls(&plain, text, strlen(text));
+    for (const char *at = buffer_text(&plain); *at; at++)
+        buffer_append(&line, *at == '\n' ? "\\x0a" : at, *at == '\n' ? 4 : 1);
+    fprintf(out, "%s%s\n", prefix, buffer_text(&line));
+}
+
 void print_note(const char *format, ...)
 {
-    char note[8192];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
-    auto_buffer struct buffer plain = { 0 };
-    terminal_escape_controls(&plain, note, strlen(note));
     fflush(stdout);
-    fprintf(stderr, "cellblock: %s\n", buffer_text(&plain));
+    print_one_line(stderr, "cellblock: ", format, arguments);
+    va_end(arguments);
+}
+
+void print_plain_line(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_one_line(stdout, "", format, arguments);
+    va_end(arguments);
 }

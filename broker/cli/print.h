@@ -14,5 +14,7 @@ struct column {
 void print_table(const struct column *columns, const json_t *rows);
 /* Indented on a terminal, else on one line. */
 void print_json(const json_t *value);
-/* One line on stderr: "cellblock: ...". */
+/* These print exactly one line: control characters, newlines included, are spelled out. */
+/* On stderr: "cellblock: ...". */
 PRINTF_LIKE(1, 2) void print_note(const char *format, ...);
+PRINTF_LIKE(1, 2) void print_plain_line(const char *format, ...);

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/whole_file.h"
+#include "broker/cli/print.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -132,7 +133,7 @@ int launch_console(const struct launch *launch, struct error *err)
     int code = in_private_folder(run_console, launch, err);
     /* The console's own last words are "Shutting down kernel". */
     if (code == 0)
-        fputs("cellblock: detached; that does not stop the context\n", stderr);
+        print_note("detached; that does not stop the context");
     return code;
 }
 
@@ -183,7 +184,7 @@ static int run_lab(const char *folder, const struct launch *launch, struct error
     if (code < 0)
         unlink(path);
     else
-        fprintf(stderr, "cellblock: detached; the notebook is %s\n", path);
+        print_note("detached; the notebook is %s", path);
     return code;
 }
 

@@ -56,72 +56,26 @@ static void print_approval(const json_t *approval)
     putchar('\n');
 }
 
-static int list(int argc, char **argv)
+static void print_approvals(const json_t *approvals)
 {
-    auto_broker_flags struct broker_flags server = { 0 };
-    const char *key_id = NULL;
-    bool as_json = false;
-    const struct flag flags[] = { KEY_FLAG(key_id), JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
-    const struct usage usage = { "approvals list", "",
-                                 "Shows the calls that wait for approval, with their code. Control characters are\n"
-                                 "spelled out, and the values of `env` are hidden.",
-                                 .flags = flags };
-    int code = flags_parse(&usage, argc, argv, NULL);
-    if (code != FLAGS_PARSED)
-        return code;
-    json_auto_t *approvals = NULL;
-    code = list_from_server(&server, "list_approvals", json_pack("{so}", "key_id", json_text(key_id)), "approvals",
-                            &approvals);
-    if (code != EXIT_SUCCESS)
-        return code;
-    if (as_json)
-        print_json(approvals);
-    else if (json_array_size(approvals) == 0)
+    if (json_array_size(approvals) == 0)
         puts("No call waits for approval.");
-    for (size_t i = 0; !as_json && i < json_array_size(approvals); i++)
+    for (size_t i = 0; i < json_array_size(approvals); i++)
         print_approval(json_array_get(approvals, i));
-    return EXIT_SUCCESS;
-}
-
-static int decide(int argc, char **argv, bool approved)
-{
-    auto_broker_flags struct broker_flags server = { 0 };
-    const char *reason = NULL;
-    const struct flag flags[] = { { "reason", 0, "TEXT", "told to the caller", .text = &reason },
-                                  STATE_DIR_FLAG(server),
-                                  { 0 } };
-    const struct usage usage = { approved ? "approvals approve" : "approvals deny",
-                                 "APPROVAL_ID",
-                                 approved ? "Lets a waiting call go on." : "Refuses a waiting call.",
-                                 approved ? flags + 1 : flags,
-                                 .min_operands = 1,
-                                 .max_operands = 1 };
-    auto_strings struct strings operands = { 0 };
-    int code = flags_parse(&usage, argc, argv, &operands);
-    if (code != FLAGS_PARSED)
-        return code;
-    json_t *args =
-        json_pack("{so so*}", "approval_id", json_text(operands.items[0]), "reason", reason ? json_text(reason) : NULL);
-    json_auto_t *reply = NULL;
-    return call_server(&server, approved ? "approve_call" : "deny_call", args, &reply);
-}
-
-static int approve(int argc, char **argv)
-{
-    return decide(argc, argv, true);
-}
-
-static int deny(int argc, char **argv)
-{
-    return decide(argc, argv, false);
 }
 
 int cli_approvals(int argc, char **argv)
 {
     static const struct subcommand subcommands[] = {
-        { "list", list, "show the calls that wait, with their code" },
-        { "approve", approve, "let a call go on" },
-        { "deny", deny, "refuse a call" },
+        { "list", .summary = "show the calls that wait, with their code",
+          .description = "Shows the calls that wait for approval, with their code. Control characters are\n"
+                         "spelled out, and the values of `env` are hidden.",
+          .operation = "list_approvals", .arguments = { KEY_ARGUMENT }, .list = "approvals", .print = print_approvals },
+        { "approve", .summary = "let a call go on", .description = "Lets a waiting call go on.",
+          .operation = "approve_call", .arguments = { { "approval_id", .value_name = "APPROVAL_ID" } } },
+        { "deny", .summary = "refuse a call", .description = "Refuses a waiting call.", .operation = "deny_call",
+          .arguments = { { "approval_id", .value_name = "APPROVAL_ID" },
+                         { "reason", "reason", "TEXT", "told to the caller" } } },
         { 0 },
     };
     return subcommand_dispatch("approvals", subcommands, argc, argv);

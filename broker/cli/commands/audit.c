@@ -121,9 +121,15 @@ static int export_log(int argc, char **argv)
     return client && write_pages(client, args, &err) == 0 ? EXIT_SUCCESS : report_error(&err);
 }
 
-static int show_usage(int argc, char **argv)
+static void print_pem(const json_t *reply)
 {
-    static const struct column columns[] = {
+    if (json_get_text(reply, "$raw"))
+        fputs(json_get_text(reply, "$raw"), stdout);
+}
+
+int cli_audit(int argc, char **argv)
+{
+    static const struct column usage_columns[] = {
         { "KEY ID", "key_id" },
         { "NAME", "key_name" },
         { "RUNS", "runs" },
@@ -133,63 +139,18 @@ static int show_usage(int argc, char **argv)
         { "PEAK MEMORY BYTES", "peak_memory_bytes" },
         { 0 },
     };
-    auto_broker_flags struct broker_flags server = { 0 };
-    const char *key_id = NULL;
-    bool as_json = false;
-    const struct flag flags[] = { KEY_FLAG(key_id), JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
-    const struct usage usage = { "audit usage", "", "Prints each key's totals, which retention does not lower.",
-                                 .flags = flags };
-    int code = flags_parse(&usage, argc, argv, NULL);
-    if (code != FLAGS_PARSED)
-        return code;
-    json_auto_t *reply = NULL;
-    code = call_server(&server, "get_usage", json_pack("{so}", "key_id", json_text(key_id)), &reply);
-    if (code == EXIT_SUCCESS)
-        print_rows(columns, json_object_get(reply, "usage"), as_json);
-    return code;
-}
-
-static int show_receipt(int argc, char **argv)
-{
-    auto_broker_flags struct broker_flags server = { 0 };
-    const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
-    const struct usage usage = { "audit receipt", "RUN_ID",          "Prints the receipt of a run, a command or a job.",
-                                 flags,           .min_operands = 1, .max_operands = 1 };
-    auto_strings struct strings operands = { 0 };
-    int code = flags_parse(&usage, argc, argv, &operands);
-    if (code != FLAGS_PARSED)
-        return code;
-    json_auto_t *receipt = NULL;
-    code = call_server(&server, "get_receipt", json_pack("{so}", "run_id", json_text(operands.items[0])), &receipt);
-    if (code == EXIT_SUCCESS)
-        print_json(receipt);
-    return code;
-}
-
-static int show_public_key(int argc, char **argv)
-{
-    auto_broker_flags struct broker_flags server = { 0 };
-    const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
-    const struct usage usage = { "audit public-key", "", "Prints the key that checks receipts, as PEM.",
-                                 .flags = flags };
-    int code = flags_parse(&usage, argc, argv, NULL);
-    if (code != FLAGS_PARSED)
-        return code;
-    json_auto_t *reply = NULL;
-    code = call_server(&server, "get_public_key", NULL, &reply);
-    if (json_get_text(reply, "$raw"))
-        fputs(json_get_text(reply, "$raw"), stdout);
-    return code;
-}
-
-int cli_audit(int argc, char **argv)
-{
     static const struct subcommand subcommands[] = {
-        { "list", list, "list the latest records" },
-        { "usage", show_usage, "print each key's totals" },
-        { "export", export_log, "print the log for `cellblock verify`" },
-        { "receipt", show_receipt, "print one run's receipt" },
-        { "public-key", show_public_key, "print the key that checks receipts" },
+        { "list", list, .summary = "list the latest records" },
+        { "usage", .summary = "print each key's totals",
+          .description = "Prints each key's totals, which retention does not lower.", .operation = "get_usage",
+          .arguments = { KEY_ARGUMENT }, .list = "usage", .columns = usage_columns },
+        { "export", export_log, .summary = "print the log for `cellblock verify`" },
+        { "receipt", .summary = "print one run's receipt",
+          .description = "Prints the receipt of a run, a command or a job.", .operation = "get_receipt",
+          .arguments = { { "run_id", .value_name = "RUN_ID" } }, .print = print_json },
+        { "public-key", .summary = "print the key that checks receipts",
+          .description = "Prints the key that checks receipts, as PEM.", .operation = "get_public_key",
+          .print = print_pem },
         { 0 },
     };
     return subcommand_dispatch("audit", subcommands, argc, argv);

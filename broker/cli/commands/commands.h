@@ -1,15 +1,20 @@
-/* commands.h: the commands of the executable. In each, argv[0] is the command's name; the result is the exit code. */
+/* commands.h: the commands of the executable. To add one, add a row, and define cli_NAME in a file of its own (see
+ * subcommand.h). Its argv[0] is its name, and it returns the exit code. Completion and the man page follow --help. */
 #pragma once
 
-int cli_approvals(int argc, char **argv);
-int cli_attach(int argc, char **argv);
-int cli_audit(int argc, char **argv);
-int cli_doctor(int argc, char **argv);
-int cli_job(int argc, char **argv);
-int cli_keys(int argc, char **argv);
-int cli_mcp(int argc, char **argv);
-int cli_ps(int argc, char **argv);
-int cli_run(int argc, char **argv);
-int cli_serve(int argc, char **argv);
-int cli_verify(int argc, char **argv);
-int cli_workspaces(int argc, char **argv);
+#define COMMANDS(X)                                                                                                    \
+    X(run, "run a script, a notebook or a snippet in a sandbox")                                                       \
+    X(job, "compile and run one program in a throw-away sandbox")                                                      \
+    X(mcp, "serve the Model Context Protocol on stdin and stdout")                                                     \
+    X(serve, "serve REST, MCP, Jupyter, E2B and Piston over HTTP")                                                     \
+    X(doctor, "try a launch, and say what this machine enforces")                                                      \
+    X(ps, "list a server's sandboxes")                                                                                 \
+    X(attach, "open a Jupyter frontend on a live context")                                                             \
+    X(workspaces, "list and delete named workspaces")                                                                  \
+    X(keys, "create, list and revoke API keys")                                                                        \
+    X(approvals, "decide the calls that wait for approval")                                                            \
+    X(audit, "list and export the audit log")                                                                          \
+    X(verify, "check a receipt or an export offline")
+
+#define DECLARE_COMMAND(name, summary) int cli_##name(int argc, char **argv);
+COMMANDS(DECLARE_COMMAND)

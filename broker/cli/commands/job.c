@@ -156,11 +156,11 @@ static void explain_end(const json_t *reply)
         print_text(STDERR_FILENO, json_object_get(compile, "stderr"));
     }
     if (json_get_text(stage, "limit"))
-        (void)fprintf(stderr, "cellblock: %s hit its %s limit\n", subject, json_get_text(stage, "limit"));
+        print_note("%s hit its %s limit", subject, json_get_text(stage, "limit"));
     else if (json_get_text(stage, "signal"))
-        (void)fprintf(stderr, "cellblock: %s was ended by %s\n", subject, json_get_text(stage, "signal"));
+        print_note("%s was ended by %s", subject, json_get_text(stage, "signal"));
     else if (never_ran)
-        (void)fputs("cellblock: the program did not compile\n", stderr);
+        print_note("the program did not compile");
 }
 
 static int perform(const struct broker_flags *broker_flags, json_t *args, bool as_json)

@@ -211,39 +211,20 @@ static int revoke_key(int argc, char **argv)
     return code == EXIT_SUCCESS ? call_server(&server, "revoke_key", take_ptr(&args), &reply) : code;
 }
 
-static int list(int argc, char **argv)
+int cli_keys(int argc, char **argv)
 {
     static const struct column columns[] = {
         { "KEY ID", "key_id" }, { "NAME", "name" },          { "ADMIN", "admin" },        { "PROFILES", "profiles" },
         { "QUOTAS", "quotas" }, { "CREATED", "created_at" }, { "REVOKED", "revoked_at" }, { 0 },
     };
-    auto_broker_flags struct broker_flags server = { 0 };
-    bool revoked = false, as_json = false;
-    const struct flag flags[] = {
-        { "revoked", 0, NULL, "list revoked keys too", .on = &revoked },
-        JSON_FLAG(as_json),
-        STATE_DIR_FLAG(server),
-        { 0 },
-    };
-    const struct usage usage = { "keys list", "", "Lists keys. --json shows their policies too.", .flags = flags };
-    int code = flags_parse(&usage, argc, argv, NULL);
-    if (code != FLAGS_PARSED)
-        return code;
-    json_auto_t *keys = NULL;
-    code = list_from_server(&server, "list_keys", json_pack("{sb}", "revoked", revoked), "keys", &keys);
-    if (code == EXIT_SUCCESS)
-        print_rows(columns, keys, as_json);
-    return code;
-}
-
-int cli_keys(int argc, char **argv)
-{
     static const struct subcommand subcommands[] = {
-        { "list", list, "list keys" },
-        { "create", create, "make a key and print its secret" },
-        { "update", update, "change a key's name, policy, profiles or quotas" },
-        { "rotate", rotate, "replace a key's secret" },
-        { "revoke", revoke_key, "revoke a key and end its sandboxes" },
+        { "list", .summary = "list keys", .description = "Lists keys. --json shows their policies too.",
+          .operation = "list_keys", .arguments = { { "revoked", "revoked", NULL, "list revoked keys too" } },
+          .list = "keys", .columns = columns },
+        { "create", create, .summary = "make a key and print its secret" },
+        { "update", update, .summary = "change a key's name, policy, profiles or quotas" },
+        { "rotate", rotate, .summary = "replace a key's secret" },
+        { "revoke", revoke_key, .summary = "revoke a key and end its sandboxes" },
         { 0 },
     };
     return subcommand_dispatch("keys", subcommands, argc, argv);

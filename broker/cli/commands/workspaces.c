@@ -2,17 +2,12 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/cli/client/server_address.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
 #include "broker/ops/key_scope.h"
 #include "broker/store/store.h"
 #include "broker/workspaces/workspace_folders.h"
-
-static bool uses_server(void)
-{
-    const char *url = getenv("CELLBLOCK_URL");
-    return url && *url;
-}
 
 static char *local_root(const struct broker_flags *flags)
 {
@@ -52,7 +47,7 @@ static int list(int argc, char **argv)
     if (code != FLAGS_PARSED || (code = check_operand(&usage, "--key", key_id, check_key_id)) != FLAGS_PARSED)
         return code;
     json_auto_t *workspaces = NULL;
-    if (uses_server())
+    if (server_address_from_environment())
         code = list_from_server(&server, "list_workspaces", json_pack("{ss?}", "key_id", key_id), "workspaces",
                                 &workspaces);
     else
@@ -82,7 +77,7 @@ static int delete_named(int argc, char **argv)
         return code;
     const char *name = operands.items[0];
     json_auto_t *reply = NULL;
-    if (uses_server())
+    if (server_address_from_environment())
         return call_server(&server, "delete_workspace", json_pack("{ss ss?}", "name", name, "key_id", key_id), &reply);
     struct error err;
     auto_free char *root = local_root(&server);
@@ -93,8 +88,8 @@ static int delete_named(int argc, char **argv)
 int cli_workspaces(int argc, char **argv)
 {
     static const struct subcommand subcommands[] = {
-        { "list", list, "list workspaces, with their sizes" },
-        { "delete", delete_named, "delete a workspace and all its files" },
+        { "list", list, .summary = "list workspaces, with their sizes" },
+        { "delete", delete_named, .summary = "delete a workspace and all its files" },
         { 0 },
     };
     return subcommand_dispatch("workspaces", subcommands, argc, argv);
