@@ -3,6 +3,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#define MAX_UTF8_BYTES_PER_BYTE 4
+
 enum verdict { WHOLE, UNFINISHED, INVALID };
 
 /* Judges the character at `data`. `*length` is its size, or that of its longest valid beginning (at least 1). */
@@ -93,40 +95,32 @@ size_t utf8_bom_size(const char *data, size_t size)
     return size >= 3 && memcmp(data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
 }
 
-static void append_code_point(struct buffer *out, uint32_t point)
+size_t utf8_convert(struct buffer *out, iconv_t converter, const char *data, size_t size)
 {
-    static const unsigned char leads[] = { 0x00, 0xC0, 0xE0, 0xF0 };
-    size_t extra = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    unsigned char bytes[4];
-    for (size_t i = extra; i > 0; i--, point >>= 6)
-        bytes[i] = (unsigned char)(0x80 | (point & 0x3F));
-    bytes[0] = (unsigned char)(leads[extra] | point);
-    buffer_append(out, bytes, extra + 1);
+    size_t left = size, room = size * MAX_UTF8_BYTES_PER_BYTE;
+    char *from = (char *)data, *to = buffer_reserve(out, room);
+    iconv(converter, &from, &left, &to, &room);
+    buffer_resize(out, (size_t)(to - out->data));
+    return size - left;
 }
 
-static uint32_t utf16_unit(const unsigned char *bytes, bool big_endian)
+bool utf8_has_utf16_mark(const char *data, size_t size)
 {
-    return (uint32_t)bytes[!big_endian] << 8 | bytes[big_endian];
+    return size >= 2 && (memcmp(data, "\xFF\xFE", 2) == 0 || memcmp(data, "\xFE\xFF", 2) == 0);
 }
 
 void utf8_from_saved_file(struct buffer *out, const char *data, size_t size)
 {
-    bool big_endian = size >= 2 && memcmp(data, "\xFE\xFF", 2) == 0;
-    if (!big_endian && (size < 2 || memcmp(data, "\xFF\xFE", 2) != 0)) {
+    iconv_t converter = NULL;
+    if (!utf8_has_utf16_mark(data, size) || (intptr_t)(converter = iconv_open("UTF-8", "UTF-16")) == -1) {
         size_t mark = utf8_bom_size(data, size);
         buffer_append(out, mark ? data + mark : data, size - mark);
         return;
     }
-    const unsigned char *bytes = (const unsigned char *)data;
-    for (size_t at = 2; at + 2 <= size; at += 2) {
-        uint32_t point = utf16_unit(bytes + at, big_endian);
-        uint32_t next = at + 4 <= size ? utf16_unit(bytes + at + 2, big_endian) : 0;
-        if ((point & 0xFC00) == 0xD800 && (next & 0xFC00) == 0xDC00) {
-            point = 0x10000 + ((point & 0x3FF) << 10 | (next & 0x3FF));
-            at += 2;
-        }
-        append_code_point(out, point >= 0xD800 && point <= 0xDFFF ? 0xFFFD : point);
-    }
+    /* iconv stops at half of a surrogate pair. */
+    for (size_t at = 0; (at += utf8_convert(out, converter, data + at, size - at)) + 2 <= size; at += 2)
+        buffer_append_text(out, UTF8_REPLACEMENT);
+    iconv_close(converter);
 }
 
 void utf8_decoder_feed(struct utf8_decoder *self, struct buffer *out, const char *data, size_t size)

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 
+#include <iconv.h>
 #include <stdbool.h>
 
 #define UTF8_REPLACEMENT "\xEF\xBF\xBD"
@@ -16,6 +17,9 @@ size_t utf8_floor(const char *text, size_t size, size_t offset);
 size_t utf8_ceil(const char *text, size_t size, size_t offset);
 /* The size of a leading byte order mark: 3 or 0. */
 size_t utf8_bom_size(const char *data, size_t size);
+bool utf8_has_utf16_mark(const char *data, size_t size);
+/* Appends what `converter`, whose target is UTF-8, makes of `data`. Returns how many leading bytes it could take. */
+size_t utf8_convert(struct buffer *out, iconv_t converter, const char *data, size_t size);
 /* Appends a text file as UTF-8 with no byte order mark. UTF-16 is recognised by its mark; other bytes pass as is. */
 void utf8_from_saved_file(struct buffer *out, const char *data, size_t size);
 

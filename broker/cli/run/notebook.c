@@ -5,6 +5,7 @@
 #include "base/terminal_text.h"
 #include "base/utf8.h"
 #include "base/whole_file.h"
+#include "broker/cli/print.h"
 #include "broker/cli/run/notebook_outputs.h"
 #include "jmsg/repair.h"
 
@@ -78,8 +79,12 @@ static int read_cells(struct notebook *self, struct error *err)
         const char *type = json_get_text(cell, "cell_type");
         if (!type)
             return error_set(err, ERR_INVALID, "cell %zu has no cell_type", i + 1);
-        if (strcmp(type, "code") != 0)
+        if (strcmp(type, "code") != 0) {
+            /* A later minor version of the format may add types, so this is no error. */
+            if (strcmp(type, "markdown") != 0 && strcmp(type, "raw") != 0)
+                print_note("cell %zu is not run: its cell_type is \"%s\", not code, markdown or raw", i + 1, type);
             continue;
+        }
         json_auto_t *code = source_of(cell);
         if (!code)
             return error_set(err, ERR_INVALID, "the source of cell %zu is not text", i + 1);

@@ -3,28 +3,27 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
-#include <iconv.h>
+#include <regex.h>
 #include <stdint.h>
 #include <string.h>
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
-#define MAX_UTF8_BYTES_PER_BYTE 4
-
-/* PEP 263: a comment on one of the first two lines. NULL if there is none. */
+/* PEP 263: in a comment on line 1, or on line 2 if line 1 holds no code. NULL if there is none. */
 static char *declared_encoding(const char *text)
 {
-    for (int number = 0; number < 2; number++) {
+    regex_t pattern;
+    regmatch_t match[2];
+    char *name = NULL;
+    if (regcomp(&pattern, "coding[:=][ \t]*([-_.[:alnum:]]+)", REG_EXTENDED) != 0)
+        abort();
+    for (int number = 1; number <= 2 && !name && strchr("#\n", text[strspn(text, " \t\f")]); number++) {
         size_t size = strcspn(text, "\n");
         auto_free char *line = xmemdup(text, size);
-        const char *found = line[strspn(line, " \t\f")] == '#' ? strstr(line, "coding") : NULL;
-        const char *after = found ? found + strlen("coding") : "";
-        if (*after == ':' || *after == '=') {
-            const char *name = after + 1 + strspn(after + 1, " \t");
-            return xmemdup(name, strspn(name, NAME_CHARACTERS));
-        }
+        if (regexec(&pattern, line, COUNT_OF(match), match, 0) == 0)
+            name = xmemdup(line + match[1].rm_so, (size_t)(match[1].rm_eo - match[1].rm_so));
         text += size + (text[size] == '\n');
     }
-    return NULL;
+    regfree(&pattern);
+    return name;
 }
 
 static bool is_open(iconv_t converter)
@@ -64,44 +63,35 @@ static int convert(struct buffer *text, const char *encoding, struct error *err)
         return error_set(err, ERR_INVALID, "its coding line names %s, which is unknown here", encoding);
     auto_buffer struct buffer source = *text;
     *text = (struct buffer){ 0 };
-    size_t left = source.size, room = source.size * MAX_UTF8_BYTES_PER_BYTE;
-    char *from = source.data, *to = buffer_reserve(text, room);
-    iconv(converter, &from, &left, &to, &room);
+    size_t taken = utf8_convert(text, converter, source.data, source.size);
     iconv_close(converter);
-    buffer_resize(text, (size_t)(to - text->data));
-    if (left > 0)
-        return error_set(err, ERR_INVALID, "line %zu is not valid %s", line_number_at(source.data, source.size - left),
-                         encoding);
+    if (taken < source.size)
+        return error_set(err, ERR_INVALID, "line %zu is not valid %s", line_number_at(source.data, taken), encoding);
     return 0;
-}
-
-static bool starts_with_mark(const char *data, size_t size)
-{
-    return utf8_bom_size(data, size) || (size >= 2 && (!memcmp(data, "\xFF\xFE", 2) || !memcmp(data, "\xFE\xFF", 2)));
 }
 
 int source_text_decode(struct buffer *out, const char *data, size_t size, struct error *err)
 {
-    auto_buffer struct buffer text = { 0 };
-    utf8_from_saved_file(&text, data, size);
-    if (strlen(buffer_text(&text)) != text.size)
+    auto_buffer struct buffer saved = { 0 };
+    utf8_from_saved_file(&saved, data, size);
+    if (strlen(buffer_text(&saved)) != saved.size)
         return error_set(err, ERR_INVALID, "it holds NUL bytes, so it is not a script (or is UTF-16 with no mark)");
-
-    auto_free char *encoding = starts_with_mark(data, size) ? NULL : declared_encoding(buffer_text(&text));
-    if (encoding && *encoding && strncasecmp(encoding, "utf", 3) != 0 && convert(&text, encoding, err) < 0)
-        return -1;
-    size_t valid = utf8_valid_prefix(buffer_text(&text), text.size);
-    if (valid < text.size)
-        return error_set(err, ERR_INVALID,
-                         "line %zu is not UTF-8; save it as UTF-8, or add a line such as '# coding: cp1252'",
-                         line_number_at(text.data, valid));
-
-    for (const char *rest = buffer_text(&text); *rest;) {
+    for (const char *rest = buffer_text(&saved); *rest;) {
         size_t plain = strcspn(rest, "\r");
         buffer_append(out, rest, plain);
         rest += plain;
         if (*rest && *++rest != '\n')
             buffer_append_text(out, "\n");
     }
+
+    bool has_mark = utf8_bom_size(data, size) || utf8_has_utf16_mark(data, size);
+    auto_free char *encoding = has_mark ? NULL : declared_encoding(buffer_text(out));
+    if (encoding && strncasecmp(encoding, "utf", 3) != 0 && convert(out, encoding, err) < 0)
+        return -1;
+    size_t valid = utf8_valid_prefix(buffer_text(out), out->size);
+    if (valid < out->size)
+        return error_set(err, ERR_INVALID,
+                         "line %zu is not UTF-8; save it as UTF-8, or start it with a line such as '# coding: cp1252'",
+                         line_number_at(out->data, valid));
     return 0;
 }

@@ -4,5 +4,6 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Appends UTF-8 with LF line ends. Takes a byte order mark, UTF-16, CRLF and Python's `coding:` line. */
+/* Fills the empty `out` with UTF-8 and LF line ends. Takes a byte order mark, UTF-16, CRLF and Python's `coding:` line.
+ */
 MUST_USE int source_text_decode(struct buffer *out, const char *data, size_t size, struct error *err);

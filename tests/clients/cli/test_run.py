@@ -113,6 +113,28 @@ def test_a_script_works_however_it_was_saved(remote, tmp_path, saved):
     assert remote("run", "s.py").stdout == "'é\\n'\n"
 
 
+@pytest.mark.parametrize("start", ["x = 1\n", "x = 1\r", "#\n#\n", "\n", "# x\r\n", "# -*- coding: utf-8 -*-\n"])
+def test_a_coding_line_counts_only_where_python_counts_it(remote, tmp_path, start):
+    saved = f"{start}# transcoding, coding: latin-1\nprint(len('é'))\n".encode()
+    (tmp_path / "s.py").write_bytes(saved)
+    expected = 2 if start in ("\n", "# x\r\n") else 1
+    assert remote("run", "s.py").stdout == f"{expected}\n"
+
+
+def test_a_newline_in_a_name_forges_no_line(remote, tmp_path):
+    done = remote("run", "-c", r"open('a\ncellblock: saved b', 'w').close()")
+    assert done.stderr == "cellblock: saved cellblock-output/a\\x0acellblock: saved b\n"
+    assert (tmp_path / "cellblock-output/a\ncellblock: saved b").exists()
+
+
+def test_a_cell_of_an_unknown_type_is_not_skipped_in_silence(remote, tmp_path):
+    cells = [{"cell_type": kind, "source": f"print('{kind}')"} for kind in ("markdown", "Code", "raw", "code")]
+    (tmp_path / "n.ipynb").write_text(json.dumps({"cells": cells}))
+    done = remote("run", "n.ipynb")
+    assert (done.returncode, done.stdout) == (0, "code\n")
+    assert done.stderr.count("is not run") == 1 and 'cell 2 is not run: its cell_type is "Code"' in done.stderr
+
+
 def test_a_shell_script_with_windows_line_ends_runs_by_its_name(remote, tmp_path):
     (tmp_path / "s.sh").write_bytes(b'read word\r\necho "$word" > kept\r\necho "got $word"\r\n')
     assert remote("run", "s.sh", input="it\n").stdout == "got it\n"

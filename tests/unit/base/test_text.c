@@ -135,6 +135,9 @@ static void saved_files_become_plain_utf8(void **state)
     utf8_from_saved_file(&big, "\xFE\xFF\0z\x8A\x9E\xD8\x3D\xDE\x42", 10);
     assert_string_equal(little.data, "z語🙂");
     assert_string_equal(big.data, "z語🙂");
+    buffer_free(&big);
+    utf8_from_saved_file(&big, "\xFE\xFF\xD8\x3D\0z\xDE\x42\xD8\x3D\0", 11);
+    assert_string_equal(big.data, UTF8_REPLACEMENT "z" UTF8_REPLACEMENT UTF8_REPLACEMENT);
 }
 
 static void encodings_round_trip_and_refuse_rubbish(void **state)
