@@ -1,7 +1,5 @@
-#include "broker/cli/client/client.h"
 #include "broker/cli/commands/commands.h"
-#include "broker/cli/commands/flags.h"
-#include "broker/cli/print.h"
+#include "broker/cli/commands/subcommand.h"
 
 int cli_ps(int argc, char **argv)
 {
@@ -28,11 +26,9 @@ int cli_ps(int argc, char **argv)
     if (code != FLAGS_PARSED)
         return code;
 
-    struct error err;
-    auto_client struct client *client = client_new(CLIENT_SERVER, &flags, &err);
-    json_auto_t *sandboxes = client ? client_list(client, "list_sandboxes", NULL, "sandboxes", &err) : NULL;
-    if (!sandboxes)
-        return report_error(&err);
+    json_auto_t *sandboxes = NULL;
+    if ((code = list_from_server(&flags, "list_sandboxes", NULL, "sandboxes", &sandboxes)) != EXIT_SUCCESS)
+        return code;
     json_auto_t *listing = json_pack("{sO}", "sandboxes", sandboxes);
     if (as_json)
         print_json(listing);
