@@ -1,6 +1,11 @@
+#include "sandbox/client/jail.h"
+
 #include "base/memory.h"
-#include "sandbox/client/jail_private.h"
+#include "sandbox/client/exchange.h"
+#include "sandbox/client/lease.h"
 #include "sandbox/client/remedy.h"
+#include "sandbox/limits/census.h"
+#include "sandbox/storage/disk_use.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -12,19 +17,152 @@
  * touched, such as thread stacks, so it must lie well above the limit that is watched. */
 #define DATA_HEADROOM_MB 2048
 
+enum jail_state { JAIL_BUILDING, JAIL_READY, JAIL_ENDED, JAIL_DESTROYED };
+
+struct jail {
+    struct spawner *spawner;
+    enum jail_state state;
+    int holds; /* The caller's, and one for each callback in progress. */
+    struct jail_events events;
+    void *arg;
+    struct lease *lease;
+    struct exchanges exchanges;
+    int root, pidfd;
+    struct cgroup cgroup;
+    uid_t host_uid;
+    gid_t host_gid;
+    struct confinement confinement;
+    bool workspace_on_disk;
+    bool frozen;
+    struct jail_usage usage;
+    uint64_t oom_kills;
+};
+
 static void release(struct jail *self)
 {
     if (--self->holds == 0)
         free(self);
 }
 
-static void abandon_errands(struct jail *self, const struct error *err)
+static uint64_t larger(uint64_t a, uint64_t b)
 {
-    while (!list_empty(&self->errands)) {
-        struct errand *errand = list_first(&self->errands, struct errand, link);
-        errand_detach(errand);
-        errand->type->abandoned(errand, err);
+    return a > b ? a : b;
+}
+
+static bool has(const struct jail *self, enum cgroup_role role)
+{
+    return cgroup_tree_has(self->cgroup.tree, role);
+}
+
+struct jail_enforcement jail_enforcement(const struct jail *self)
+{
+    struct jail_enforcement enforcement = spawner_enforcement(self->spawner);
+    if (self->workspace_on_disk)
+        enforcement.disk = ENFORCED_WATCHED;
+    return enforcement;
+}
+
+static void read_usage(struct jail *self)
+{
+    const struct lease_report *report = lease_report(self->lease);
+    auto_fd int tmp = openat(self->root, "tmp", O_PATH | O_CLOEXEC);
+    uint64_t scratch = disk_use_of_file_system(tmp);
+    struct jail_usage now = {
+        .cpu_us = cgroup_read(self->cgroup, COUNTER_CPU_US),
+        .memory_bytes = cgroup_read(self->cgroup, COUNTER_MEMORY),
+        .memory_peak_bytes = larger(cgroup_read(self->cgroup, COUNTER_MEMORY_PEAK), report->memory_peak_bytes),
+        .cache_bytes = cgroup_read(self->cgroup, COUNTER_CACHE),
+        .disk_bytes = self->workspace_on_disk ? report->disk_bytes : scratch,
+    };
+    if (!has(self, CGROUP_MEMORY) || !has(self, CGROUP_CPU_TIME)) {
+        auto_fd int proc = openat(self->root, "proc", O_PATH | O_CLOEXEC);
+        struct census census = census_take(proc, false);
+        now.cpu_us = larger(now.cpu_us, census.cpu_us);
+        if (!has(self, CGROUP_MEMORY)) {
+            now.cache_bytes = scratch;
+            now.memory_bytes = census.memory_bytes + scratch;
+        }
     }
+    /* These two never fall, whatever has died since. */
+    now.cpu_us = larger(now.cpu_us, self->usage.cpu_us);
+    now.memory_peak_bytes = larger(larger(now.memory_peak_bytes, now.memory_bytes), self->usage.memory_peak_bytes);
+    self->usage = now;
+}
+
+/* Figures are asked for around calls, which is when the watched limits need a look. */
+static void wake_patrol(struct jail *self)
+{
+    if (self->workspace_on_disk || !has(self, CGROUP_MEMORY))
+        lease_tell(self->lease, MESSAGE_LOOK, 0);
+}
+
+struct jail_usage jail_usage(struct jail *self)
+{
+    if (self->state == JAIL_READY) {
+        read_usage(self);
+        wake_patrol(self);
+    }
+    return self->usage;
+}
+
+uint64_t jail_cpu_us(struct jail *self)
+{
+    if (self->state != JAIL_READY || !has(self, CGROUP_CPU_TIME))
+        return jail_usage(self).cpu_us;
+    wake_patrol(self);
+    return self->usage.cpu_us = larger(self->usage.cpu_us, cgroup_read(self->cgroup, COUNTER_CPU_US));
+}
+
+uint64_t jail_memory_peak_bytes(struct jail *self)
+{
+    /* cgroup v2 has kept a peak only since Linux 5.19. */
+    uint64_t peak = self->state == JAIL_READY ? cgroup_read(self->cgroup, COUNTER_MEMORY_PEAK) : 0;
+    return peak > 0 ? peak : jail_usage(self).memory_peak_bytes;
+}
+
+uint64_t jail_oom_kills(struct jail *self)
+{
+    if (self->state == JAIL_READY)
+        self->oom_kills =
+            larger(self->oom_kills, has(self, CGROUP_MEMORY) ? cgroup_read(self->cgroup, COUNTER_OOM_KILLS)
+                                                             : lease_report(self->lease)->memory_kills);
+    return self->oom_kills;
+}
+
+uint64_t jail_disk_kills(const struct jail *self)
+{
+    return self->workspace_on_disk ? lease_report(self->lease)->disk_kills : 0;
+}
+
+static int check_ready(const struct jail *self, struct error *err)
+{
+    if (self->state == JAIL_BUILDING)
+        return error_set(err, ERR_CONFLICT, "the sandbox is still starting");
+    return jail_check_alive(self, err);
+}
+
+int jail_set_memory_limit(struct jail *self, int64_t memory_mb, struct error *err)
+{
+    if (check_ready(self, err) < 0)
+        return -1;
+    if (has(self, CGROUP_MEMORY))
+        return cgroup_limit_memory(self->cgroup, memory_mb * MIB, err);
+    lease_tell(self->lease, MESSAGE_MEMORY_LIMIT, memory_mb);
+    return 0;
+}
+
+int jail_freeze(struct jail *self, bool frozen, struct error *err)
+{
+    if (check_ready(self, err) < 0)
+        return -1;
+    if (frozen == self->frozen)
+        return 0;
+    if (!has(self, CGROUP_FREEZER))
+        lease_tell(self->lease, MESSAGE_FREEZE, frozen);
+    else if (cgroup_freeze(self->cgroup, frozen) < 0)
+        return error_errno(err, "%s the sandbox", frozen ? "freeze" : "thaw");
+    self->frozen = frozen;
+    return 0;
 }
 
 /* A frozen v1 process cannot die, and the warden that would thaw it may be dead itself. */
@@ -33,13 +171,16 @@ static void let_go(struct jail *self)
     if (self->frozen)
         cgroup_freeze(self->cgroup, false);
     self->frozen = false;
-    channel_destroy(&self->control);
+    channel_destroy(&self->exchanges.channel);
     fd_close(&self->pidfd);
 }
 
 static void end(struct jail *self, enum jail_end cause, const struct error *err)
 {
-    jail_read_last_figures(self);
+    if (self->state == JAIL_READY) {
+        read_usage(self);
+        jail_oom_kills(self);
+    }
     self->state = JAIL_ENDED;
     let_go(self);
     lease_hang_up(self->lease);
@@ -47,7 +188,7 @@ static void end(struct jail *self, enum jail_end cause, const struct error *err)
         self->events.ended(self->arg, cause, err);
     struct error gone;
     error_set(&gone, ERR_GONE, "%s", err->message);
-    abandon_errands(self, &gone);
+    exchanges_abandon(&self->exchanges, &gone);
 }
 
 static void become_ready(struct jail *self, struct message_fds *fds)
@@ -61,9 +202,7 @@ static void become_ready(struct jail *self, struct message_fds *fds)
     self->state = JAIL_READY;
     self->root = message_fds_take(fds, 0);
     self->pidfd = message_fds_take(fds, 1);
-    list_each (errand, &self->errands, struct errand, link)
-        if (errand->type->jail_ready)
-            errand->type->jail_ready(errand);
+    exchanges_report_ready(&self->exchanges);
     if (self->events.ready)
         self->events.ready(self->arg);
 }
@@ -80,12 +219,7 @@ static void dispatch(struct jail *self, const struct message *message, struct me
             error_wrap(&err, "cannot build the sandbox");
         end(self, JAIL_END_FAILED, &err);
     } else {
-        list_each (errand, &self->errands, struct errand, link) {
-            if (errand->id == message->id) {
-                errand->type->answered(errand, message, fds);
-                return;
-            }
-        }
+        exchanges_answer(&self->exchanges, message, fds);
     }
 }
 
@@ -94,7 +228,7 @@ static bool serve_one(struct jail *self)
 {
     struct message message;
     auto_message_fds struct message_fds fds = { 0 };
-    if (channel_receive(self->control, &message, &fds) != CHANNEL_MESSAGE)
+    if (channel_receive(self->exchanges.channel, &message, &fds) != CHANNEL_MESSAGE)
         return false;
     dispatch(self, &message, &fds);
     return true;
@@ -154,14 +288,14 @@ static int check_spec(const struct spawner *spawner, const struct jail_spec *spe
     struct jail_enforcement enforcement = spawner_enforcement(spawner);
     if (spec->require_hard && (enforcement.memory != ENFORCED_HARD || enforcement.cpus != ENFORCED_HARD))
         return error_set_code(err, ERR_UNSUPPORTED, "limits_not_enforced", "hard limits are required, but %s",
-                              spawner->host.cgroup_advice);
+                              spawner_cgroup_advice(spawner));
     return 0;
 }
 
 static void make_plan(const struct spawner *spawner, const struct jail_spec *spec, struct build_plan *plan)
 {
     const struct jail_limits *limits = &spec->limits;
-    const struct cgroup_tree *cgroups = &spawner->host.cgroups;
+    const struct cgroup_tree *cgroups = &spawner_host(spawner)->cgroups;
     plan->limits = *limits;
     plan->workspace = spec->workspace_folder                ? WORKSPACE_GIVEN
                       : limits->disk_mb > limits->memory_mb ? WORKSPACE_TEMPORARY
@@ -183,19 +317,20 @@ struct jail *jail_new(struct spawner *spawner, const struct jail_spec *spec, con
         return NULL;
     auto_free struct jail *self = xnew(struct jail);
     *self = (struct jail){ .spawner = spawner, .holds = 1, .events = *events, .arg = arg, .root = -1, .pidfd = -1 };
-    list_init(&self->errands);
+    list_init(&self->exchanges.open);
     auto_fd int peer = -1;
-    if (!(self->control = channel_new(spawner->loop, on_control, self, &peer, err)))
+    if (!(self->exchanges.channel = channel_new(spawner_loop(spawner), on_control, self, &peer, err)))
         return NULL;
     struct lease_order order = { .mounts = spec->mounts, .mount_count = spec->mount_count, .control = peer };
     make_plan(spawner, spec, &order.plan);
-    if (!(self->lease = lease_new(spawner, &order, on_lease_ended, self, err))) {
-        channel_destroy(&self->control);
+    if (!(self->lease = lease_new(spawner_leases(spawner), &order, on_lease_ended, self, err))) {
+        channel_destroy(&self->exchanges.channel);
         return NULL;
     }
-    self->cgroup = (struct cgroup){ &spawner->host.cgroups, order.plan.serial };
-    self->host_uid = spawner->host.uid + order.plan.slot;
-    self->host_gid = spawner->host.gid + order.plan.slot;
+    const struct host *host = spawner_host(spawner);
+    self->cgroup = (struct cgroup){ &host->cgroups, order.plan.serial };
+    self->host_uid = host->uid + order.plan.slot;
+    self->host_gid = host->gid + order.plan.slot;
     self->confinement = order.plan.confinement;
     self->workspace_on_disk = order.plan.workspace != WORKSPACE_IN_MEMORY;
     return take_ptr(&self);
@@ -210,7 +345,7 @@ void jail_destroy_then(struct jail **self, event_fn *gone, void *arg)
     /* While pid 1 lives, this is not the last hold on any mount, so the loop does not pay for freeing one. */
     fd_close(&jail->root);
     let_go(jail);
-    abandon_errands(jail, NULL);
+    exchanges_abandon(&jail->exchanges, NULL);
     lease_release(&jail->lease, gone, arg);
     release(jail);
 }
@@ -244,7 +379,7 @@ int jail_pipe(const struct jail *self, int fds[2], struct error *err)
 {
     if (pipe2(fds, O_CLOEXEC) < 0)
         return error_errno(err, "create a pipe");
-    if (self->spawner->host.separate_users && fchown(fds[0], self->host_uid, self->host_gid) < 0) {
+    if (spawner_separates_users(self->spawner) && fchown(fds[0], self->host_uid, self->host_gid) < 0) {
         fd_close(&fds[0]);
         fd_close(&fds[1]);
         return error_errno(err, "give a pipe to the sandbox's user");
@@ -252,21 +387,22 @@ int jail_pipe(const struct jail *self, int fds[2], struct error *err)
     return 0;
 }
 
-void errand_attach(struct errand *self, struct jail *jail, const struct errand_type *type)
+struct exchanges *jail_exchanges(struct jail *self)
 {
-    *self = (struct errand){ .jail = jail, .id = ++jail->last_errand_id, .type = type };
-    list_append(&jail->errands, &self->link);
+    return &self->exchanges;
 }
 
-void errand_detach(struct errand *self)
+bool jail_forbids_exec(const struct jail *self)
 {
-    list_remove(&self->link);
-    self->jail = NULL;
+    return self->confinement.forbid_exec;
 }
 
-void errand_send(const struct errand *self, struct message message, const struct message_fds *fds)
+int jail_invite(const struct jail *self, struct message *request, struct message_fds *fds, struct error *err)
 {
-    message.id = self->id;
-    if (self->jail && self->jail->control)
-        channel_send(self->jail->control, &message, fds);
+    const struct confinement *rules = &self->confinement;
+    *request = (struct message){
+        .type = MESSAGE_JOIN,
+        .values = { rules->processes, rules->data_bytes, rules->file_bytes, rules->forbid_exec },
+    };
+    return channel_fds_add_copy(fds, self->pidfd, err) < 0 ? -1 : cgroup_open_doors(self->cgroup, fds, err);
 }

@@ -6,8 +6,11 @@
 
 #include <sys/types.h>
 
+struct exchanges;
 struct jail;
 struct jail_request;
+struct message;
+struct message_fds;
 
 enum jail_end {
     JAIL_END_FAILED, /* It could not be built; `ready` never ran. */
@@ -35,10 +38,18 @@ struct jail *jail_new(struct spawner *spawner, const struct jail_spec *spec, con
                       void *arg, struct error *err);
 
 /* Kills everything inside; the spawner clears up. Its processes and requests get no more callbacks, and their
- * handles may be destroyed before or after. A new sandbox on the same `workspace_folder` waits for this one to go. */
+ * handles may be destroyed before or after. A new jail on the same `workspace_folder` waits for this one to go. */
 void jail_destroy(struct jail **self);
 /* The same; `gone` runs once no process is left, and at the latest inside spawner_destroy. */
 void jail_destroy_then(struct jail **self, event_fn *gone, void *arg);
+
+/* ERR_GONE if it has ended. */
+MUST_USE int jail_check_alive(const struct jail *self, struct error *err);
+bool jail_forbids_exec(const struct jail *self);
+/* The way to its pid 1: see exchange.h. */
+struct exchanges *jail_exchanges(struct jail *self);
+/* After `ready`: writes the request that moves a template's fork in, and appends the descriptors that it takes. */
+MUST_USE int jail_invite(const struct jail *self, struct message *request, struct message_fds *fds, struct error *err);
 
 /* Checks mounts as jail_new does, without touching the file system. */
 MUST_USE int jail_check_mounts(const struct jail_mount *mounts, size_t count, struct error *err);
@@ -55,7 +66,7 @@ uint64_t jail_oom_kills(struct jail *self);
 uint64_t jail_disk_kills(const struct jail *self);
 
 /* Changes the memory limit, after `ready`. Files in memory count against it, so it can fail or kill if they pass it.
- * Without a cgroup, no process gets more than 2 GiB above the limit that the sandbox began with. */
+ * Without a cgroup, no process gets more than 2 GiB above the limit that the jail began with. */
 MUST_USE int jail_set_memory_limit(struct jail *self, int64_t memory_mb, struct error *err);
 
 /* Stops or resumes every process. Requests made while it is frozen may wait for the thaw. */
@@ -64,11 +75,11 @@ MUST_USE int jail_freeze(struct jail *self, bool frozen, struct error *err);
 /* An O_PATH descriptor of "/" inside, or -1 before `ready`. Borrowed until jail_destroy: dup it for pool work.
  * The writable mounts are the workspace (twice), /tmp, /var/tmp, /dev/shm and SANDBOX_RUN. */
 int jail_root_fd(const struct jail *self);
-/* The host identity of the sandbox's user, for setfsuid and setfsgid. Known from jail_new on. */
+/* The host identity of the jail's user, for setfsuid and setfsgid. Known from jail_new on. */
 uid_t jail_host_uid(const struct jail *self);
 gid_t jail_host_gid(const struct jail *self);
 
-/* A close-on-exec, blocking pipe that the sandbox's user can reopen, as /dev/stdout does. */
+/* A close-on-exec, blocking pipe that the jail's user can reopen, as /dev/stdout does. */
 MUST_USE int jail_pipe(const struct jail *self, int fds[2], struct error *err);
 
 /* Owns `fd`, which is non-blocking and close-on-exec; or gets -1 and `err`. The request's handle is void by then.

@@ -7,9 +7,19 @@
 
 #include <string.h>
 
+struct leases {
+    uv_loop_t *loop;
+    const struct host *host;
+    struct channel *channel; /* To the spawner; NULL after the hang-up. */
+    uint64_t last_serial;
+    uint32_t last_slot;
+    bool slot_taken[SLOT_COUNT];
+    struct list list;
+};
+
 struct lease {
     struct list link;
-    struct spawner *spawner;
+    struct leases *all;
     uint32_t slot;
     char *folder;              /* A given workspace, or NULL. */
     struct message_fds unsent; /* The order, while it waits for an earlier lease on the same folder. */
@@ -22,22 +32,22 @@ struct lease {
     void *arg;
 };
 
-static int take_slot(struct spawner *spawner, uint32_t *slot, struct error *err)
+static int take_slot(struct leases *all, uint32_t *slot, struct error *err)
 {
     /* In rotation, so that a uid rests for as long as possible. */
     for (int i = 1; i < SLOT_COUNT; i++) {
-        spawner->last_slot = spawner->last_slot % (SLOT_COUNT - 1) + 1;
-        if (!spawner->slot_taken[spawner->last_slot]) {
-            *slot = spawner->last_slot;
+        all->last_slot = all->last_slot % (SLOT_COUNT - 1) + 1;
+        if (!all->slot_taken[all->last_slot]) {
+            *slot = all->last_slot;
             return 0;
         }
     }
     return error_set(err, ERR_UNAVAILABLE, "all %d uids for sandboxes are in use", SLOT_COUNT - 1);
 }
 
-static struct lease *first_on_folder(struct spawner *spawner, const char *folder)
+static struct lease *first_on_folder(struct leases *all, const char *folder)
 {
-    list_each (lease, &spawner->leases, struct lease, link)
+    list_each (lease, &all->list, struct lease, link)
         if (lease->folder && strcmp(lease->folder, folder) == 0)
             return lease;
     return NULL;
@@ -47,8 +57,8 @@ static struct lease *first_on_folder(struct spawner *spawner, const char *folder
 static void send_order(struct lease *self)
 {
     if (self && self->unsent.count > 0) {
-        if (self->spawner->channel)
-            channel_send(self->spawner->channel, &(struct message){ .type = MESSAGE_BUILD }, &self->unsent);
+        if (self->all->channel)
+            channel_send(self->all->channel, &(struct message){ .type = MESSAGE_BUILD }, &self->unsent);
         message_fds_close(&self->unsent);
     }
 }
@@ -58,9 +68,9 @@ static void finish(struct lease *self)
     event_fn *gone = self->notify;
     void *arg = self->arg;
     list_remove(&self->link);
-    self->spawner->slot_taken[self->slot] = false;
+    self->all->slot_taken[self->slot] = false;
     if (self->folder)
-        send_order(first_on_folder(self->spawner, self->folder));
+        send_order(first_on_folder(self->all, self->folder));
     message_fds_close(&self->unsent);
     channel_destroy(&self->warden);
     timer_destroy(&self->news);
@@ -123,34 +133,33 @@ static int pack(const struct lease_order *order, struct message_fds *fds, struct
     return order->plan.is_template ? channel_fds_add_copy(fds, order->output, err) : 0;
 }
 
-struct lease *lease_new(struct spawner *spawner, struct lease_order *order, event_fn *ended, void *arg,
-                        struct error *err)
+struct lease *lease_new(struct leases *all, struct lease_order *order, event_fn *ended, void *arg, struct error *err)
 {
     struct build_plan *plan = &order->plan;
-    if (!spawner->channel) {
+    if (!all->channel) {
         error_set(err, ERR_UNAVAILABLE, "the spawner has died");
         return NULL;
     }
-    plan->serial = ++spawner->last_serial;
+    plan->serial = ++all->last_serial;
     auto_free struct lease *self = xnew(struct lease);
     auto_message_fds struct message_fds fds = { 0 };
-    if ((spawner->host.separate_users && !plan->is_template && take_slot(spawner, &plan->slot, err) < 0) ||
+    if ((all->host->separate_users && !plan->is_template && take_slot(all, &plan->slot, err) < 0) ||
         pack(order, &fds, err) < 0 ||
-        !(self->warden = channel_new(spawner->loop, advance, self, &fds.items[BUILD_WARDEN], err)))
+        !(self->warden = channel_new(all->loop, advance, self, &fds.items[BUILD_WARDEN], err)))
         return NULL;
 
-    self->spawner = spawner;
+    self->all = all;
     self->slot = plan->slot;
     self->folder = plan->workspace == WORKSPACE_GIVEN ? xstrdup(plan->workspace_folder) : NULL;
     self->unsent = fds;
     fds.count = 0;
-    self->news = timer_new(spawner->loop, advance, self);
+    self->news = timer_new(all->loop, advance, self);
     self->report.status = -1;
     self->notify = ended;
     self->arg = arg;
-    spawner->slot_taken[self->slot] = true;
-    list_append(&spawner->leases, &self->link);
-    send_order(self->folder ? first_on_folder(spawner, self->folder) : self);
+    all->slot_taken[self->slot] = true;
+    list_append(&all->list, &self->link);
+    send_order(self->folder ? first_on_folder(all, self->folder) : self);
     return take_ptr(&self);
 }
 
@@ -173,10 +182,24 @@ void lease_release(struct lease **self, event_fn *gone, void *arg)
         timer_start(lease->news, 0);
 }
 
-void lease_finish_all(struct spawner *spawner)
+struct leases *leases_new(uv_loop_t *loop, const struct host *host, struct channel *channel)
 {
-    for (struct lease *lease; (lease = list_first(&spawner->leases, struct lease, link));)
+    struct leases *self = xnew(struct leases);
+    *self = (struct leases){ .loop = loop, .host = host, .channel = channel };
+    list_init(&self->list);
+    return self;
+}
+
+void leases_hang_up(struct leases *self)
+{
+    channel_destroy(&self->channel);
+}
+
+void leases_destroy(struct leases *self)
+{
+    for (struct lease *lease; (lease = list_first(&self->list, struct lease, link));)
         finish(lease);
+    free(self);
 }
 
 const struct lease_report *lease_report(struct lease *self)

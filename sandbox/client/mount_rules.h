@@ -1,4 +1,4 @@
-/* mount_rules.h: where a host path may be shown inside a sandbox. */
+/* mount_rules.h: where a host path may be shown inside a jail. */
 #pragma once
 
 #include "base/error.h"

@@ -1,8 +1,11 @@
+#include "sandbox/client/process.h"
+
 #include "base/buffer.h"
 #include "base/memory.h"
-#include "sandbox/client/process_private.h"
+#include "sandbox/client/exchange.h"
 #include "sandbox/limits/census.h"
 #include "sandbox/wire/parcel.h"
+#include "sandbox/wire/plans.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -11,11 +14,17 @@
 #include <sys/wait.h>
 
 enum process_state {
-    PROCESS_WAITING,  /* For its sandbox, before a template can be asked. */
+    PROCESS_WAITING,  /* For its jail, before a template can be asked. */
     PROCESS_JOINING,  /* A template was asked; pid 1 does not know of it yet. */
     PROCESS_STARTING, /* pid 1 was asked. */
     PROCESS_RUNNING,
     PROCESS_OVER,
+};
+
+struct nursery {
+    uv_loop_t *loop;
+    struct channel *template;
+    struct list waiting;
 };
 
 /* What only a template's fork has, until pid 1 adopts it. */
@@ -28,7 +37,8 @@ struct birth {
 };
 
 struct process {
-    struct errand errand;
+    struct exchange exchange;
+    struct jail *jail; /* Valid while the exchange lasts. */
     enum process_state state;
     struct process_events events;
     void *arg;
@@ -50,8 +60,8 @@ static void end_birth(struct process *self)
 static void process_free(struct process *self)
 {
     if (self->state >= PROCESS_STARTING)
-        errand_send(&self->errand, (struct message){ .type = MESSAGE_FORGET }, NULL);
-    errand_detach(&self->errand);
+        exchange_send(&self->exchange, (struct message){ .type = MESSAGE_FORGET }, NULL);
+    exchange_end(&self->exchange);
     end_birth(self);
     fd_close(&self->terminal);
     free(self);
@@ -75,9 +85,9 @@ static void report_exit(struct process *self, const struct process_exit *exit)
         self->events.exited(self->arg, exit);
 }
 
-static void on_answer(struct errand *errand, const struct message *message, struct message_fds *fds)
+static void on_answer(struct exchange *exchange, const struct message *message, struct message_fds *fds)
 {
-    struct process *self = container_of(errand, struct process, errand);
+    struct process *self = container_of(exchange, struct process, exchange);
     if (self->state == PROCESS_STARTING && message->type == MESSAGE_STARTED) {
         self->state = PROCESS_RUNNING;
         self->pid = (int)message->values[0];
@@ -101,9 +111,9 @@ static void on_answer(struct errand *errand, const struct message *message, stru
     }
 }
 
-static void on_abandoned(struct errand *errand, const struct error *err)
+static void on_abandoned(struct exchange *exchange, const struct error *err)
 {
-    struct process *self = container_of(errand, struct process, errand);
+    struct process *self = container_of(exchange, struct process, exchange);
     if (self->state == PROCESS_RUNNING && err)
         report_exit(self, &(struct process_exit){ .code = -1, .signal = SIGKILL });
     else if (self->state != PROCESS_OVER)
@@ -111,22 +121,16 @@ static void on_abandoned(struct errand *errand, const struct error *err)
 }
 
 /* Whatever goes wrong here closes the fork's end of `status`, which on_join_status reports. */
-static void ask_template(struct errand *errand)
+static void ask_template(struct exchange *exchange)
 {
-    struct process *self = container_of(errand, struct process, errand);
+    struct process *self = container_of(exchange, struct process, exchange);
     if (self->state != PROCESS_WAITING)
         return;
     self->state = PROCESS_JOINING;
-    const struct confinement *confinement = &errand->jail->confinement;
-    struct message request = {
-        .type = MESSAGE_JOIN,
-        .values = { confinement->processes, confinement->data_bytes, confinement->file_bytes,
-                    confinement->forbid_exec },
-    };
+    struct message request;
     struct message_fds *fds = &self->birth.fds;
     struct error err;
-    if (channel_fds_add_copy(fds, errand->jail->pidfd, &err) == 0 &&
-        cgroup_open_doors(errand->jail->cgroup, fds, &err) == 0)
+    if (jail_invite(self->jail, &request, fds, &err) == 0)
         channel_send(self->birth.nursery->template, &request, fds);
     else
         message_send_failure(fds->items[JOIN_STATUS], 0, &err);
@@ -137,22 +141,22 @@ static void ask_template(struct errand *errand)
 static struct process *process_new(struct jail *jail, enum process_state state, const struct process_events *events,
                                    void *arg)
 {
-    static const struct errand_type type = { on_answer, ask_template, on_abandoned };
+    static const struct exchange_type type = { on_answer, ask_template, on_abandoned };
     struct process *self = xnew(struct process);
-    *self = (struct process){ .state = state, .events = *events, .arg = arg, .terminal = -1 };
+    *self = (struct process){ .jail = jail, .state = state, .events = *events, .arg = arg, .terminal = -1 };
     list_init(&self->birth.link);
-    errand_attach(&self->errand, jail, &type);
+    exchange_begin(&self->exchange, jail_exchanges(jail), &type);
     return self;
 }
 
 static void hand_to_init(struct process *self, int64_t pid)
 {
     self->state = PROCESS_STARTING;
-    errand_send(&self->errand, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
+    exchange_send(&self->exchange, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
     struct message command;
     for (size_t offset = 0; offset < self->birth.commands.size; offset += sizeof command) {
         memcpy(&command, self->birth.commands.data + offset, sizeof command);
-        errand_send(&self->errand, command, NULL);
+        exchange_send(&self->exchange, command, NULL);
     }
     end_birth(self);
     if (self->forgotten)
@@ -177,8 +181,16 @@ static void on_join_status(void *arg)
     }
 }
 
-struct process *process_from_template(struct nursery *nursery, struct jail *jail, const int fds[PROCESS_MAX_FDS],
-                                      const struct process_events *events, void *arg, struct error *err)
+struct nursery *nursery_new(uv_loop_t *loop, struct channel *template)
+{
+    struct nursery *self = xnew(struct nursery);
+    *self = (struct nursery){ .loop = loop, .template = template };
+    list_init(&self->waiting);
+    return self;
+}
+
+struct process *nursery_spawn(struct nursery *nursery, struct jail *jail, const int fds[PROCESS_MAX_FDS],
+                              const struct process_events *events, void *arg, struct error *err)
 {
     if (jail_check_alive(jail, err) < 0)
         return NULL;
@@ -187,7 +199,7 @@ struct process *process_from_template(struct nursery *nursery, struct jail *jail
     while (birth->fds.count < PROCESS_MAX_FDS && channel_fds_add_copy(&birth->fds, fds[birth->fds.count], err) == 0)
         continue;
     if (birth->fds.count == PROCESS_MAX_FDS)
-        birth->status = channel_new(jail->spawner->loop, on_join_status, self, &birth->fds.items[JOIN_STATUS], err);
+        birth->status = channel_new(nursery->loop, on_join_status, self, &birth->fds.items[JOIN_STATUS], err);
     if (!birth->status) {
         process_free(self);
         return NULL;
@@ -195,19 +207,21 @@ struct process *process_from_template(struct nursery *nursery, struct jail *jail
     birth->fds.count++;
     birth->nursery = nursery;
     list_append(&nursery->waiting, &birth->link);
-    if (jail->state == JAIL_READY)
-        ask_template(&self->errand);
+    if (jail_root_fd(jail) >= 0)
+        ask_template(&self->exchange);
     return self;
 }
 
-void nursery_close(struct nursery *self)
+void nursery_destroy(struct nursery **address)
 {
+    auto_free struct nursery *self = take_ptr(address);
+    if (!self)
+        return;
     list_each (process, &self->waiting, struct process, birth.link) {
         process->state = PROCESS_JOINING;
         message_fds_close(&process->birth.fds);
         list_remove(&process->birth.link);
     }
-    channel_destroy(&self->template);
 }
 
 static size_t list_bytes(char *const *list)
@@ -220,7 +234,7 @@ static size_t list_bytes(char *const *list)
 
 static int check_spec(const struct jail *jail, const struct process_spec *spec, struct error *err)
 {
-    if (jail->confinement.forbid_exec && !spec->locks_itself)
+    if (jail_forbids_exec(jail) && !spec->locks_itself)
         return error_set_code(err, ERR_FORBIDDEN, "exec_forbidden", "this sandbox's profile forbids starting programs");
     if (!spec->argv || !spec->argv[0] || spec->fd_count > PROCESS_MAX_FDS)
         return error_set(err, ERR_INVALID, "a process needs a program, and takes at most %d descriptors",
@@ -260,7 +274,7 @@ struct process *process_spawn(struct jail *jail, const struct process_spec *spec
         return NULL;
     fds.items[0] = parcel;
     struct process *self = process_new(jail, PROCESS_STARTING, events, arg);
-    errand_send(&self->errand, (struct message){ .type = MESSAGE_SPAWN }, &fds);
+    exchange_send(&self->exchange, (struct message){ .type = MESSAGE_SPAWN }, &fds);
     return self;
 }
 
@@ -270,7 +284,7 @@ struct process *process_adopt(struct jail *jail, int pid, const struct process_e
     if (jail_check_alive(jail, err) < 0)
         return NULL;
     struct process *self = process_new(jail, PROCESS_STARTING, events, arg);
-    errand_send(&self->errand, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
+    exchange_send(&self->exchange, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
     return self;
 }
 
@@ -291,7 +305,7 @@ static void command(struct process *self, enum message_type type, int64_t first,
     if (self->state < PROCESS_STARTING)
         buffer_append(&self->birth.commands, &message, sizeof message);
     else
-        errand_send(&self->errand, message, NULL);
+        exchange_send(&self->exchange, message, NULL);
 }
 
 void process_signal(struct process *self, int signal)
@@ -311,7 +325,7 @@ void process_kill_tree(struct process *self)
 
 struct process_mark process_mark(const struct process *self)
 {
-    auto_fd int proc = self->errand.jail ? openat(self->errand.jail->root, "proc", O_PATH | O_CLOEXEC) : -1;
+    auto_fd int proc = self->exchange.owner ? openat(jail_root_fd(self->jail), "proc", O_PATH | O_CLOEXEC) : -1;
     return (struct process_mark){ .tick = census_tick(), .highest_pid = census_highest_pid(proc) };
 }
 

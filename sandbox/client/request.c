@@ -1,13 +1,14 @@
-/* Sockets that a sandbox's pid 1 makes for the broker. */
+/* Sockets that a jail's pid 1 makes for the broker. */
 #include "base/memory.h"
-#include "sandbox/client/jail_private.h"
+#include "sandbox/client/exchange.h"
+#include "sandbox/client/jail.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <sys/un.h>
 
 struct jail_request {
-    struct errand errand;
+    struct exchange exchange;
     jail_socket_fn *done;
     void *arg;
 };
@@ -20,7 +21,7 @@ static void complete(struct jail_request *self, int fd, const struct error *err)
     done(arg, fd, err);
 }
 
-static void on_answer(struct errand *errand, const struct message *message, struct message_fds *fds)
+static void on_answer(struct exchange *exchange, const struct message *message, struct message_fds *fds)
 {
     struct error err;
     int fd = message_fds_take(fds, 0);
@@ -28,25 +29,25 @@ static void on_answer(struct errand *errand, const struct message *message, stru
         message_failure(message, &err);
     else if (fd < 0)
         error_set(&err, ERR_UNAVAILABLE, "the broker has run out of file descriptors");
-    complete(container_of(errand, struct jail_request, errand), fd, fd < 0 ? &err : NULL);
+    complete(container_of(exchange, struct jail_request, exchange), fd, fd < 0 ? &err : NULL);
 }
 
-static void on_abandoned(struct errand *errand, const struct error *err)
+static void on_abandoned(struct exchange *exchange, const struct error *err)
 {
     if (err)
-        complete(container_of(errand, struct jail_request, errand), -1, err);
+        complete(container_of(exchange, struct jail_request, exchange), -1, err);
 }
 
 static struct jail_request *ask(struct jail *jail, const struct message *message, jail_socket_fn *done, void *arg,
                                 struct error *err)
 {
-    static const struct errand_type type = { .answered = on_answer, .abandoned = on_abandoned };
+    static const struct exchange_type type = { .answered = on_answer, .abandoned = on_abandoned };
     if (jail_check_alive(jail, err) < 0)
         return NULL;
     struct jail_request *self = xnew(struct jail_request);
     *self = (struct jail_request){ .done = done, .arg = arg };
-    errand_attach(&self->errand, jail, &type);
-    errand_send(&self->errand, *message, NULL);
+    exchange_begin(&self->exchange, jail_exchanges(jail), &type);
+    exchange_send(&self->exchange, *message, NULL);
     return self;
 }
 
@@ -76,6 +77,6 @@ void jail_request_cancel(struct jail_request **request)
 {
     struct jail_request *self = take_ptr(request);
     if (self)
-        errand_detach(&self->errand);
+        exchange_end(&self->exchange);
     free(self);
 }

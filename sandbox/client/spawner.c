@@ -1,9 +1,10 @@
+#include "sandbox/client/spawner.h"
+
 #include "base/install_paths.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "sandbox/client/lease.h"
 #include "sandbox/client/remedy.h"
-#include "sandbox/client/spawner_private.h"
 #include "sandbox/wire/parcel.h"
 
 #include <fcntl.h>
@@ -13,6 +14,15 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+
+struct spawner {
+    uv_loop_t *loop;
+    pid_t keeper;
+    event_fn *died;
+    void *arg;
+    struct host host;
+    struct leases *leases;
+};
 
 static int check_absolute(const json_t *value, struct error *err)
 {
@@ -42,12 +52,16 @@ const struct field confinement_settings[] = {
 static int write_plan(const char *program, const json_t *settings, struct error *err)
 {
     const char *cgroups = json_get_text(settings, "cgroups"), *temp_folder = json_get_text(settings, "temp_folder");
+    auto_free char *share = install_share_path(".", err);
+    if (!share)
+        return -1;
     struct spawner_plan plan = {
         .first_uid = (uint32_t)json_get_integer(settings, "first_uid", 0),
         .use_cgroups = !cgroups || strcmp(cgroups, "off") != 0,
         .ask_systemd = !cgroups || strcmp(cgroups, "auto") == 0,
     };
     snprintf(plan.libexec, sizeof plan.libexec, "%.*s", (int)(strrchr(program, '/') - program), program);
+    snprintf(plan.share, sizeof plan.share, "%s", share);
     snprintf(plan.temp_folder, sizeof plan.temp_folder, "%s", temp_folder ? temp_folder : "");
     return parcel_write(&plan, sizeof plan, NULL, err);
 }
@@ -96,7 +110,7 @@ static int await_host(int socket, struct host *host, struct error *err)
 static void on_readable(void *arg)
 {
     struct spawner *self = arg;
-    channel_destroy(&self->channel);
+    leases_hang_up(self->leases);
     if (self->died)
         self->died(self->arg);
 }
@@ -112,7 +126,8 @@ static int start(struct spawner *self, const json_t *settings, struct error *err
     message_send(pair.items[0], &(struct message){ .type = MESSAGE_BUILD }, &(struct message_fds){ { plan }, 1 });
     if (await_host(pair.items[0], &self->host, err) < 0)
         return -1;
-    self->channel = channel_from_socket(self->loop, message_fds_take(&pair, 0), on_readable, self);
+    struct channel *channel = channel_from_socket(self->loop, message_fds_take(&pair, 0), on_readable, self);
+    self->leases = leases_new(self->loop, &self->host, channel);
     return 0;
 }
 
@@ -126,7 +141,6 @@ struct spawner *spawner_new(uv_loop_t *loop, const json_t *settings, event_fn *d
     self->loop = loop;
     self->died = died;
     self->arg = arg;
-    list_init(&self->leases);
     if (start(self, settings, err) < 0) {
         error_wrap(err, "cannot make sandboxes on this host");
         spawner_destroy(&self);
@@ -139,10 +153,12 @@ void spawner_destroy(struct spawner **self)
     struct spawner *spawner = take_ptr(self);
     if (!spawner)
         return;
-    channel_destroy(&spawner->channel);
+    if (spawner->leases)
+        leases_hang_up(spawner->leases);
     if (spawner->keeper > 0)
         TEMP_FAILURE_RETRY(waitpid(spawner->keeper, NULL, 0));
-    lease_finish_all(spawner);
+    if (spawner->leases)
+        leases_destroy(spawner->leases);
     free(spawner);
 }
 
@@ -169,4 +185,19 @@ const char *spawner_cgroup_advice(const struct spawner *self)
 bool spawner_separates_users(const struct spawner *self)
 {
     return self->host.separate_users;
+}
+
+uv_loop_t *spawner_loop(const struct spawner *self)
+{
+    return self->loop;
+}
+
+const struct host *spawner_host(const struct spawner *self)
+{
+    return &self->host;
+}
+
+struct leases *spawner_leases(struct spawner *self)
+{
+    return self->leases;
 }

@@ -2,7 +2,8 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
-#include "sandbox/client/process_private.h"
+#include "sandbox/client/channel.h"
+#include "sandbox/client/lease.h"
 #include "sandbox/client/remedy.h"
 
 #include <fcntl.h>
@@ -18,7 +19,8 @@ struct template
     struct template_events events;
     void *arg;
     struct lease *lease;
-    struct nursery nursery; /* Its channel is NULL once the template has died. */
+    struct channel *channel;
+    struct nursery *nursery; /* NULL once the template has died. */
     int host_pid;
     int output;
     struct watch *output_watch;
@@ -46,11 +48,12 @@ static bool read_messages(struct template *self)
     bool ready = false;
     struct message message;
     struct message_fds fds;
-    while (channel_receive(self->nursery.template, &message, &fds) == CHANNEL_MESSAGE) {
+    while (channel_receive(self->channel, &message, &fds) == CHANNEL_MESSAGE) {
         struct ucred maker;
         if (message.type == MESSAGE_FAILED && self->failure.kind == ERR_NONE) {
             message_failure(&message, &self->failure);
             remedy_append(&self->failure);
+            channel_hang_up(self->channel); /* One of another version would wait for requests. */
         } else if (message.type == MESSAGE_READY) {
             ready = true;
             if (fds.count > 0 &&
@@ -89,7 +92,8 @@ static void on_ended(void *arg)
     read_messages(self);
     read_output(self, UV_READABLE);
     watch_destroy(&self->output_watch);
-    nursery_close(&self->nursery);
+    nursery_destroy(&self->nursery);
+    channel_destroy(&self->channel);
     struct error err;
     explain_death(self, &err);
     lease_release(&self->lease, NULL, NULL);
@@ -105,12 +109,13 @@ static int start(struct template *self, struct spawner *spawner, const struct te
         return error_errno(err, "create a pipe");
     auto_fd int output = pipe_ends[1];
     self->output = pipe_ends[0];
-    self->output_watch = watch_new(spawner->loop, self->output, read_output, self);
+    self->output_watch = watch_new(spawner_loop(spawner), self->output, read_output, self);
     watch_set(self->output_watch, UV_READABLE);
 
     auto_fd int peer = -1;
-    if (!(self->nursery.template = channel_new(spawner->loop, on_readable, self, &peer, err)))
+    if (!(self->channel = channel_new(spawner_loop(spawner), on_readable, self, &peer, err)))
         return -1;
+    self->nursery = nursery_new(spawner_loop(spawner), self->channel);
     struct lease_order order = {
         .plan = { .is_template = true, .limits.disk_mb = SCRATCH_MB },
         .mounts = spec->mounts,
@@ -120,7 +125,7 @@ static int start(struct template *self, struct spawner *spawner, const struct te
         .control = peer,
         .output = output,
     };
-    self->lease = lease_new(spawner, &order, on_ended, self, err);
+    self->lease = lease_new(spawner_leases(spawner), &order, on_ended, self, err);
     return self->lease ? 0 : -1;
 }
 
@@ -129,7 +134,6 @@ struct template *template_new(struct spawner *spawner, const struct template_spe
 {
     struct template *self = xnew(struct template);
     *self = (struct template){ .events = *events, .arg = arg, .output = -1 };
-    list_init(&self->nursery.waiting);
     if (start(self, spawner, spec, err) < 0)
         template_destroy(&self);
     return self;
@@ -140,7 +144,8 @@ void template_destroy(struct template **self)
     struct template *template = take_ptr(self);
     if (!template)
         return;
-    nursery_close(&template->nursery);
+    nursery_destroy(&template->nursery);
+    channel_destroy(&template->channel);
     lease_release(&template->lease, NULL, NULL);
     watch_destroy(&template->output_watch);
     fd_close(&template->output);
@@ -156,9 +161,9 @@ int template_host_pid(const struct template *self)
 struct process *template_spawn(struct template *self, struct jail *jail, const int fds[PROCESS_MAX_FDS],
                                const struct process_events *events, void *arg, struct error *err)
 {
-    if (!self->nursery.template) {
+    if (!self->nursery) {
         error_set_code(err, ERR_UNAVAILABLE, "template_died", "the template has died");
         return NULL;
     }
-    return process_from_template(&self->nursery, jail, fds, events, arg, err);
+    return nursery_spawn(self->nursery, jail, fds, events, arg, err);
 }

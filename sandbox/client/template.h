@@ -1,4 +1,4 @@
-/* template.h: a warm, trusted program whose forks move into sandboxes. join/join.h is the program's side.
+/* template.h: a warm, trusted program whose forks move into jails. join/join.h is the program's side.
  * spawner.h has the rules on callbacks. */
 #pragma once
 
@@ -6,7 +6,7 @@
 
 struct template;
 
-/* It sees what a sandbox with the same mounts sees, as the same user, with an empty workspace as its folder.
+/* It sees what a jail with the same mounts sees, as the same user, with an empty workspace as its folder.
  * Descriptor 3 is its request channel; 1 and 2 are kept for the `died` notice. */
 struct template_spec {
     char *const *argv;

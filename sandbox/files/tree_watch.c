@@ -4,7 +4,6 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "sandbox/files/resolve.h"
-#include "sandbox/files/subscriber.h"
 #include "sandbox/files/walk.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* cellblock-init: a sandbox's pid 1. It is as confined as the code it starts, and carries none of its data.
+/* cellblock-init: a jail's pid 1. It is as confined as the code it starts, and carries none of its data.
  * It handles no signal, so the kernel drops every one sent from inside. */
 #include "sandbox/init/children.h"
 #include "sandbox/init/sockets.h"

@@ -1,4 +1,4 @@
-/* sockets.h: sockets made inside the sandbox for the broker, so that no path or address is resolved outside it. */
+/* sockets.h: sockets made inside the jail for the broker, so that no path or address is resolved outside it. */
 #pragma once
 
 #include "sandbox/wire/message.h"

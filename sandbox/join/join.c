@@ -55,7 +55,7 @@ void cellblock_release(void)
     message_fds_close(&template.fds);
 }
 
-/* The caller can enter any sandbox, so no process inside may see it until it has lost that power. It stays outside
+/* The caller can enter any jail, so no process inside may see it until it has lost that power. It stays outside
  * the pid namespace, which only its children enter. */
 static int enter(int *status, struct error *err)
 {

@@ -25,5 +25,5 @@ CELLBLOCK_EXPORT int cellblock_join(void);
 /* Forbids starting programs, for good, in every thread and descendant of the caller. Returns 0, or -1 with errno. */
 CELLBLOCK_EXPORT int cellblock_forbid_exec(void);
 
-/* The same if the sandbox was made with `forbid_exec`; otherwise does nothing. A cold kernel calls it first thing. */
+/* The same if the jail was made with `forbid_exec`; otherwise does nothing. A cold kernel calls it first thing. */
 CELLBLOCK_EXPORT int cellblock_lock_if_required(void);

@@ -1,4 +1,4 @@
-/* census.h: a sandbox's processes as its own /proc lists them, for what no cgroup counts. */
+/* census.h: a jail's processes as its own /proc lists them, for what no cgroup counts. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,7 +22,7 @@ int64_t census_tick(void);
 bool census_read(int folder, const char *stat_path, struct process_facts *out);
 int census_highest_pid(int proc);
 
-/* `proc` is a descriptor of the sandbox's /proc. `visit` gets each pid and its folder, and returns whether to go on. */
+/* `proc` is a descriptor of the jail's /proc. `visit` gets each pid and its folder, and returns whether to go on. */
 void census_each(int proc, bool (*visit)(void *arg, int pid, int folder), void *arg);
 
 /* Memory is resident pages, with shared ones counted for each process; or, if `exact`, each process's share of the

@@ -1,4 +1,4 @@
-/* cgroup.h: a sandbox's control group, on cgroup v1 or v2. Whatever the tree lacks is skipped or reads as 0. */
+/* cgroup.h: a jail's control group, on cgroup v1 or v2. Whatever the tree lacks is skipped or reads as 0. */
 #pragma once
 
 #include "sandbox/wire/message.h"
@@ -8,7 +8,7 @@
 
 enum cgroup_role { CGROUP_MEMORY, CGROUP_PIDS, CGROUP_CPU, CGROUP_CPU_TIME, CGROUP_FREEZER, CGROUP_ROLE_COUNT };
 
-/* A broker's own groups, which hold one group per sandbox. Roles share a folder when they share a hierarchy. */
+/* A broker's own groups, which hold one group per jail. Roles share a folder when they share a hierarchy. */
 struct cgroup_tree {
     int version;                                       /* 1, 2, or 0 for none. */
     char folders[CGROUP_ROLE_COUNT][CGROUP_PATH_SIZE]; /* Empty for a missing role. */

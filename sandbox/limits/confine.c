@@ -2,6 +2,7 @@
 
 #include "sandbox/limits/filters.h"
 #include "sandbox/limits/kernel_file.h"
+#include "sandbox/wire/message.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -82,7 +83,7 @@ int confine(const struct confinement *confinement, struct error *err)
     if (drop_capabilities() < 0)
         return error_errno(err, "drop capabilities");
     if (load_filter(&filter_allow_list, 0) < 0)
-        return error_errno(err, "load the seccomp filter");
+        return step_failed(err, STEP_SECCOMP, "load the seccomp filter");
     return 0;
 }
 

@@ -1,4 +1,4 @@
-/* confine.h: the last steps, the same for a sandbox's pid 1 and for a template's fork. */
+/* confine.h: the last steps, the same for a jail's pid 1 and for a template's fork. */
 #pragma once
 
 #include "base/error.h"
@@ -16,12 +16,12 @@ struct confinement {
 };
 
 /* Sets the resource limits, gives up every capability for good and loads the system call filter.
- * Call it inside the sandbox's own user namespace, where the limit on processes counts that sandbox alone. */
+ * Call it inside the jail's own user namespace, where the limit on processes counts that jail alone. */
 MUST_USE int confine(const struct confinement *confinement, struct error *err);
 
 /* For every process but pid 1. Linux counts the descriptors in flight on sockets for each host user, against the
  * sender's limit on open files. So code gets at most half of the broker's limit, and cannot stop the broker or another
- * sandbox's pid 1 from passing theirs. Returns -1 with errno set. */
+ * jail's pid 1 from passing theirs. Returns -1 with errno set. */
 MUST_USE int confine_open_files(void);
 
 /* Adds the filter that refuses execve, to every thread. Returns -1 with errno set. */

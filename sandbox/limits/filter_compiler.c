@@ -1,4 +1,4 @@
-/* The system call policy, and the build tool that compiles it. Compiling takes longer than making a sandbox does. */
+/* The system call policy, and the build tool that compiles it. Compiling takes longer than making a jail does. */
 #include "base/cleanup.h"
 
 #include <fcntl.h>

@@ -73,7 +73,7 @@ static int write_maps(int process, const struct id_map *map, struct error *err)
 {
     if (kernel_file_write(process, "uid_map", "%u %u %u", map->inside_uid, map->outside_uid, map->count) < 0 ||
         kernel_file_write(process, "gid_map", "%u %u %u", map->inside_gid, map->outside_gid, map->count) < 0)
-        return error_errno(err, "map ids into a user namespace");
+        return step_failed(err, STEP_NAMESPACE, "map ids into a user namespace");
     return 0;
 }
 
@@ -81,10 +81,10 @@ int identity_unshare(int proc, struct error *err)
 {
     struct id_map map = { SANDBOX_UID, SANDBOX_UID, geteuid(), getegid(), 1 };
     if (unshare(CLONE_NEWUSER) < 0)
-        return error_errno(err, "create a user namespace");
+        return step_failed(err, STEP_NAMESPACE, "create a user namespace");
     auto_fd int self = openat(proc, "self", O_PATH | O_CLOEXEC);
     if (kernel_file_write(self, "setgroups", "deny") < 0)
-        return error_errno(err, "map ids into a user namespace");
+        return step_failed(err, STEP_NAMESPACE, "map ids into a user namespace");
     return write_maps(self, &map, err);
 }
 
@@ -93,7 +93,7 @@ int identity_new_namespace(const struct id_map *map, struct error *err)
     /* A namespace needs a process only until it is mapped and opened. */
     pid_t holder = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
     if (holder < 0)
-        return error_errno(err, "create a user namespace");
+        return step_failed(err, STEP_NAMESPACE, "create a user namespace");
     if (holder == 0) {
         pause();
         _exit(EXIT_SUCCESS);
@@ -103,7 +103,7 @@ int identity_new_namespace(const struct id_map *map, struct error *err)
     auto_fd int process = open(path, O_PATH | O_CLOEXEC);
     int user_namespace = -1;
     if (write_maps(process, map, err) == 0 && (user_namespace = openat(process, "ns/user", O_RDONLY | O_CLOEXEC)) < 0)
-        error_errno(err, "open a user namespace");
+        step_failed(err, STEP_NAMESPACE, "open a user namespace");
     kill(holder, SIGKILL);
     waitpid(holder, NULL, 0);
     return user_namespace;

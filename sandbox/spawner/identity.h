@@ -1,4 +1,4 @@
-/* identity.h: the host ids that sandboxes run under, and the user namespaces that map them. */
+/* identity.h: the host ids that jails run under, and the user namespaces that map them. */
 #pragma once
 
 #include "sandbox/wire/plans.h"

@@ -19,7 +19,7 @@
 
 #define INIT_PATH SANDBOX_LIBEXEC "/cellblock-init"
 
-/* Set inside the sandbox's own user namespace. inotify use is also charged to the broker's user, who needs some. */
+/* Set inside the jail's own user namespace. inotify use is also charged to the broker's user, who needs some. */
 static const struct {
     const char *path;
     int value;
@@ -29,7 +29,7 @@ static const struct {
     { "user/max_inotify_watches", 16384 },
 };
 
-/* What entering a sandbox takes. The template keeps no others. */
+/* What entering a jail takes. The template keeps no others. */
 static const unsigned template_capabilities[] = { CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_SYS_PTRACE };
 
 static int enter_cgroup(const struct order *order, struct error *err)
@@ -55,9 +55,9 @@ static int take_slot(const struct order *order, struct error *err)
 static int create_namespaces(struct error *err)
 {
     if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
-        return error_errno(err, "create the mount, network, IPC and UTS namespaces");
+        return step_failed(err, STEP_NAMESPACE, "create the mount, network, IPC and UTS namespaces");
     if (sethostname(SANDBOX_HOSTNAME, strlen(SANDBOX_HOSTNAME)) < 0 || setdomainname("", 0) < 0)
-        return error_errno(err, "set the host name");
+        return step_failed(err, STEP_NAMESPACE, "set the host name");
     auto_fd int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
@@ -70,7 +70,7 @@ static int seal(const struct order *order, struct writable_proc proc, struct err
 {
     kernel_file_write(proc.settings, "net/ipv4/ip_unprivileged_port_start", "0");
     if (unshare(CLONE_NEWCGROUP) < 0)
-        return error_errno(err, "create a cgroup namespace");
+        return step_failed(err, STEP_NAMESPACE, "create a cgroup namespace");
     if (identity_unshare(proc.top, err) < 0)
         return -1;
     for (size_t i = 0; i < COUNT_OF(user_quotas); i++)
@@ -154,7 +154,7 @@ pid_t launch(const struct order *order, const struct sources *sources, int built
     if (!in_cgroup)
         pid = (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, NULL, NULL, NULL);
     if (pid != 0)
-        return pid < 0 ? error_errno(err, "create a pid namespace") : pid;
+        return pid < 0 ? step_failed(err, STEP_NAMESPACE, "create a pid namespace") : pid;
 
     int control = order->control;
     if ((in_cgroup || enter_cgroup(order, err) == 0) && build(order, sources, built, err) == 0)

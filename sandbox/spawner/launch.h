@@ -1,4 +1,4 @@
-/* launch.h: the process that builds a sandbox around itself and becomes its pid 1, or a template. */
+/* launch.h: the process that builds a jail around itself and becomes its pid 1, or a template. */
 #pragma once
 
 #include "sandbox/spawner/sources.h"

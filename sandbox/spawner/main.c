@@ -1,10 +1,11 @@
-/* cellblock-spawner: builds sandboxes for one broker. It runs as two processes. The keeper claims ids, cgroups and a
- * folder, and gives them back at the end. Its child is pid 1 of a namespace that holds every sandbox: it forks a
+/* cellblock-spawner: builds jails for one broker. It runs as two processes. The keeper claims ids, cgroups and a
+ * folder, and gives them back at the end. Its child is pid 1 of a namespace that holds every jail: it forks a
  * warden for each, and exits when the broker's socket closes, which kills them all. */
 #include "sandbox/spawner/cgroup_tree.h"
 #include "sandbox/spawner/claim.h"
 #include "sandbox/spawner/identity.h"
 #include "sandbox/spawner/mounts.h"
+#include "sandbox/spawner/own_files.h"
 #include "sandbox/spawner/warden.h"
 #include "sandbox/storage/walk.h"
 
@@ -52,13 +53,13 @@ static int set_up_namespaces(struct site *site, struct error *err)
 {
     /* The host's later mounts still arrive, and none of ours leaves. */
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
-        return error_errno(err, "create a mount namespace");
+        return step_failed(err, STEP_NAMESPACE, "create a mount namespace");
     if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
-        return error_errno(err, "mount /proc");
+        return step_failed(err, STEP_MOUNT_PROC, "mount /proc");
     struct id_map slots = { SANDBOX_UID, SANDBOX_UID, site->host.uid, site->host.gid, SLOT_COUNT };
     if (site->host.separate_users && (site->outer_namespace = identity_new_namespace(&slots, err)) < 0)
         return -1;
-    return stage_refresh(&site->stage, site->run_folder, err);
+    return own_files_copy(site, err) < 0 ? -1 : stage_refresh(&site->stage, site->run_folder, err);
 }
 
 static int announce(const struct site *site, struct error *err)
@@ -91,11 +92,13 @@ static int read_plan(struct spawner_plan *plan, struct error *err)
     struct message message;
     auto_message_fds struct message_fds fds = { 0 };
     auto_parcel struct parcel parcel = { 0 };
-    if (message_receive(CHANNEL_FD, &message, &fds) <= 0 || fds.count != 1) {
+    if (message_receive(CHANNEL_FD, &message, &fds) <= 0) {
         fputs("cellblock-spawner is started by cellblock\n", stderr);
         exit(EXIT_FAILURE);
     }
-    return parcel_read(fds.items[0], plan, sizeof *plan, &parcel, err);
+    if (message.type == MESSAGE_FAILED)
+        return message_failure(&message, err);
+    return parcel_read(fds.count ? fds.items[0] : -1, plan, sizeof *plan, &parcel, err);
 }
 
 static int claim_run_folder(struct site *site, struct error *err)
@@ -113,14 +116,14 @@ static int claim_resources(struct site *site, struct error *err)
     if (read_plan(&site->plan, err) < 0 || identity_choose(&site->plan, &site->host, err) < 0)
         return -1;
     cgroup_tree_create(&site->plan, &site->host);
-    /* Leaves the broker's keys behind. Sandboxes cannot call keyctl, so they can share the new keyring. */
+    /* Leaves the broker's keys behind. Jails cannot call keyctl, so they can share the new keyring. */
     syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL);
     auto_fd int proc = open("/proc", O_PATH | O_CLOEXEC);
     if (!site->host.separate_users && identity_unshare(proc, err) < 0)
         return -1;
     if (claim_run_folder(site, err) < 0)
         return -1;
-    return unshare(CLONE_NEWPID) < 0 ? error_errno(err, "create a pid namespace") : 0;
+    return unshare(CLONE_NEWPID) < 0 ? step_failed(err, STEP_NAMESPACE, "create a pid namespace") : 0;
 }
 
 static int keep(struct site *site, struct error *err)
@@ -141,7 +144,7 @@ static int keep(struct site *site, struct error *err)
     return 0;
 }
 
-/* glibc's posix_spawn leaves its two private signals ignored, which every program in a sandbox would inherit. Its
+/* glibc's posix_spawn leaves its two private signals ignored, which every program in a jail would inherit. Its
  * sigaction refuses to touch them. */
 static void reset_signals(void)
 {

@@ -1,31 +1,16 @@
 #include "sandbox/spawner/patrol.h"
 
-#include "base/memory.h"
 #include "sandbox/limits/census.h"
-#include "sandbox/storage/walk.h"
+#include "sandbox/storage/disk_use.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <search.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <sys/statfs.h>
 
 #define BUSY_INTERVAL_MS 50
 #define IDLE_INTERVAL_MS 1000
 #define STAYS_BUSY_MS 2000
 #define WALK_INTERVAL_MS 100
-#define WALK_REST_FACTOR 10  /* So walking takes at most a tenth of a core. */
-#define DISK_SLACK_BYTES MIB /* Code must be able to run, to delete files from a workspace that is over its limit. */
-#define MOST_STRIKES 3
-#define RUNAWAY_BYTES (1024 * MIB) /* More than ordinary writing adds between two looks. */
-
-struct unlinked {
-    dev_t device;
-    void *seen; /* A search tree of inode numbers: many processes may hold one file. */
-    uint64_t bytes;
-};
+#define WALK_REST_FACTOR 10 /* So walking takes at most a tenth of a core. */
 
 static uint64_t now_ms(void)
 {
@@ -51,7 +36,8 @@ int patrol_start(struct patrol *self, const struct order *order, int root, int w
         .proc = openat(root, "proc", O_PATH | O_CLOEXEC),
         .scratch = openat(root, "tmp", O_PATH | O_CLOEXEC),
         .workspace = workspace,
-        .tolerated_bytes = order->plan.workspace == WORKSPACE_GIVEN ? UINT64_MAX : 0,
+        .disk_limit = { .bytes = (uint64_t)(order->plan.limits.disk_mb * MIB),
+                        .tolerated_bytes = order->plan.workspace == WORKSPACE_GIVEN ? UINT64_MAX : 0 },
     };
     patrol_wake(self);
     return self->proc < 0 || self->scratch < 0 ? -1 : 0;
@@ -76,9 +62,7 @@ void patrol_wake(struct patrol *self)
 
 static void check_memory(struct patrol *self, struct census census)
 {
-    struct statfs scratch = { 0 };
-    fstatfs(self->scratch, &scratch);
-    uint64_t files = (scratch.f_blocks - scratch.f_bfree) * (uint64_t)scratch.f_bsize;
+    uint64_t files = disk_use_of_file_system(self->scratch);
     uint64_t limit = (uint64_t)(self->order->plan.limits.memory_mb * MIB);
     if (census.memory_bytes + files > limit)
         census = census_take(self->proc, true);
@@ -92,66 +76,20 @@ static void check_memory(struct patrol *self, struct census census)
     }
 }
 
-static int compare_inodes(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(ino_t));
-}
-
-/* A deleted file takes space for as long as it is open. */
-static bool add_unlinked(void *arg, int pid, int folder)
-{
-    (void)pid;
-    struct unlinked *unlinked = arg;
-    int fd = openat(folder, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-    if (!listing) {
-        fd_close(&fd);
-        return true;
-    }
-    struct stat status;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (fstatat(fd, entry->d_name, &status, 0) < 0 || status.st_nlink > 0 || status.st_dev != unlinked->device ||
-            tfind(&status.st_ino, &unlinked->seen, compare_inodes))
-            continue;
-        tsearch(xmemdup(&status.st_ino, sizeof status.st_ino), &unlinked->seen, compare_inodes);
-        unlinked->bytes += (uint64_t)status.st_blocks * 512;
-    }
-    closedir(listing);
-    return true;
-}
-
-static uint64_t measure_disk(const struct patrol *self)
-{
-    struct stat status = { 0 };
-    fstat(self->workspace, &status);
-    struct unlinked unlinked = { .device = status.st_dev };
-    census_each(self->proc, add_unlinked, &unlinked);
-    tdestroy(unlinked.seen, free);
-    return walk_size(self->workspace) + unlinked.bytes;
-}
-
 static bool check_disk(struct patrol *self)
 {
-    uint64_t start = now_ms(), used = measure_disk(self), end = now_ms();
+    uint64_t start = now_ms(), used = disk_use_of_folder(self->workspace, self->proc), end = now_ms();
     self->next_walk_ms = end + WALK_INTERVAL_MS + (end - start) * WALK_REST_FACTOR;
     self->walk_due = false;
     if (used != self->disk_bytes)
         report(self, MESSAGE_DISK_USE, self->disk_bytes = used);
 
-    uint64_t limit = (uint64_t)(self->order->plan.limits.disk_mb * MIB);
-    if (used <= limit)
-        self->strikes = 0;
-    if (used < self->tolerated_bytes)
-        self->tolerated_bytes = used;
-    if (used <= limit + DISK_SLACK_BYTES || used <= self->tolerated_bytes + DISK_SLACK_BYTES)
+    if (disk_limit_tolerates(&self->disk_limit, used))
         return true;
     report(self, MESSAGE_DISK_KILL, 0);
     census_signal(self->proc, 0, SIGKILL);
-    bool runaway = used - self->tolerated_bytes > 2 * limit + RUNAWAY_BYTES;
-    /* What was written while we walked is part of this strike, not the next. */
-    self->tolerated_bytes = measure_disk(self);
     self->walk_due = true;
-    return ++self->strikes < MOST_STRIKES && !runaway;
+    return disk_limit_strike(&self->disk_limit, used, disk_use_of_folder(self->workspace, self->proc));
 }
 
 bool patrol_look(struct patrol *self)

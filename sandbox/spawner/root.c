@@ -106,13 +106,13 @@ static int mount_scratch(int root, const struct build_plan *plan, int workspace,
     auto_fd int scratch =
         mount_new("tmpfs", (const char *[]){ "size", size, "nr_inodes", inodes, NULL }, MOUNT_WRITABLE);
     if (scratch < 0 || mount_attach(scratch, AT_FDCWD, SCRATCH_SITE) < 0)
-        return error_errno(err, "mount the scratch space");
+        return step_failed(err, STEP_MOUNT, "mount the scratch space");
     for (size_t i = 0; i < COUNT_OF(scratch_folders); i++) {
         const char *name = scratch_folders[i].name, *path = scratch_folders[i].path;
         bool on_disk = workspace >= 0 && strcmp(name, "workspace") == 0;
         if (mkdirat(scratch, name, 0) < 0 || fchmodat(scratch, name, scratch_folders[i].mode, 0) < 0 ||
             (on_disk ? mount_attach(workspace, root, path) : mount_bind(scratch, name, root, path, 0)) < 0)
-            return error_errno(err, "mount /%s", path);
+            return step_failed(err, STEP_MOUNT, "mount /%s", path);
     }
     return 0;
 }
@@ -128,7 +128,7 @@ static int mirror_entry(int from, const struct dirent *entry, int to)
     return mount_bind(from, name, to, name, 0);
 }
 
-/* The shared /etc has no room for a new mount point, so a sandbox that needs one gets its entries one by one. */
+/* The shared /etc has no room for a new mount point, so a jail that needs one gets its entries one by one. */
 static int mount_etc(int root, int shared, const struct sources *sources)
 {
     bool needs_room = false;
@@ -154,10 +154,10 @@ static int mount_etc_and_dev(int root, const struct order *order, const struct s
 {
     static const char *const terminal_options[] = { "mode", "620", "ptmxmode", "666", "max", "64", NULL };
     if (mount_etc(root, order->etc, sources) < 0 || mount_attach(order->dev, root, "dev") < 0)
-        return error_errno(err, "mount /etc and /dev");
+        return step_failed(err, STEP_MOUNT, "mount /etc and /dev");
     auto_fd int terminals = mount_new("devpts", terminal_options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
     if (terminals < 0 || mount_attach(terminals, root, "dev/pts") < 0)
-        return error_errno(err, "mount /dev/pts");
+        return step_failed(err, STEP_MOUNT, "mount /dev/pts");
     if (!order->plan.confinement.forbid_exec)
         return 0;
     auto_fd int marks = mount_new("tmpfs", NULL, MOUNT_WRITABLE);
@@ -174,7 +174,7 @@ static int mount_proc(int root, int given, struct writable_proc *out, struct err
     static const char *const hidden[] = { "keys", "timer_list" };
     int proc = out->top = given < 0 ? mount_new("proc", NULL, MOUNT_WRITABLE | MOUNT_ATTR_NOEXEC) : given;
     if (proc < 0 || mount_attach(proc, root, "proc") < 0)
-        return error_errno(err, "mount /proc");
+        return step_failed(err, STEP_MOUNT_PROC, "mount /proc");
     out->settings = openat(proc, "sys", O_PATH | O_CLOEXEC);
     if (out->settings < 0)
         return error_errno(err, "open /proc/sys");
@@ -194,7 +194,7 @@ static int place_sources(int root, const struct sources *sources, struct error *
         if (!is_under(sources->items[i].inside_path, SANDBOX_HOME) && place(root, &sources->items[i], err) < 0)
             return -1;
     if (mount_bind(root, &SANDBOX_WORKSPACE[1], root, &SANDBOX_HOME[1], 0) < 0)
-        return error_errno(err, "mount " SANDBOX_HOME);
+        return step_failed(err, STEP_MOUNT, "mount " SANDBOX_HOME);
     for (size_t i = 0; i < sources->count; i++)
         if (is_under(sources->items[i].inside_path, SANDBOX_HOME) && place(root, &sources->items[i], err) < 0)
             return -1;
@@ -204,10 +204,10 @@ static int place_sources(int root, const struct sources *sources, struct error *
 int root_enter(const struct order *order, const struct sources *sources, struct writable_proc *proc, struct error *err)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-        return error_errno(err, "stop mount propagation");
+        return step_failed(err, STEP_MOUNT, "stop mount propagation");
     auto_fd int root = mount_new("tmpfs", (const char *[]){ "mode", "755", NULL }, MOUNT_WRITABLE);
     if (root < 0 || mount_attach(root, AT_FDCWD, ROOT_SITE) < 0)
-        return error_errno(err, "mount the root");
+        return step_failed(err, STEP_MOUNT, "mount the root");
     for (size_t i = 0; i < COUNT_OF(skeleton); i++)
         if (mkdirat(root, skeleton[i], 0755) < 0)
             return error_errno(err, "create /%s", skeleton[i]);
@@ -221,7 +221,7 @@ int root_enter(const struct order *order, const struct sources *sources, struct 
         return error_errno(err, "protect /proc");
     /* This leaves the old root on top of the new one, from where it is detached. */
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
-        return error_errno(err, "pivot to the new root");
+        return step_failed(err, STEP_MOUNT, "pivot to the new root");
     if (mount_make_read_only(root) < 0)
         return error_errno(err, "make the root read-only");
     return 0;

@@ -1,4 +1,4 @@
-/* root.h: a sandbox's file system. */
+/* root.h: a jail's file system. */
 #pragma once
 
 #include "sandbox/spawner/sources.h"

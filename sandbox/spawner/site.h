@@ -1,4 +1,4 @@
-/* site.h: what the spawner sets up once, and what it hands to the warden of each sandbox or template. */
+/* site.h: what the spawner sets up once, and what it hands to the warden of each jail or template. */
 #pragma once
 
 #include "sandbox/spawner/stage.h"
@@ -8,9 +8,9 @@
 struct site {
     struct spawner_plan plan;
     struct host host;
-    char run_folder[PATH_MAX]; /* Holds the stage and the temporary workspaces. */
+    char run_folder[PATH_MAX]; /* Holds the stage, our own files and the temporary workspaces. */
     struct stage stage;
-    /* It owns every sandbox's namespaces, so that a template needs no power over the host to enter them. In it, slot
+    /* It owns every jail's namespaces, so that a template needs no power over the host to enter them. In it, slot
      * N has the id SANDBOX_UID + N. It is -1 for an ordinary user, whose spawner is inside it already. */
     int outer_namespace;
 };

@@ -2,6 +2,7 @@
 
 #include "sandbox/spawner/identity.h"
 #include "sandbox/spawner/mounts.h"
+#include "sandbox/spawner/own_files.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -30,14 +31,14 @@ static int add_base(struct sources *self, const char *path, struct error *err)
             return 0;
         source.tree = mount_copy(AT_FDCWD, path, MOUNT_READ_ONLY);
         if (source.tree < 0)
-            return error_errno(err, "mount %s", path);
+            return step_failed(err, STEP_MOUNT, "mount %s", path);
     }
     self->items[self->count++] = source;
     return 0;
 }
 
-/* A root broker's sandbox is a stranger to every host file. What is closed to strangers at its very top would be of
- * no use mounted, so its owner's files are shown as the sandbox's own. */
+/* A root broker's jail is a stranger to every host file. What is closed to strangers at its very top would be of
+ * no use mounted, so its owner's files are shown as the jail's own. */
 static int lend(int tree, const struct stat *status, const struct order *order, struct error *err)
 {
     mode_t needed = S_ISDIR(status->st_mode) ? S_IROTH | S_IXOTH : S_IROTH;
@@ -57,7 +58,8 @@ static int lend(int tree, const struct stat *status, const struct order *order, 
 static int add_mount(struct sources *self, const char *host_path, const char *inside_path, const struct order *order,
                      struct error *err)
 {
-    auto_fd int tree = mount_copy(AT_FDCWD, host_path, MOUNT_READ_ONLY);
+    auto_free char *path = own_files_path(order->site, host_path);
+    auto_fd int tree = mount_copy(AT_FDCWD, path, MOUNT_READ_ONLY);
     struct stat status;
     if (tree < 0 || fstat(tree, &status) < 0)
         return error_set_code(err, ERR_INVALID, "bad_mount", "cannot mount %s: %s", host_path, strerror(errno));
@@ -82,9 +84,9 @@ int sources_open(struct sources *self, const struct order *order, int workspace_
         if (add_mount(self, pair[0], pair[1], order, err) < 0)
             return -1;
     if (workspace_folder >= 0 && (self->workspace = mount_copy(workspace_folder, "", MOUNT_WRITABLE)) < 0)
-        return error_errno(err, "mount the workspace");
+        return step_failed(err, STEP_MOUNT, "mount the workspace");
     if (order->plan.is_template && (self->proc = mount_copy(AT_FDCWD, "/proc", MOUNT_WRITABLE)) < 0)
-        return error_errno(err, "mount /proc");
+        return step_failed(err, STEP_MOUNT_PROC, "mount /proc");
     return 0;
 }
 

@@ -1,4 +1,4 @@
-/* sources.h: detached copies of the host's files that a sandbox will see, taken while we have the broker's rights. */
+/* sources.h: detached copies of the host's files that a jail will see, taken while we have the broker's rights. */
 #pragma once
 
 #include "sandbox/spawner/site.h"

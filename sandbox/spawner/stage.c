@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "sandbox/spawner/mounts.h"
+#include "sandbox/wire/message.h"
 #include "sandbox/wire/spec.h"
 
 #include <fcntl.h>
@@ -12,6 +13,8 @@
 #include <sys/stat.h>
 
 #define LARGEST_COPY (16 << 20)
+#define QUOTED(text) #text
+#define DIGITS(number) QUOTED(number)
 
 static const struct {
     const char *path, *text;
@@ -26,6 +29,7 @@ static const struct {
     { "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\nservices: files\nprotocols: files\n" },
     { "etc/resolv.conf", "" },
     { "etc/profile", "" },
+    { "etc/cellblock-wire-version", DIGITS(WIRE_VERSION) },
 };
 
 static const struct {
@@ -139,7 +143,7 @@ int stage_refresh(struct stage *self, const char *run_folder, struct error *err)
         umount2(path, MNT_DETACH);
     auto_fd int stage = mount_new("tmpfs", (const char *[]){ "mode", "755", NULL }, MOUNT_WRITABLE);
     if (stage < 0 || mount_attach(stage, AT_FDCWD, path) < 0)
-        return error_errno(err, "mount a tmpfs");
+        return step_failed(err, STEP_MOUNT, "mount a tmpfs");
     if (fill(stage, err) < 0)
         return -1;
     *self = (struct stage){ .fd = take_fd(&stage), .host_etc_changed = etc.st_mtim };

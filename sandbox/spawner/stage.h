@@ -1,4 +1,4 @@
-/* stage.h: the /etc and /dev that sandboxes get, made once in the spawner's own mount namespace. */
+/* stage.h: the /etc and /dev that jails get, made once in the spawner's own mount namespace. */
 #pragma once
 
 #include "base/error.h"

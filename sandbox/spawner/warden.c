@@ -44,7 +44,7 @@ static int open_workspace(struct warden *self, struct error *err)
     struct stat status;
     if (self->workspace < 0 || fstat(self->workspace, &status) < 0)
         return error_errno(err, "open the workspace %s", path);
-    /* An earlier sandbox may have locked itself out. */
+    /* An earlier jail may have locked itself out. */
     if ((status.st_mode & S_IRWXU) != S_IRWXU)
         fchmod(self->workspace, status.st_mode | S_IRWXU);
     if (site->host.separate_users &&
@@ -53,7 +53,7 @@ static int open_workspace(struct warden *self, struct error *err)
     return 0;
 }
 
-/* Libraries such as OpenSSL notice a fork by a change of pid, and every sandbox counts its pids from 1. So a template
+/* Libraries such as OpenSSL notice a fork by a change of pid, and every jail counts its pids from 1. So a template
  * gets one that they hardly ever reach, on the hosts that let us choose. */
 static void skip_to_high_pids(void)
 {
@@ -67,7 +67,7 @@ static int start_child(struct warden *self, const struct sources *sources, struc
     if (order->plan.is_template)
         skip_to_high_pids();
     if (order->site->outer_namespace >= 0 && setns(order->site->outer_namespace, CLONE_NEWUSER) < 0)
-        return error_errno(err, "enter the outer user namespace");
+        return step_failed(err, STEP_NAMESPACE, "enter the outer user namespace");
     /* Templates have capabilities in this namespace, and we still have the broker's uid. */
     prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L);
     auto_message_fds struct message_fds built = { .items = { -1, -1 }, .count = 2 };

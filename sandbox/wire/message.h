@@ -5,6 +5,10 @@
 
 #include <stdint.h>
 
+/* Raise it, here and in the Python kernel's startup.py, with any change to what the broker, the small executables and
+ * that kernel say to each other. */
+#define WIRE_VERSION 1
+
 #define CHANNEL_FD 3 /* Where each executable finds its socket. */
 #define MESSAGE_MAX_FDS 12
 
@@ -33,7 +37,7 @@ enum message_type {
 
     MESSAGE_JOIN, /* To a template: the four values of struct confinement, enum join_fd. */
 
-    MESSAGE_LOOK,         /* To a warden: the sandbox is in use. */
+    MESSAGE_LOOK,         /* To a warden: the jail is in use. */
     MESSAGE_FREEZE,       /* frozen */
     MESSAGE_MEMORY_LIMIT, /* MiB */
 
@@ -48,6 +52,7 @@ enum build_fd { BUILD_PLAN, BUILD_CONTROL, BUILD_WARDEN, BUILD_OUTPUT /* Templat
 enum join_fd { JOIN_STATUS = 4 /* After the process's own four. */, JOIN_PIDFD, JOIN_FIRST_CGROUP };
 
 struct message {
+    uint32_t version; /* First in every version. message_send fills it in. */
     uint32_t type;
     uint32_t id; /* The process or request it is about. */
     int64_t values[4];
@@ -61,7 +66,8 @@ struct message_fds {
 
 /* `fds` may be NULL. Returns -1 with errno set. */
 int message_send(int socket, const struct message *message, const struct message_fds *fds);
-/* Returns 1, 0 when the peer has gone, or -1 with errno set. The caller owns `fds`, which are close-on-exec. */
+/* Returns 1, 0 when the peer has gone, or -1 with errno set. The caller owns `fds`, which are close-on-exec.
+ * A message of another version reads as MESSAGE_FAILED, with the code "version_mismatch" and no descriptors. */
 int message_receive(int socket, struct message *message, struct message_fds *fds);
 
 /* -1 if there is none at `index`. */
@@ -72,3 +78,12 @@ void message_fds_close(struct message_fds *self);
 /* Sends `err` as MESSAGE_FAILED; message_failure reads it back and returns -1. */
 void message_send_failure(int socket, uint32_t id, const struct error *err);
 int message_failure(const struct message *message, struct error *err);
+
+/* The codes of the steps of a launch that a host may refuse. client/remedy.h turns them into advice. */
+#define STEP_NAMESPACE "step_namespace"
+#define STEP_MOUNT "step_mount"
+#define STEP_MOUNT_PROC "step_mount_proc"
+#define STEP_SECCOMP "step_seccomp"
+
+/* As error_errno, with `step` as the code. */
+PRINTF_LIKE(3, 4) int step_failed(struct error *err, const char *step, const char *format, ...);

@@ -35,7 +35,7 @@ int parcel_read(int fd, void *head, size_t head_size, struct parcel *out, struct
     size_t size = (size_t)status.st_size, offset = head_size + sizeof counts;
     out->data = xcalloc(size + 1, 1);
     if (size < offset || pread(fd, out->data, size, 0) != status.st_size)
-        return error_set(err, ERR_INTERNAL, "a memory file is cut short: are cellblock's files from one version?");
+        return error_set(err, ERR_INTERNAL, "a memory file is cut short");
     memcpy(head, out->data, head_size);
     memcpy(counts, out->data + head_size, sizeof counts);
 

@@ -11,7 +11,7 @@
 
 /* From the broker to the spawner, once. */
 struct spawner_plan {
-    char libexec[PATH_MAX];
+    char libexec[PATH_MAX], share[PATH_MAX];
     char temp_folder[PATH_MAX]; /* Empty for the default. */
     uint32_t first_uid;         /* 0 for the default. */
     bool use_cgroups;
@@ -20,7 +20,7 @@ struct spawner_plan {
 
 /* The spawner's answer. */
 struct host {
-    bool separate_users; /* If so, a sandbox's host uid and gid are `uid` + its slot; otherwise its slot is 0. */
+    bool separate_users; /* If so, a jail's host uid and gid are `uid` + its slot; otherwise its slot is 0. */
     uint32_t uid, gid;
     struct cgroup_tree cgroups;
     char cgroup_advice[400];

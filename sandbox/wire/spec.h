@@ -1,4 +1,4 @@
-/* spec.h: what a sandbox is made of, and the fixed facts inside it. */
+/* spec.h: what a jail is made of, and the fixed facts inside it. */
 #pragma once
 
 #include <stdbool.h>
@@ -37,7 +37,7 @@ struct jail_spec {
     const struct jail_mount *mounts;
     size_t mount_count;
     /* An existing host folder to use as the workspace, or NULL. Its parent should be closed to other users. Its
-     * content is given to the sandbox's host identity before `ready`. One live sandbox at a time may use it. */
+     * content is given to the jail's host identity before `ready`. One live jail at a time may use it. */
     const char *workspace_folder;
     bool forbid_exec;  /* No program can be started, except as process.h says under `locks_itself`. */
     bool require_hard; /* Refuse unless the kernel enforces the memory, CPU and process limits. */

@@ -12,16 +12,16 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-/* Runs in the trial kernel. It fails if the kernel is not confined, and prints a line on the interpreter. */
+/* Runs in the trial kernel. It fails if the kernel is not confined, and describes the interpreter. */
 static const char kernel_probe[] =
-    "import importlib.util, os, platform, sys, ipykernel\n"
+    "import importlib.util, json, os, platform, sys, ipykernel\n"
     "status = dict(line.split(':\\t') for line in open('/proc/self/status').read().splitlines() if ':\\t' in line)\n"
     "assert os.getuid() == 1000 and int(status['CapPrm'], 16) == 0, 'the kernel has privileges'\n"
     "assert status['Seccomp'] == '2' and status['NoNewPrivs'] == '1', 'the kernel has no seccomp filter'\n"
     "assert os.statvfs('/usr').f_flag & os.ST_RDONLY, 'the kernel can write to /usr'\n"
     "absent = [name for name in ('numpy', 'pandas', 'matplotlib', 'PIL') if not importlib.util.find_spec(name)]\n"
-    "print(f'{sys.executable}: Python {platform.python_version()}, ipykernel {ipykernel.__version__}'\n"
-    "      + (f'; not installed: {\", \".join(absent)}' if absent else ''), end='')\n";
+    "python = f'{sys.executable}: Python {platform.python_version()}, ipykernel {ipykernel.__version__}'\n"
+    "print(json.dumps({'python': python, 'absent': ', '.join(absent) or None}))\n";
 
 /* Adds a step to the report. `status` is "ok", "warning" or "failed". Returns -1 for the last. */
 PRINTF_LIKE(4, 5) static int record(json_t *steps, const char *name, const char *status, const char *format, ...)
@@ -87,8 +87,12 @@ static int try_kernel(json_t *steps, struct client *client, const char *sandbox_
     const char *failure = reply ? json_get_text(json_object_get(reply, "error"), "value") : err.message;
     if (failure)
         return record(steps, "kernel", "failed", "%s", failure);
-    const char *summary = json_get_text(reply, "stdout");
-    return record(steps, "kernel", strstr(summary, "not installed") ? "warning" : "ok", "%s", summary);
+    json_auto_t *found = json_loads(json_get_text(reply, "stdout"), 0, NULL);
+    const char *python = json_get_text(found, "python"), *absent = json_get_text(found, "absent");
+    if (!python)
+        return record(steps, "kernel", "failed", "it printed something else: %s", json_get_text(reply, "stdout"));
+    return absent ? record(steps, "kernel", "warning", "%s; not installed: %s", python, absent)
+                  : record(steps, "kernel", "ok", "%s", python);
 }
 
 static int try_sandbox(json_t *steps, const struct broker_flags *flags)
@@ -97,12 +101,12 @@ static int try_sandbox(json_t *steps, const struct broker_flags *flags)
     auto_client struct client *client = client_new(CLIENT_ANY, flags, &err);
     if (!client)
         return record(steps, "broker", "failed", "%s", err.message);
-    json_auto_t *jail = client_call(client, "create_sandbox", NULL, &err);
-    if (!jail)
+    json_auto_t *sandbox = client_call(client, "create_sandbox", NULL, &err);
+    if (!sandbox)
         return record(steps, "sandbox", "failed", "%s", err.message);
     record(steps, "sandbox", "ok", "read-only root, no capabilities, seccomp filter, %s",
-           json_get_bool(jail, "network") ? "network through the proxy" : "no network");
-    return try_kernel(steps, client, json_get_text(jail, "sandbox_id"));
+           json_get_bool(sandbox, "network") ? "network through the proxy" : "no network");
+    return try_kernel(steps, client, json_get_text(sandbox, "sandbox_id"));
 }
 
 static void print_steps(const json_t *steps, bool works)
