@@ -78,6 +78,7 @@ const struct error_code error_codes[] = {
     { "unknown_language", "No language has that name." },
     { "unknown_profile", "No profile has that name." },
     { "unsupported", "This broker or host cannot do this." },
+    { "version_mismatch", "The installed files are from different versions." },
     { "workspace_in_use", "A live sandbox has that workspace." },
     { 0 },
 };

@@ -245,6 +245,8 @@ json_t *profile_environment(const struct profile *self, const char *home)
         json_pack("{ss ss ss ss ss ss ss ss ss}", "HOME", home, "USER", SANDBOX_USER, "LOGNAME", SANDBOX_USER, "LANG",
                   "C.UTF-8", "SHELL", "/bin/bash", "PIP_BREAK_SYSTEM_PACKAGES", "1", "PIP_DISABLE_PIP_VERSION_CHECK",
                   "1", "NPM_CONFIG_PREFIX", SANDBOX_WORKSPACE "/.local", "NPM_CONFIG_UPDATE_NOTIFIER", "false");
+    /* The sanitizers' leak check needs ptrace. Refused that, it fails the program before its output is flushed. */
+    json_object_set_new(variables, "LSAN_OPTIONS", json_string("detect_leaks=0"));
     json_object_update(variables, self->runtime->env);
     const char *path = json_get_text(variables, "PATH");
     json_object_set_new(variables, "PATH",

@@ -1,7 +1,7 @@
 #include "sandbox/client/jail.h"
 
 #include "base/memory.h"
-#include "sandbox/client/exchange.h"
+#include "sandbox/client/conversation.h"
 #include "sandbox/client/lease.h"
 #include "sandbox/client/remedy.h"
 #include "sandbox/limits/census.h"
@@ -26,7 +26,7 @@ struct jail {
     struct jail_events events;
     void *arg;
     struct lease *lease;
-    struct exchanges exchanges;
+    struct conversations conversations;
     int root, pidfd;
     struct cgroup cgroup;
     uid_t host_uid;
@@ -171,7 +171,7 @@ static void let_go(struct jail *self)
     if (self->frozen)
         cgroup_freeze(self->cgroup, false);
     self->frozen = false;
-    channel_destroy(&self->exchanges.channel);
+    channel_destroy(&self->conversations.channel);
     fd_close(&self->pidfd);
 }
 
@@ -188,7 +188,7 @@ static void end(struct jail *self, enum jail_end cause, const struct error *err)
         self->events.ended(self->arg, cause, err);
     struct error gone;
     error_set(&gone, ERR_GONE, "%s", err->message);
-    exchanges_abandon(&self->exchanges, &gone);
+    conversations_abandon(&self->conversations, &gone);
 }
 
 static void become_ready(struct jail *self, struct message_fds *fds)
@@ -202,7 +202,7 @@ static void become_ready(struct jail *self, struct message_fds *fds)
     self->state = JAIL_READY;
     self->root = message_fds_take(fds, 0);
     self->pidfd = message_fds_take(fds, 1);
-    exchanges_report_ready(&self->exchanges);
+    conversations_report_ready(&self->conversations);
     if (self->events.ready)
         self->events.ready(self->arg);
 }
@@ -219,7 +219,7 @@ static void dispatch(struct jail *self, const struct message *message, struct me
             error_wrap(&err, "cannot build the sandbox");
         end(self, JAIL_END_FAILED, &err);
     } else {
-        exchanges_answer(&self->exchanges, message, fds);
+        conversations_answer(&self->conversations, message, fds);
     }
 }
 
@@ -228,7 +228,7 @@ static bool serve_one(struct jail *self)
 {
     struct message message;
     auto_message_fds struct message_fds fds = { 0 };
-    if (channel_receive(self->exchanges.channel, &message, &fds) != CHANNEL_MESSAGE)
+    if (channel_receive(self->conversations.channel, &message, &fds) != CHANNEL_MESSAGE)
         return false;
     dispatch(self, &message, &fds);
     return true;
@@ -317,14 +317,14 @@ struct jail *jail_new(struct spawner *spawner, const struct jail_spec *spec, con
         return NULL;
     auto_free struct jail *self = xnew(struct jail);
     *self = (struct jail){ .spawner = spawner, .holds = 1, .events = *events, .arg = arg, .root = -1, .pidfd = -1 };
-    list_init(&self->exchanges.open);
+    list_init(&self->conversations.open);
     auto_fd int peer = -1;
-    if (!(self->exchanges.channel = channel_new(spawner_loop(spawner), on_control, self, &peer, err)))
+    if (!(self->conversations.channel = channel_new(spawner_loop(spawner), on_control, self, &peer, err)))
         return NULL;
     struct lease_order order = { .mounts = spec->mounts, .mount_count = spec->mount_count, .control = peer };
     make_plan(spawner, spec, &order.plan);
     if (!(self->lease = lease_new(spawner_leases(spawner), &order, on_lease_ended, self, err))) {
-        channel_destroy(&self->exchanges.channel);
+        channel_destroy(&self->conversations.channel);
         return NULL;
     }
     const struct host *host = spawner_host(spawner);
@@ -345,7 +345,7 @@ void jail_destroy_then(struct jail **self, event_fn *gone, void *arg)
     /* While pid 1 lives, this is not the last hold on any mount, so the loop does not pay for freeing one. */
     fd_close(&jail->root);
     let_go(jail);
-    exchanges_abandon(&jail->exchanges, NULL);
+    conversations_abandon(&jail->conversations, NULL);
     lease_release(&jail->lease, gone, arg);
     release(jail);
 }
@@ -387,9 +387,9 @@ int jail_pipe(const struct jail *self, int fds[2], struct error *err)
     return 0;
 }
 
-struct exchanges *jail_exchanges(struct jail *self)
+struct conversations *jail_conversations(struct jail *self)
 {
-    return &self->exchanges;
+    return &self->conversations;
 }
 
 bool jail_forbids_exec(const struct jail *self)

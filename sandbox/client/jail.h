@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-struct exchanges;
+struct conversations;
 struct jail;
 struct jail_request;
 struct message;
@@ -46,8 +46,8 @@ void jail_destroy_then(struct jail **self, event_fn *gone, void *arg);
 /* ERR_GONE if it has ended. */
 MUST_USE int jail_check_alive(const struct jail *self, struct error *err);
 bool jail_forbids_exec(const struct jail *self);
-/* The way to its pid 1: see exchange.h. */
-struct exchanges *jail_exchanges(struct jail *self);
+/* The way to its pid 1: see conversation.h. */
+struct conversations *jail_conversations(struct jail *self);
 /* After `ready`: writes the request that moves a template's fork in, and appends the descriptors that it takes. */
 MUST_USE int jail_invite(const struct jail *self, struct message *request, struct message_fds *fds, struct error *err);
 

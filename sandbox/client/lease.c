@@ -1,5 +1,6 @@
 #include "sandbox/client/lease.h"
 
+#include "base/list.h"
 #include "base/memory.h"
 #include "base/string_list.h"
 #include "sandbox/client/mount_rules.h"

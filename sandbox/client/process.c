@@ -2,7 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
-#include "sandbox/client/exchange.h"
+#include "sandbox/client/conversation.h"
 #include "sandbox/limits/census.h"
 #include "sandbox/wire/parcel.h"
 #include "sandbox/wire/plans.h"
@@ -37,8 +37,8 @@ struct birth {
 };
 
 struct process {
-    struct exchange exchange;
-    struct jail *jail; /* Valid while the exchange lasts. */
+    struct conversation conversation;
+    struct jail *jail; /* Valid while the conversation lasts. */
     enum process_state state;
     struct process_events events;
     void *arg;
@@ -60,8 +60,8 @@ static void end_birth(struct process *self)
 static void process_free(struct process *self)
 {
     if (self->state >= PROCESS_STARTING)
-        exchange_send(&self->exchange, (struct message){ .type = MESSAGE_FORGET }, NULL);
-    exchange_end(&self->exchange);
+        conversation_send(&self->conversation, (struct message){ .type = MESSAGE_FORGET }, NULL);
+    conversation_end(&self->conversation);
     end_birth(self);
     fd_close(&self->terminal);
     free(self);
@@ -85,9 +85,9 @@ static void report_exit(struct process *self, const struct process_exit *exit)
         self->events.exited(self->arg, exit);
 }
 
-static void on_answer(struct exchange *exchange, const struct message *message, struct message_fds *fds)
+static void on_answer(struct conversation *conversation, const struct message *message, struct message_fds *fds)
 {
-    struct process *self = container_of(exchange, struct process, exchange);
+    struct process *self = container_of(conversation, struct process, conversation);
     if (self->state == PROCESS_STARTING && message->type == MESSAGE_STARTED) {
         self->state = PROCESS_RUNNING;
         self->pid = (int)message->values[0];
@@ -111,9 +111,9 @@ static void on_answer(struct exchange *exchange, const struct message *message, 
     }
 }
 
-static void on_abandoned(struct exchange *exchange, const struct error *err)
+static void on_abandoned(struct conversation *conversation, const struct error *err)
 {
-    struct process *self = container_of(exchange, struct process, exchange);
+    struct process *self = container_of(conversation, struct process, conversation);
     if (self->state == PROCESS_RUNNING && err)
         report_exit(self, &(struct process_exit){ .code = -1, .signal = SIGKILL });
     else if (self->state != PROCESS_OVER)
@@ -121,9 +121,9 @@ static void on_abandoned(struct exchange *exchange, const struct error *err)
 }
 
 /* Whatever goes wrong here closes the fork's end of `status`, which on_join_status reports. */
-static void ask_template(struct exchange *exchange)
+static void ask_template(struct conversation *conversation)
 {
-    struct process *self = container_of(exchange, struct process, exchange);
+    struct process *self = container_of(conversation, struct process, conversation);
     if (self->state != PROCESS_WAITING)
         return;
     self->state = PROCESS_JOINING;
@@ -141,22 +141,22 @@ static void ask_template(struct exchange *exchange)
 static struct process *process_new(struct jail *jail, enum process_state state, const struct process_events *events,
                                    void *arg)
 {
-    static const struct exchange_type type = { on_answer, ask_template, on_abandoned };
+    static const struct conversation_type type = { on_answer, ask_template, on_abandoned };
     struct process *self = xnew(struct process);
     *self = (struct process){ .jail = jail, .state = state, .events = *events, .arg = arg, .terminal = -1 };
     list_init(&self->birth.link);
-    exchange_begin(&self->exchange, jail_exchanges(jail), &type);
+    conversation_begin(&self->conversation, jail_conversations(jail), &type);
     return self;
 }
 
 static void hand_to_init(struct process *self, int64_t pid)
 {
     self->state = PROCESS_STARTING;
-    exchange_send(&self->exchange, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
+    conversation_send(&self->conversation, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
     struct message command;
     for (size_t offset = 0; offset < self->birth.commands.size; offset += sizeof command) {
         memcpy(&command, self->birth.commands.data + offset, sizeof command);
-        exchange_send(&self->exchange, command, NULL);
+        conversation_send(&self->conversation, command, NULL);
     }
     end_birth(self);
     if (self->forgotten)
@@ -208,7 +208,7 @@ struct process *nursery_spawn(struct nursery *nursery, struct jail *jail, const 
     birth->nursery = nursery;
     list_append(&nursery->waiting, &birth->link);
     if (jail_root_fd(jail) >= 0)
-        ask_template(&self->exchange);
+        ask_template(&self->conversation);
     return self;
 }
 
@@ -274,7 +274,7 @@ struct process *process_spawn(struct jail *jail, const struct process_spec *spec
         return NULL;
     fds.items[0] = parcel;
     struct process *self = process_new(jail, PROCESS_STARTING, events, arg);
-    exchange_send(&self->exchange, (struct message){ .type = MESSAGE_SPAWN }, &fds);
+    conversation_send(&self->conversation, (struct message){ .type = MESSAGE_SPAWN }, &fds);
     return self;
 }
 
@@ -284,7 +284,7 @@ struct process *process_adopt(struct jail *jail, int pid, const struct process_e
     if (jail_check_alive(jail, err) < 0)
         return NULL;
     struct process *self = process_new(jail, PROCESS_STARTING, events, arg);
-    exchange_send(&self->exchange, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
+    conversation_send(&self->conversation, (struct message){ .type = MESSAGE_ADOPT, .values = { pid } }, NULL);
     return self;
 }
 
@@ -305,7 +305,7 @@ static void command(struct process *self, enum message_type type, int64_t first,
     if (self->state < PROCESS_STARTING)
         buffer_append(&self->birth.commands, &message, sizeof message);
     else
-        exchange_send(&self->exchange, message, NULL);
+        conversation_send(&self->conversation, message, NULL);
 }
 
 void process_signal(struct process *self, int signal)
@@ -325,7 +325,7 @@ void process_kill_tree(struct process *self)
 
 struct process_mark process_mark(const struct process *self)
 {
-    auto_fd int proc = self->exchange.owner ? openat(jail_root_fd(self->jail), "proc", O_PATH | O_CLOEXEC) : -1;
+    auto_fd int proc = self->conversation.owner ? openat(jail_root_fd(self->jail), "proc", O_PATH | O_CLOEXEC) : -1;
     return (struct process_mark){ .tick = census_tick(), .highest_pid = census_highest_pid(proc) };
 }
 

@@ -1,6 +1,6 @@
 /* Sockets that a jail's pid 1 makes for the broker. */
 #include "base/memory.h"
-#include "sandbox/client/exchange.h"
+#include "sandbox/client/conversation.h"
 #include "sandbox/client/jail.h"
 
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include <sys/un.h>
 
 struct jail_request {
-    struct exchange exchange;
+    struct conversation conversation;
     jail_socket_fn *done;
     void *arg;
 };
@@ -21,7 +21,7 @@ static void complete(struct jail_request *self, int fd, const struct error *err)
     done(arg, fd, err);
 }
 
-static void on_answer(struct exchange *exchange, const struct message *message, struct message_fds *fds)
+static void on_answer(struct conversation *conversation, const struct message *message, struct message_fds *fds)
 {
     struct error err;
     int fd = message_fds_take(fds, 0);
@@ -29,25 +29,25 @@ static void on_answer(struct exchange *exchange, const struct message *message, 
         message_failure(message, &err);
     else if (fd < 0)
         error_set(&err, ERR_UNAVAILABLE, "the broker has run out of file descriptors");
-    complete(container_of(exchange, struct jail_request, exchange), fd, fd < 0 ? &err : NULL);
+    complete(container_of(conversation, struct jail_request, conversation), fd, fd < 0 ? &err : NULL);
 }
 
-static void on_abandoned(struct exchange *exchange, const struct error *err)
+static void on_abandoned(struct conversation *conversation, const struct error *err)
 {
     if (err)
-        complete(container_of(exchange, struct jail_request, exchange), -1, err);
+        complete(container_of(conversation, struct jail_request, conversation), -1, err);
 }
 
 static struct jail_request *ask(struct jail *jail, const struct message *message, jail_socket_fn *done, void *arg,
                                 struct error *err)
 {
-    static const struct exchange_type type = { .answered = on_answer, .abandoned = on_abandoned };
+    static const struct conversation_type type = { .answered = on_answer, .abandoned = on_abandoned };
     if (jail_check_alive(jail, err) < 0)
         return NULL;
     struct jail_request *self = xnew(struct jail_request);
     *self = (struct jail_request){ .done = done, .arg = arg };
-    exchange_begin(&self->exchange, jail_exchanges(jail), &type);
-    exchange_send(&self->exchange, *message, NULL);
+    conversation_begin(&self->conversation, jail_conversations(jail), &type);
+    conversation_send(&self->conversation, *message, NULL);
     return self;
 }
 
@@ -77,6 +77,6 @@ void jail_request_cancel(struct jail_request **request)
 {
     struct jail_request *self = take_ptr(request);
     if (self)
-        exchange_end(&self->exchange);
+        conversation_end(&self->conversation);
     free(self);
 }

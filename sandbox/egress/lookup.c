@@ -1,10 +1,17 @@
-/* A lookup holds a thread that all sandboxes share and cannot be stopped, so each sandbox runs one at a time. */
+#include "sandbox/egress/lookup.h"
+
+#include "base/list.h"
 #include "base/memory.h"
-#include "sandbox/egress/proxy_state.h"
+
+struct resolver {
+    uv_loop_t *loop;
+    struct list waiting;
+    struct lookup *running;
+};
 
 struct lookup {
     uv_getaddrinfo_t request;
-    struct egress *egress; /* NULL once abandoned. */
+    struct resolver *resolver; /* NULL once abandoned. */
     char *host;
     bool running;
     lookup_fn *done; /* NULL once cancelled. */
@@ -12,7 +19,7 @@ struct lookup {
     struct list link;
 };
 
-static void run_next(struct egress *egress);
+static void run_next(struct resolver *resolver);
 
 static void lookup_free(struct lookup *self)
 {
@@ -24,39 +31,41 @@ static void lookup_free(struct lookup *self)
 static void on_resolved(uv_getaddrinfo_t *request, int status, struct addrinfo *addresses)
 {
     struct lookup *self = container_of(request, struct lookup, request);
-    struct egress *egress = self->egress;
+    struct resolver *resolver = self->resolver;
     if (self->done)
         self->done(self->arg, status, addresses);
     uv_freeaddrinfo(addresses);
     lookup_free(self);
-    if (egress)
-        run_next(egress);
+    if (resolver) {
+        resolver->running = NULL;
+        run_next(resolver);
+    }
 }
 
-static void run_next(struct egress *egress)
+static void run_next(struct resolver *resolver)
 {
-    struct lookup *next = list_first(&egress->waiting_lookups, struct lookup, link);
-    if (!next || !list_empty(&egress->running_lookups))
+    struct lookup *next = list_first(&resolver->waiting, struct lookup, link);
+    if (!next || resolver->running)
         return;
     list_remove(&next->link);
-    list_append(&egress->running_lookups, &next->link);
+    resolver->running = next;
     next->running = true;
     /* It fails only for want of memory or for a name that host_parse would have refused. */
     const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
-    if (uv_getaddrinfo(egress->loop, &next->request, on_resolved, next->host, NULL, &hints) < 0)
+    if (uv_getaddrinfo(resolver->loop, &next->request, on_resolved, next->host, NULL, &hints) < 0)
         abort();
 }
 
-struct lookup *egress_lookup_start(struct egress *egress, const char *host, lookup_fn *done, void *arg)
+struct lookup *lookup_start(struct resolver *resolver, const char *host, lookup_fn *done, void *arg)
 {
     struct lookup *self = xnew(struct lookup);
-    *self = (struct lookup){ .egress = egress, .host = xstrdup(host), .done = done, .arg = arg };
-    list_append(&egress->waiting_lookups, &self->link);
-    run_next(egress);
+    *self = (struct lookup){ .resolver = resolver, .host = xstrdup(host), .done = done, .arg = arg };
+    list_append(&resolver->waiting, &self->link);
+    run_next(resolver);
     return self;
 }
 
-void egress_lookup_cancel(struct lookup **self)
+void lookup_cancel(struct lookup **self)
 {
     struct lookup *lookup = take_ptr(self);
     if (lookup && lookup->running) {
@@ -67,10 +76,17 @@ void egress_lookup_cancel(struct lookup **self)
     }
 }
 
-void egress_lookups_abandon(struct egress *egress)
+struct resolver *resolver_new(uv_loop_t *loop)
 {
-    list_each (lookup, &egress->running_lookups, struct lookup, link) {
-        list_remove(&lookup->link);
-        lookup->egress = NULL;
-    }
+    struct resolver *self = xnew(struct resolver);
+    self->loop = loop;
+    list_init(&self->waiting);
+    return self;
+}
+
+void resolver_destroy(struct resolver **address)
+{
+    auto_free struct resolver *self = take_ptr(address);
+    if (self && self->running)
+        self->running->resolver = NULL;
 }

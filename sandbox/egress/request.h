@@ -3,8 +3,7 @@
 
 #include "base/buffer.h"
 #include "sandbox/egress/address.h"
-
-#define PROXY_MAX_HEAD_BYTES 32768
+#include "sandbox/egress/http_head.h"
 
 struct proxy_request {
     bool is_tunnel;

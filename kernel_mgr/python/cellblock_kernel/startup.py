@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 JOIN_LIBRARY = "/opt/cellblock/libexec/libcellblock-join.so"
 FORBID_EXEC_MARKER = "/etc/cellblock/forbid-exec"
+WIRE_VERSION = 1  # As in sandbox/wire/message.h.
 BROKER_FD = 3
 EXIT_UNFIT = 78
 OLDEST_IPYKERNEL = (6, 17)
@@ -26,6 +27,7 @@ def main() -> None:
     mode, *arguments = sys.argv[1:] or [""]
     if mode not in ("kernel", "template", "stock"):
         sys.exit("usage: launch.py kernel | template MODULE... | stock -f CONNECTION_FILE")
+    _check_version()
     if mode == "kernel":
         _lock_if_required()
     # The package is loaded and finds its own modules; its folder is none of the user's business.
@@ -36,6 +38,12 @@ def main() -> None:
         _run_stock(arguments)
     else:
         _run_ours(arguments if mode == "template" else None)
+
+
+def _check_version() -> None:
+    with open("/etc/cellblock-wire-version", "rb") as file:
+        if int(file.read()) != WIRE_VERSION:
+            sys.exit("cellblock's files are from different versions: finish installing it, then restart it")
 
 
 def _lock_if_required() -> None:

@@ -56,7 +56,8 @@ def test_an_installation_still_works_after_it_is_moved(folder):
     assert "Delegate=yes" in (prefix / "lib/systemd/system/cellblock.service").read_text()
 
 
-# The package goes into overlays in a mount namespace, so that the machine itself stays as it is.
+# The package goes into overlays in a mount namespace, so that the machine itself stays as it is. There, a script
+# that logs its arguments stands in for systemctl.
 INSTALL_AND_USE = """
 set -e
 mount -t tmpfs tmpfs layers
@@ -66,7 +67,14 @@ for name in usr etc var; do
 done
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs "$1"
+mkdir -p /run/systemd/system
+rm -f /usr/bin/systemctl
+printf '#!/bin/sh\\necho "$@" >> %s/systemctl.log\\n' "$PWD" > /usr/bin/systemctl
+chmod +x /usr/bin/systemctl
 dpkg -i cellblock_*.deb >&2
+echo upgrade >> systemctl.log
+dpkg -i cellblock_*.deb >&2
+dpkg -L cellblock | grep -x /usr/share/doc/cellblock/copyright
 job="/usr/bin/cellblock run --input sales.csv job.py"
 (cd root && $job > output)
 (cd user && HOME=$PWD setpriv --reuid nobody --regid "$2" --clear-groups $job > output)
@@ -84,3 +92,5 @@ def test_the_debian_package_works_for_root_and_for_an_ordinary_user(folder):
     run("unshare", "--mount", "bash", "-c", INSTALL_AND_USE, "-", ROOT, group, cwd=folder, env=clean_environment())
     for place in places:
         assert_job_done((place / "output").read_text(), place)
+    first, later = (folder / "systemctl.log").read_text().split("upgrade\n")
+    assert "start" not in first and "try-restart cellblock.service" in later

@@ -185,6 +185,31 @@ static void a_plain_request_is_rewritten_for_the_host_that_was_checked(void **st
                         "POST /?q HTTP/1.1\r\nHost: Example.org:81\r\nContent-Length: 2\r\nConnection: close\r\n\r\n");
 }
 
+static void unusual_requests_pass(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *sent, *forwarded;
+    } cases[] = {
+        { "VERSION-CONTROL http://my_host.test./é HTTP/1.0\r\n\r\n",
+          "VERSION-CONTROL /é HTTP/1.0\r\nHost: my_host.test.\r\n" },
+        { "GET HTTP://me:p@ss@a.test#top HTTP/1.1\r\n\r\n", "GET / HTTP/1.1\r\nHost: a.test\r\n" },
+        { "GET http://[::1]:8/{a|b} HTTP/1.1\r\nEmpty:\r\nA:\tcafé b\r\nUpgrade: x\r\nConnection: upgrade\r\n\r\n",
+          "GET /{a|b} HTTP/1.1\r\nHost: [::1]:8\r\nEmpty: \r\nA: café b\r\n" },
+        { "PUT http://a.test/ HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\nEmpty:\r\n\r\n",
+          "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\nEmpty: \r\n" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct proxy_request request;
+        auto_buffer struct buffer forwarded = { 0 }, expected = { 0 };
+        if (parse(cases[i].sent, &request, &forwarded) != 1)
+            fail_msg("refused: %s", cases[i].sent);
+        buffer_printf(&expected, "%sConnection: close\r\n\r\n", cases[i].forwarded);
+        assert_string_equal(forwarded.data, expected.data);
+        assert_int_equal(request.head_size, strlen(cases[i].sent));
+    }
+}
+
 static void a_request_is_incomplete_until_its_empty_line(void **state)
 {
     (void)state;
@@ -214,13 +239,19 @@ static void a_malformed_request_is_refused(void **state)
         "GET http://example.org/ HTTP/1.1\r\nA: b\rHost: c\r\n\r\n",
         "GET http://example.org/ HTTP/1.1\r\nHost : c\r\n\r\n",
         "GET http://example.org/ HTTP/1.1\r\nA: b\r\n folded\r\n\r\n",
+        "GET http://example.org/ HTTP/1.1\r\nA: \x01\r\n\r\n",
+        "GET http://example.org/ HTTP/1.1\r\nNo-Colon\r\n\r\n",
+        "GET http://example.org/ HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+        "GET http://example.org:/ HTTP/1.1\r\n\r\n",
+        "GET http://example.org/\r\n\r\n",
+        "CONNECT me@example.org:443 HTTP/1.1\r\n\r\n",
     };
     struct proxy_request request;
     auto_buffer struct buffer forwarded = { 0 }, endless = { 0 };
     for (size_t i = 0; i < COUNT_OF(requests); i++)
         if (parse(requests[i], &request, &forwarded) != -1)
             fail_msg("not refused: %s", requests[i]);
-    buffer_printf(&endless, "GET http://example.org/%*d", PROXY_MAX_HEAD_BYTES, 0);
+    buffer_printf(&endless, "GET http://example.org/%*d", HTTP_MAX_HEAD_BYTES, 0);
     assert_int_equal(parse(endless.data, &request, &forwarded), -1);
 }
 
@@ -234,6 +265,7 @@ int main(void)
         cmocka_unit_test(the_hosts_own_public_address_is_private),
         cmocka_unit_test(a_malformed_entry_is_refused),
         cmocka_unit_test(a_plain_request_is_rewritten_for_the_host_that_was_checked),
+        cmocka_unit_test(unusual_requests_pass),
         cmocka_unit_test(a_request_is_incomplete_until_its_empty_line),
         cmocka_unit_test(a_malformed_request_is_refused),
     };
