@@ -1,6 +1,7 @@
 #include "base/whole_file.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -41,6 +42,15 @@ int file_read(const char *path, size_t limit, struct buffer *out, struct error *
     if (fd < 0)
         return error_errno(err, "open %s", path);
     return fd_read_all(fd, limit, out, err) < 0 ? error_wrap(err, "%s", path) : 0;
+}
+
+int file_read_text(const char *path, size_t limit, struct buffer *out, struct error *err)
+{
+    auto_buffer struct buffer saved = { 0 };
+    if (file_read(path, limit, &saved, err) < 0)
+        return -1;
+    utf8_from_saved_file(out, buffer_text(&saved), saved.size);
+    return 0;
 }
 
 int fd_write_all(int fd, const void *data, size_t size)

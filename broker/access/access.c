@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "base/utf8.h"
 #include "base/whole_file.h"
 #include "broker/store/store.h"
 
@@ -442,10 +441,9 @@ const struct field access_settings[] = {
 
 static char *read_key_file(const char *path, struct error *err)
 {
-    auto_buffer struct buffer saved = { 0 }, text = { 0 };
-    if (file_read(path, 4096, &saved, err) < 0)
+    auto_buffer struct buffer text = { 0 };
+    if (file_read_text(path, 4096, &text, err) < 0)
         return NULL;
-    utf8_from_saved_file(&text, buffer_text(&saved), saved.size);
     const char *start = buffer_text(&text) + strspn(buffer_text(&text), WHITE_SPACE);
     if (*start)
         return xmemdup(start, strcspn(start, WHITE_SPACE));

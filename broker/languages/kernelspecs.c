@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/utf8.h"
 #include "base/whole_file.h"
 #include "broker/languages/language_table.h"
 #include "broker/languages/shown_paths.h"
@@ -44,11 +43,9 @@ void kernelspec_default_folders(const struct strings *prefixes, struct strings *
 static json_t *load(const char *folder, struct error *err)
 {
     auto_free char *path = xasprintf("%s/kernel.json", folder);
-    auto_buffer struct buffer saved = { 0 };
     auto_buffer struct buffer text = { 0 };
-    if (file_read(path, MAX_KERNELSPEC_BYTES, &saved, err) < 0)
+    if (file_read_text(path, MAX_KERNELSPEC_BYTES, &text, err) < 0)
         return NULL;
-    utf8_from_saved_file(&text, buffer_text(&saved), saved.size);
     return json_parse_request(buffer_text(&text), text.size, err);
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/utf8.h"
 #include "base/whole_file.h"
 
 #include <ctype.h>
@@ -117,11 +116,9 @@ static void add_row(struct language_table *self, json_t *row)
 
 int language_table_read(struct language_table *self, const char *path, struct error *err)
 {
-    auto_buffer struct buffer saved = { 0 };
     auto_buffer struct buffer text = { 0 };
-    if (file_read(path, MAX_TABLE_BYTES, &saved, err) < 0)
+    if (file_read_text(path, MAX_TABLE_BYTES, &text, err) < 0)
         return -1;
-    utf8_from_saved_file(&text, buffer_text(&saved), saved.size);
     json_error_t fault;
     json_auto_t *file = json_loadb(buffer_text(&text), text.size, JSON_REJECT_DUPLICATES, &fault);
     if (!file)

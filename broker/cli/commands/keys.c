@@ -1,5 +1,4 @@
 #include "base/json.h"
-#include "base/utf8.h"
 #include "base/whole_file.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
@@ -34,10 +33,9 @@ static json_t *read_policy(const char *text_or_path, struct error *err)
 {
     if (text_or_path[strspn(text_or_path, " \t\r\n")] == '{')
         return json_parse_request(text_or_path, strlen(text_or_path), err);
-    auto_buffer struct buffer saved = { 0 }, text = { 0 };
-    if (file_read(text_or_path, 1 << 20, &saved, err) < 0)
+    auto_buffer struct buffer text = { 0 };
+    if (file_read_text(text_or_path, 1 << 20, &text, err) < 0)
         return NULL;
-    utf8_from_saved_file(&text, buffer_text(&saved), saved.size);
     return json_parse_request(buffer_text(&text), text.size, err);
 }
 
@@ -150,22 +148,28 @@ static int keep_other_quotas(const struct broker_flags *flags, json_t *args)
     return code;
 }
 
+/* Parses a subcommand whose operand is a key. Returns FLAGS_PARSED with `key_id` set in `args`, or an exit code. */
+static int parse_with_key(struct usage *usage, int argc, char **argv, const struct broker_flags *server, json_t *args)
+{
+    usage->min_operands = usage->max_operands = 1;
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    code = choose_key(usage, server, operands.items[0], args);
+    return code == EXIT_SUCCESS ? FLAGS_PARSED : code;
+}
+
 static int update(int argc, char **argv)
 {
     auto_broker_flags struct broker_flags server = { 0 };
     auto_grants struct grants grants = { 0 };
     const struct flag flags[] = { GRANT_FLAGS(grants), STATE_DIR_FLAG(server), { 0 } };
-    const struct usage usage = {
-        "keys update", "ID|NAME",         "Changes what is given, keeps the rest, and prints the result.",
-        flags,         .min_operands = 1, .max_operands = 1
-    };
-    auto_strings struct strings operands = { 0 };
-    int code = flags_parse(&usage, argc, argv, &operands);
-    if (code != FLAGS_PARSED)
-        return code;
+    struct usage usage = { "keys update", "ID|NAME", "Changes what is given, keeps the rest, and prints the result.",
+                           .flags = flags };
     json_auto_t *args = json_object();
-    if ((code = choose_key(&usage, &server, operands.items[0], args)) != EXIT_SUCCESS ||
-        (code = add_grants(&usage, &grants, args)) != EXIT_SUCCESS ||
+    int code = parse_with_key(&usage, argc, argv, &server, args);
+    if (code != FLAGS_PARSED || (code = add_grants(&usage, &grants, args)) != EXIT_SUCCESS ||
         (code = keep_other_quotas(&server, args)) != EXIT_SUCCESS)
         return code;
     return change_key(&server, "update_key", args, true);
@@ -176,39 +180,25 @@ static int rotate(int argc, char **argv)
     auto_broker_flags struct broker_flags server = { 0 };
     bool as_json = false;
     const struct flag flags[] = { JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
-    const struct usage usage = { "keys rotate",
-                                 "ID|NAME",
-                                 "Replaces a key's secret and prints the new one. The key keeps its sandboxes,\n"
-                                 "workspaces and receipts.",
-                                 flags,
-                                 .min_operands = 1,
-                                 .max_operands = 1 };
-    auto_strings struct strings operands = { 0 };
-    int code = flags_parse(&usage, argc, argv, &operands);
-    if (code != FLAGS_PARSED)
-        return code;
+    struct usage usage = { "keys rotate", "ID|NAME",
+                           "Replaces a key's secret and prints the new one. The key keeps its sandboxes,\n"
+                           "workspaces and receipts.",
+                           .flags = flags };
     json_auto_t *args = json_object();
-    code = choose_key(&usage, &server, operands.items[0], args);
-    return code == EXIT_SUCCESS ? change_key(&server, "rotate_key", args, as_json) : code;
+    int code = parse_with_key(&usage, argc, argv, &server, args);
+    return code == FLAGS_PARSED ? change_key(&server, "rotate_key", args, as_json) : code;
 }
 
 static int revoke_key(int argc, char **argv)
 {
     auto_broker_flags struct broker_flags server = { 0 };
     const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
-    const struct usage usage = { "keys revoke",
-                                 "ID|NAME",
-                                 "Revokes a key for good and ends its sandboxes. Its workspaces and receipts stay.",
-                                 flags,
-                                 .min_operands = 1,
-                                 .max_operands = 1 };
-    auto_strings struct strings operands = { 0 };
-    int code = flags_parse(&usage, argc, argv, &operands);
-    if (code != FLAGS_PARSED)
-        return code;
+    struct usage usage = { "keys revoke", "ID|NAME",
+                           "Revokes a key for good and ends its sandboxes. Its workspaces and receipts stay.",
+                           .flags = flags };
     json_auto_t *args = json_object(), *reply = NULL;
-    code = choose_key(&usage, &server, operands.items[0], args);
-    return code == EXIT_SUCCESS ? call_server(&server, "revoke_key", take_ptr(&args), &reply) : code;
+    int code = parse_with_key(&usage, argc, argv, &server, args);
+    return code == FLAGS_PARSED ? call_server(&server, "revoke_key", take_ptr(&args), &reply) : code;
 }
 
 int cli_keys(int argc, char **argv)

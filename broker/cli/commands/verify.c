@@ -94,10 +94,9 @@ static json_t *read_json_file(const char *path, struct error *err)
 static EVP_PKEY *load_key(const char *public_key_path, const char *state_dir, struct error *err)
 {
     if (public_key_path) {
-        auto_buffer struct buffer saved = { 0 }, pem = { 0 };
-        if (file_read(public_key_path, 1 << 16, &saved, err) < 0)
+        auto_buffer struct buffer pem = { 0 };
+        if (file_read_text(public_key_path, 1 << 16, &pem, err) < 0)
             return NULL;
-        utf8_from_saved_file(&pem, buffer_text(&saved), saved.size);
         return public_key_parse(buffer_text(&pem), err);
     }
     auto_free char *folder = state_dir ? xstrdup(state_dir) : store_default_folder();
