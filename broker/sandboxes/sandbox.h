@@ -40,7 +40,8 @@ struct sandbox {
     struct file_tracker *tracker;      /* NULL while starting, and once ended. */
     struct leftovers *leftovers;       /* For command_spec. */
     struct process_table *processes;   /* Kept by ops/processes.c. */
-    size_t watch_count;                /* Kept by ops/files_watch.c. */
+    size_t watch_count;                /* Kept by ops/files/watch.c. */
+    struct writing *uploads;           /* ops/files/write.c's. */
     struct sandbox_private *internals; /* See sandbox_private.h. */
 };
 

@@ -17,6 +17,7 @@ struct file_upload {
     bool owner_waits;
     bool over;
     bool on_pool;
+    struct error abandoned; /* Its kind is ERR_NONE unless the owner gave up. */
 
     /* The pool's, while `on_pool`. */
     struct file_root root;
@@ -56,7 +57,8 @@ static int write_step(struct file_upload *self)
 static void step_work(void *arg)
 {
     struct file_upload *self = arg;
-    self->result = write_step(self);
+    if (self->result == 0)
+        self->result = write_step(self);
     /* The room that a failed upload took is free again by the time its owner hears of it. */
     if (self->result < 0)
         draft_close(&self->draft);
@@ -74,6 +76,10 @@ static void start_step(struct file_upload *self)
     self->writing = self->waiting;
     self->waiting = (struct buffer){ 0 };
     self->publishes = self->finishing;
+    if (self->abandoned.kind != ERR_NONE) {
+        self->result = -1;
+        self->err = self->abandoned;
+    }
     pool_run(self->root.loop, step_work, step_done, self);
 }
 
@@ -128,6 +134,13 @@ void file_upload_finish(struct file_upload *self)
 {
     self->finishing = true;
     start_step(self);
+}
+
+void file_upload_abandon(struct file_upload *self, const struct error *cause)
+{
+    if (self->abandoned.kind == ERR_NONE)
+        self->abandoned = *cause;
+    file_upload_finish(self);
 }
 
 void file_upload_destroy(struct file_upload **address)

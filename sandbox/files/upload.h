@@ -19,5 +19,7 @@ struct file_upload *file_upload_new(const struct file_root *root, const char *pa
 /* Copies the bytes. On false, wait for `wants_more`. */
 bool file_upload_write(struct file_upload *self, const char *data, size_t size);
 void file_upload_finish(struct file_upload *self);
-/* Abandons it if it is unfinished, and stops the callbacks. Allowed inside them; safe to repeat. */
+/* Leads to `done` with `cause`, once the room that it took is free. A file that is already being put in place stays. */
+void file_upload_abandon(struct file_upload *self, const struct error *cause);
+/* Discards it if it is unfinished, in its own time, and stops the callbacks. Allowed inside them; safe to repeat. */
 void file_upload_destroy(struct file_upload **address);

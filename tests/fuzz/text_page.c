@@ -1,6 +1,6 @@
 /* Paging through any file must move on, give valid UTF-8 within the limit, and lose nothing of a valid text. */
 #include "base/utf8.h"
-#include "broker/ops/files_page.h"
+#include "broker/ops/files/page.h"
 
 #include <assert.h>
 #include <stdint.h>

@@ -5,7 +5,7 @@
 #include "broker/cli/client/server_address.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
-#include "broker/ops/key_scope.h"
+#include "broker/ops/access/key_scope.h"
 #include "broker/store/store.h"
 #include "broker/workspaces/workspace_folders.h"
 

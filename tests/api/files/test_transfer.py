@@ -83,6 +83,24 @@ def test_an_upload_past_the_disk_limit_is_refused_and_loses_nothing(server, body
         assert sandbox.put("data", b"x" * 6 * MIB).size == 6 * MIB
 
 
+def test_the_room_of_an_upload_that_was_refused_or_dropped_is_free_for_the_very_next(server):
+    """Large, so that freeing it takes longer than sending the next request does."""
+    content = b"x" * 60 * MIB
+    with server.sandbox(limits={"disk_mb": 64}) as sandbox:
+
+        def used():
+            return server.call("GET", f"{sandbox.path}/metrics").disk_bytes
+
+        assert server.refusal("PUT", f"{sandbox.path}/files/data", iter([content, content[: 5 * MIB]])).status == 413
+        assert sandbox.put("data", content).size == len(content)
+        server.call("DELETE", f"{sandbox.path}/files/data")
+
+        dropped = begin_upload(sandbox, "data", len(content) + 1, content)
+        wait_until(lambda: used() >= len(content))
+        dropped.close()
+        assert sandbox.put("data", content).size == len(content)
+
+
 def test_transfers_end_when_their_sandbox_does(sandbox):
     sandbox.exec("truncate -s 900M sparse")
     upload = begin_upload(sandbox, "late", 10 * MIB, b"x" * MIB)

@@ -1,9 +1,9 @@
-/* watch_files: a folder's changes as events, until the caller leaves or the time is up. */
-#include "broker/ops/files.h"
+#include "broker/ops/files/watch.h"
 
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/ops/files/request.h"
 #include "sandbox/files/folder_watch.h"
 
 #define MAX_WATCHES_PER_SANDBOX 32

@@ -1,4 +1,4 @@
-/* files_page.h: a piece of a file as text that a model can read. Pure functions. */
+/* page.h: a piece of a file as text that a model can read. Pure functions. */
 #pragma once
 
 #include "base/buffer.h"

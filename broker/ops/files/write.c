@@ -1,32 +1,57 @@
-/* write_file: a streamed upload, or content that came in the arguments. */
-#include "broker/ops/files.h"
+#include "broker/ops/files/write.h"
 
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/ops/files/request.h"
 #include "sandbox/client/jail.h"
 #include "sandbox/files/upload.h"
 
 #include <string.h>
 
 struct writing {
+    struct writing *next; /* In its sandbox's `uploads`. */
     struct call *call;
     struct sandbox_observer observer;
-    struct file_upload *upload;
+    struct buffer content;      /* What came in the arguments. */
+    struct file_upload *upload; /* NULL while it waits for room that is being freed. */
     int64_t size, room;
+    bool abandoned;
 };
+
+static const struct error no_room = { .kind = ERR_NO_SPACE };
+
+static void begin_those_waiting(struct sandbox *sandbox);
 
 static void finish(struct writing *self, const struct error *err)
 {
     struct call *call = self->call;
     json_int_t size = self->size;
+    bool began = self->upload;
+    struct writing **place = &call->sandbox->uploads;
+    while (*place != self)
+        place = &(*place)->next;
+    *place = self->next;
     list_remove(&self->observer.link);
     file_upload_destroy(&self->upload);
+    buffer_free(&self->content);
     free(self);
+    if (began)
+        begin_those_waiting(call->sandbox);
     if (err)
         files_fail(call, err);
     else
         call_reply(call, json_pack("{ss sI}", "path", files_path_of(call), "size", size));
+}
+
+/* The call ends only when the room that it took is free, so that whoever hears of it can use that room. */
+static void abandon(struct writing *self, const struct error *cause)
+{
+    self->abandoned = true;
+    if (self->upload)
+        file_upload_abandon(self->upload, cause);
+    else
+        finish(self, cause);
 }
 
 static void on_written(void *arg, const struct error *err)
@@ -51,10 +76,8 @@ static void on_cancel(struct call *call)
 {
     struct error err;
     error_set(&err, ERR_INVALID, "the upload was cut short");
-    finish(call->state, &err);
+    abandon(call->state, &err);
 }
-
-static const struct error no_room = { .kind = ERR_NO_SPACE };
 
 static bool on_upload(struct call *call, const char *data, size_t size)
 {
@@ -62,7 +85,7 @@ static bool on_upload(struct call *call, const char *data, size_t size)
     self->size += (int64_t)size;
     if (self->size <= self->room)
         return file_upload_write(self->upload, data, size);
-    finish(self, &no_room);
+    abandon(self, &no_room);
     return false;
 }
 
@@ -91,35 +114,59 @@ static int decode_content(const json_t *args, struct buffer *out, struct error *
     return 0;
 }
 
-void files_run_write(struct call *call)
+static void begin(struct writing *self)
 {
     static const struct file_upload_events events = { .wants_more = on_wants_more, .done = on_written };
+    struct call *call = self->call;
+    self->size = (int64_t)self->content.size;
+    self->room = room_left(call->sandbox);
+    if ((call->uploads ? call->upload_size : self->size) > self->room) {
+        finish(self, &no_room);
+        return;
+    }
+    struct file_root root = sandbox_file_root(call->sandbox);
+    self->upload =
+        file_upload_new(&root, files_path_of(call), json_object_get(call->args, "attributes"), &events, self);
+    if (!call->uploads) {
+        file_upload_write(self->upload, buffer_text(&self->content), self->content.size);
+        file_upload_finish(self->upload);
+        buffer_free(&self->content);
+    }
+}
+
+/* A client that has hung up hears of no end, and may send its next upload while the last is still being discarded. */
+static void begin_those_waiting(struct sandbox *sandbox)
+{
+    struct error ended;
+    if (sandbox_check_alive(sandbox, &ended) < 0)
+        return;
+    for (const struct writing *other = sandbox->uploads; other; other = other->next)
+        if (other->upload && (other->abandoned || call_is_abandoned(other->call)))
+            return;
+    for (struct writing *each = sandbox->uploads, *next = NULL; each; each = next) {
+        next = each->next;
+        if (!each->upload)
+            begin(each);
+    }
+}
+
+void files_run_write(struct call *call)
+{
     static const struct call_hooks hooks = { .cancel = on_cancel, .upload = on_upload, .upload_end = on_upload_end };
     struct error err;
-    auto_buffer struct buffer content = { 0 };
+    struct buffer content = { 0 };
     if (!call->uploads && decode_content(call->args, &content, &err) < 0) {
+        buffer_free(&content);
         call_fail(call, &err);
         return;
     }
-    int64_t room = room_left(call->sandbox);
-    if ((call->uploads ? call->upload_size : (int64_t)content.size) > room) {
-        files_fail(call, &no_room);
-        return;
-    }
-    struct writing *self = xnew(struct writing);
-    struct file_root root = sandbox_file_root(call->sandbox);
-    *self = (struct writing){
-        .call = call,
-        .observer.changed = on_sandbox_changed,
-        .upload = file_upload_new(&root, files_path_of(call), json_object_get(call->args, "attributes"), &events, self),
-        .size = (int64_t)content.size,
-        .room = room,
-    };
+    struct writing *self = xnew(struct writing), **last = &call->sandbox->uploads;
+    *self = (struct writing){ .call = call, .observer.changed = on_sandbox_changed, .content = content };
+    while (*last)
+        last = &(*last)->next;
+    *last = self;
     call->state = self;
     call->hooks = &hooks;
     sandbox_observe(call->sandbox, &self->observer);
-    if (!call->uploads) {
-        file_upload_write(self->upload, buffer_text(&content), content.size);
-        file_upload_finish(self->upload);
-    }
+    begin_those_waiting(call->sandbox);
 }

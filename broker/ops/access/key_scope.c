@@ -1,4 +1,4 @@
-#include "broker/ops/key_scope.h"
+#include "broker/ops/access/key_scope.h"
 
 #include "base/json.h"
 #include "broker/access/access.h"

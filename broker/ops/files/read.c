@@ -1,11 +1,12 @@
-/* read_file: a streamed download, or one page in JSON. */
-#include "broker/ops/files.h"
+#include "broker/ops/files/read.h"
 
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/notices.h"
-#include "broker/ops/files_page.h"
+#include "broker/ops/files/entries.h"
+#include "broker/ops/files/page.h"
+#include "broker/ops/files/request.h"
 #include "sandbox/files/reader.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "broker/ops/files_page.h"
+#include "broker/ops/files/page.h"
 
 #include "base/utf8.h"
 

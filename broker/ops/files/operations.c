@@ -1,158 +1,19 @@
-#include "broker/ops/files.h"
-
-#include "base/clock.h"
-#include "base/encoding.h"
-#include "base/json.h"
-#include "base/memory.h"
+/* operations.c: the rows for files and folders. */
 #include "broker/ops/fields.h"
+#include "broker/ops/files/entries.h"
+#include "broker/ops/files/read.h"
+#include "broker/ops/files/watch.h"
+#include "broker/ops/files/write.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
 #include "sandbox/files/attributes.h"
+#include "sandbox/files/files.h"
 #include "sandbox/files/walk.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #define MAX_PATH_BYTES 4000
-
-const char *files_path_of(const struct call *call)
-{
-    return json_get_text(call->args, "path");
-}
-
-enum file_reach files_reach_of(const struct call *call)
-{
-    return json_get_bool(call->args, "read_only_folders") ? REACH_READABLE : REACH_WRITABLE;
-}
-
-void files_fail(struct call *call, const struct error *err)
-{
-    struct error cause;
-    if (sandbox_check_alive(call->sandbox, &cause) < 0)
-        err = &cause;
-    else if (err->kind == ERR_NO_SPACE) {
-        error_set_code(
-            &cause, ERR_TOO_LARGE, "disk_full", "%.400s does not fit in the sandbox's disk (disk_mb is %lld)",
-            files_path_of(call) ? files_path_of(call) : "the file", (long long)call->sandbox->limits.disk_mb);
-        err = &cause;
-    }
-    call_fail(call, err);
-}
-
-static const char *type_name(mode_t mode)
-{
-    return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "symlink" : "other";
-}
-
-static json_t *describe(const struct file_info *info, const char *path)
-{
-    char modified_at[TIMESTAMP_SIZE];
-    clock_format(modified_at, info->modified_us);
-    json_t *entry = json_pack("{so so ss sI si ss}", "name", json_text(basename(path)), "path", json_text(path), "type",
-                              type_name(info->mode), "size", (json_int_t)info->size, "mode", (int)(info->mode & 07777),
-                              "modified_at", modified_at);
-    if (info->link_target) {
-        json_object_set_new(entry, "link_target", json_text(info->link_target));
-        json_object_set_new(entry, "leads_to_folder", json_boolean(info->leads_to_folder));
-    }
-    if (info->attributes)
-        json_object_set(entry, "attributes", info->attributes);
-    return entry;
-}
-
-/* The form of a folder's path that the paths below it start with. */
-static char *as_prefix(const char *path)
-{
-    size_t size = strcmp(path, ".") == 0 ? 0 : strlen(path);
-    while (size > 1 && path[size - 1] == '/')
-        size--;
-    return xmemdup(path, size);
-}
-
-static void on_listed(void *arg, const struct file_listing *listing, const struct error *err)
-{
-    struct call *call = arg;
-    if (err) {
-        files_fail(call, err);
-        return;
-    }
-    auto_free char *folder = as_prefix(files_path_of(call));
-    json_t *entries = json_array();
-    for (size_t i = 0; i < listing->count; i++) {
-        auto_free char *path = path_below(folder, listing->entries[i].name);
-        json_array_append_new(entries, describe(&listing->entries[i], path));
-    }
-    auto_buffer struct buffer cursor = { 0 };
-    if (listing->truncated) {
-        const char *last = listing->entries[listing->count - 1].name;
-        hex_encode(&cursor, last, strlen(last));
-    }
-    call_reply(call, json_pack("{ss ss so ss?}", "path", files_path_of(call), "kind", "folder", "entries", entries,
-                               "next_cursor", cursor.data));
-}
-
-void files_reply_listing(struct call *call, int depth, size_t limit)
-{
-    const char *cursor = json_get_text(call->args, "cursor");
-    auto_buffer struct buffer after = { 0 };
-    if (cursor && hex_decode(&after, cursor, strlen(cursor)) < 0) {
-        call_refuse(call, ERR_INVALID, "cursor: it is not the next_cursor of a listing");
-        return;
-    }
-    struct file_root root = sandbox_file_root(call->sandbox);
-    struct listing_range range = { .depth = depth, .limit = limit, .reach = files_reach_of(call), .after = after.data };
-    files_list(&root, files_path_of(call), range, on_listed, call);
-}
-
-static void run_list(struct call *call)
-{
-    files_reply_listing(call, (int)json_get_integer(call->args, "depth", 1),
-                        (size_t)json_get_integer(call->args, "limit", 1));
-}
-
-static void on_described(void *arg, const struct file_info *info, const struct error *err)
-{
-    struct call *call = arg;
-    if (err) {
-        files_fail(call, err);
-        return;
-    }
-    const char *destination = json_get_text(call->args, "destination");
-    auto_free char *path = as_prefix(destination ? destination : files_path_of(call));
-    call_reply(call, describe(info, path));
-}
-
-static void run_stat(struct call *call)
-{
-    struct file_root root = sandbox_file_root(call->sandbox);
-    files_stat(&root, files_path_of(call), files_reach_of(call), on_described, call);
-}
-
-static void run_make_folder(struct call *call)
-{
-    struct file_root root = sandbox_file_root(call->sandbox);
-    files_make_folder(&root, files_path_of(call), on_described, call);
-}
-
-static void run_move(struct call *call)
-{
-    struct file_root root = sandbox_file_root(call->sandbox);
-    files_move(&root, files_path_of(call), json_get_text(call->args, "destination"), on_described, call);
-}
-
-static void on_deleted(void *arg, const struct error *err)
-{
-    if (err)
-        files_fail(arg, err);
-    else
-        call_reply(arg, NULL);
-}
-
-static void run_delete(struct call *call)
-{
-    struct file_root root = sandbox_file_root(call->sandbox);
-    files_remove(&root, files_path_of(call), on_deleted, call);
-}
+#define LISTING_MAX_ENTRIES 10000
 
 /* The file layer keeps every path inside the sandbox. This only catches, early and in plain words, a relative path that
  * was meant to stay in the workspace and does not. */
@@ -354,7 +215,7 @@ const struct operation file_operations[] = {
         .tool_help = "List a folder; by default the workspace.",
         .fields = list_fields,
         .reply = &listing_shape,
-        .run = run_list,
+        .run = files_run_list,
     },
     {
         .name = "delete_file",
@@ -365,7 +226,7 @@ const struct operation file_operations[] = {
         .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT,
         .summary = "Delete a file, or a folder with all it holds.",
         .fields = named_fields,
-        .run = run_delete,
+        .run = files_run_delete,
     },
     {
         .name = "stat_file",
@@ -376,7 +237,7 @@ const struct operation file_operations[] = {
         .summary = "Describe a file, folder or link.",
         .fields = stat_fields,
         .reply = &entry_shape,
-        .run = run_stat,
+        .run = files_run_stat,
     },
     {
         .name = "make_folder",
@@ -387,7 +248,7 @@ const struct operation file_operations[] = {
         .summary = "Make a folder and its parents. 409 if it exists.",
         .fields = named_fields,
         .reply = &entry_shape,
-        .run = run_make_folder,
+        .run = files_run_make_folder,
     },
     {
         .name = "move_file",
@@ -398,7 +259,7 @@ const struct operation file_operations[] = {
         .summary = "Move or rename a file or folder, making the destination's folders.",
         .fields = move_fields,
         .reply = &entry_shape,
-        .run = run_move,
+        .run = files_run_move,
     },
     {
         .name = "watch_files",

@@ -2,8 +2,8 @@
 #include "base/notices.h"
 #include "broker/access/access.h"
 #include "broker/broker.h"
+#include "broker/ops/access/key_scope.h"
 #include "broker/ops/fields.h"
-#include "broker/ops/key_scope.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
 
