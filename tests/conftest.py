@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402
+from harness.contract import Contract  # noqa: E402
 
 # scripts/test lists here what this machine lacks: conda, node or root.
 LACKING = os.environ.get("CELLBLOCK_TEST_LACKS", "").split()
@@ -27,6 +28,14 @@ def pytest_sessionfinish(session):
     if skipped and (record := os.environ.get("CELLBLOCK_TEST_LEFT_OUT")):
         with open(record, "a") as lines:
             lines.writelines(f"{report.nodeid.split('::')[0]}: {report.longrepr[2]}\n" for report in skipped)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def contract():
+    """Read from a broker of its own, so that no test's broker counts the request."""
+    with harness.start_server() as source:
+        harness.Server.contract = Contract(source.call("GET", "/openapi.json"))
+    return harness.Server.contract
 
 
 @pytest.fixture(scope="session")

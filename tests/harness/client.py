@@ -37,6 +37,8 @@ class Server:
     """`process`, `state_dir` and `log_path` are set when the test started it."""
 
     process = state_dir = log_path = None
+    # conftest.py sets it, and then every REST reply is checked.
+    contract = None
 
     def __init__(self, url, key):
         self.url, self.key = url, key
@@ -48,7 +50,8 @@ class Server:
         return other
 
     def connect(self):
-        return http.client.HTTPConnection(*self.address, timeout=150)
+        connection = self.contract.connection if self.contract else http.client.HTTPConnection
+        return connection(*self.address, timeout=150)
 
     def log(self):
         return self.log_path.read_text(errors="replace")

@@ -61,6 +61,8 @@ def start_server(*flags, config=None, state_dir=None, env=None, binary=BINARY, *
         try:
             server = Server(_await_url(process, log_path), environment.get("CELLBLOCK_API_KEY"))
             server.process, server.state_dir, server.log_path = process, state_dir, log_path
+            if binary != BINARY:
+                server.contract = None  # It may be another version.
             yield server
         finally:
             _stop(process, log_path)

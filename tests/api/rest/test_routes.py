@@ -1,5 +1,4 @@
 import hashlib
-import json
 import random
 import re
 from collections import Counter
@@ -182,10 +181,8 @@ def test_openapi_schemas_agree_with_real_requests_and_replies(server, sandbox):
         jsonschema.validate(body, request)
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(body | {"unknown": 1}, request)
-        status, data = server.request("POST", f"{sandbox.path}/{route}", body)
-        jsonschema.validate(
-            json.loads(data), rows[name]["responses"][str(status)]["content"]["application/json"]["schema"]
-        )
+        # The harness holds the reply to its schema.
+        server.call("POST", f"{sandbox.path}/{route}", body)
 
 
 @pytest.mark.parametrize("method, route", [("PUT", "files/wrapped"), ("POST", "run")])
