@@ -7,7 +7,7 @@
 // clang-format off
 #define NOTICE_MEMBERS \
     { "notices", ARRAY_OF(.type = FIELD_STRING), .help = "Sentences for a model or a person." }, \
-    { "notice_codes", ARRAY_OF(.type = FIELD_STRING), .optional = true, .help = "A stable code for each notice." }
+    { "notice_codes", ARRAY_OF(.type = FIELD_STRING), .help = "A stable code for each notice." }
 #define EVENT_TYPE(word) { "type", FIELD_STRING, CHOICES(word) }
 /* The reply that page_of makes. */
 #define PAGE_OF(list_name, item_shape) (&(const struct shape){ MEMBERS( \
