@@ -38,5 +38,15 @@ list(REMOVE_DUPLICATES suites)
 foreach(suite ${suites})
   add_test(NAME ${suite} COMMAND ${CELLBLOCK_TEST_PYTHON} -m pytest -q tests/${suite}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${suite} PROPERTIES TIMEOUT 1500 ENVIRONMENT CELLBLOCK_BIN=${PROJECT_BINARY_DIR}/cellblock)
+  # The longest start first. One that does not say how long it takes is taken for long.
+  set(needs ${CMAKE_CURRENT_SOURCE_DIR}/${suite}/needs.txt)
+  set(seconds 60)
+  if(EXISTS ${needs})
+    file(READ ${needs} text)
+    if(text MATCHES "(^|\n)seconds ([0-9]+)")
+      set(seconds ${CMAKE_MATCH_2})
+    endif()
+  endif()
+  set_tests_properties(${suite} PROPERTIES TIMEOUT 1500 COST ${seconds}
+                                           ENVIRONMENT CELLBLOCK_BIN=${PROJECT_BINARY_DIR}/cellblock)
 endforeach()

@@ -42,7 +42,7 @@ class Contract:
     def checker(self, method, target, status, media_type):
         """Returns what checks this reply's body, or each of its lines; None if that is not JSON or not REST."""
         path = target.partition("?")[0]
-        if method == "HEAD" or not path.startswith("/v1/"):
+        if method in ("HEAD", "OPTIONS") or not path.startswith("/v1/"):
             return None
         if status >= 400:
             name, response = "a refusal", self.components["responses"]["Refusal"]

@@ -56,7 +56,9 @@ static json_t *describe_body(const struct operation *operation)
         return json_pack("{s{s{}}}", "content", BYTES_TYPE);
     if (!route_takes_json(operation))
         return NULL;
-    return json_pack("{s{s{so}}}", "content", "application/json", "schema", describe_arguments(operation));
+    json_t *arguments = describe_arguments(operation);
+    return json_pack("{sb s{s{so}}}", "required", json_array_size(json_object_get(arguments, "required")) > 0,
+                     "content", "application/json", "schema", arguments);
 }
 
 // clang-format off
