@@ -12,7 +12,6 @@
 #include "broker/jobs/jobs.h"
 #include "broker/languages/languages.h"
 #include "broker/metrics/metrics.h"
-#include "broker/ops/task_log.h"
 #include "broker/sandboxes/registry.h"
 #include "broker/store/store.h"
 #include "broker/workspaces/workspaces.h"
@@ -187,7 +186,6 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->metrics = metrics_new(gauges);
     self->file_watcher = file_watcher_new(self->loop);
     self->registry = registry_new(self, default_args);
-    self->tasks = tasks_new();
     self->calls = calls_new(self);
     self->jobs = jobs_new(self);
     if (options->mode == BROKER_SERVE && registry_recall_defaults(self->registry, err) < 0)
@@ -308,7 +306,6 @@ void broker_destroy(struct broker **pointer)
     store_destroy(&self->store);
     workspaces_destroy(&self->workspaces);
     calls_destroy(&self->calls);
-    tasks_destroy(&self->tasks);
     registry_destroy(&self->registry);
     file_watcher_destroy(&self->file_watcher);
     profiles_destroy(&self->profiles);

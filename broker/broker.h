@@ -23,7 +23,6 @@ struct broker {
     struct registry *registry; /* The sandboxes. */
     struct jobs *jobs;
     struct calls *calls;
-    struct tasks *tasks;
     struct metrics *metrics;
 };
 

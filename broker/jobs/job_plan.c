@@ -6,6 +6,7 @@
 #include "base/utf8.h"
 #include "broker/languages/inventory.h"
 #include "broker/languages/shown_paths.h"
+#include "broker/sandboxes/env.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -180,17 +181,14 @@ static bool takes_args(const json_t *command)
 
 static void make_env(struct job_plan *self, json_t *requested, const json_t *values)
 {
-    json_auto_t *env = profile_environment(self->profile, SANDBOX_WORKSPACE);
-    profile_cap_threads(env, &self->jail_limits);
+    json_auto_t *env = json_object();
     const char *name;
     json_t *value;
     json_object_foreach (json_object_get(self->row, "env"), name, value) {
         auto_free char *expanded = language_expand(json_string_value(value), values);
         json_object_set_new(env, name, json_text(expanded));
     }
-    json_object_update(env, requested);
-    json_object_foreach (env, name, value)
-        strings_addf(&self->env, "%s=%s", name, json_string_value(value));
+    env_for_program(self->profile, &self->jail_limits, env, requested, &self->env);
 }
 
 int job_plan_program(struct job_plan *self, const json_t *args, struct error *err)

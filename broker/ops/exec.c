@@ -49,7 +49,8 @@ static struct notices explain(const struct sandbox *sandbox, const struct comman
         notices_add(&notices, NOTICE_COMMAND_KILLED, "The command was killed, as %s.", ending.message);
     if (result->out_of_memory)
         notices_add(&notices, NOTICE_PROCESS_OUT_OF_MEMORY,
-                    "A process was killed at the sandbox's memory limit of %" PRId64 " MB.", sandbox->limits.memory_mb);
+                    "A process was killed at the sandbox's memory limit of %" PRId64 " MB.",
+                    sandbox->record.limits.memory_mb);
     return notices;
 }
 
@@ -109,24 +110,18 @@ static int start(struct exec *self, struct error *err)
     struct call *call = self->execution.call;
     struct sandbox *sandbox = call->sandbox;
     const json_t *input = json_object_get(call->args, "stdin");
-    const char *cwd = json_get_text(call->args, "cwd");
-    auto_free char *folder =
-        cwd && *cwd != '/' ? xasprintf("%s/%s", sandbox->home, cwd) : xstrdup(cwd ? cwd : sandbox->home);
     uint64_t deadline_ms = execution_deadline_ms(&self->execution), now_ms = clock_monotonic_ms();
-    struct command_spec spec = { .cwd = folder,
+    struct command_spec spec = { .cwd = json_get_text(call->args, "cwd"),
                                  .input = json_string_value(input),
                                  .input_size = json_string_length(input),
                                  .timeout_ms = deadline_ms > now_ms ? deadline_ms - now_ms : deadline_ms > 0,
-                                 .output_limit = broker_stream_limit(call->broker),
-                                 .leftovers = sandbox->leftovers };
-    auto_strings struct strings argv = { 0 }, envp = { 0 };
+                                 .output_limit = broker_stream_limit(call->broker) };
+    auto_strings struct strings argv = { 0 };
     if (choose_program(call, &argv, &spec, err) < 0)
         return -1;
-    sandbox_environment(sandbox, json_object_get(call->args, "env"), &envp);
     spec.argv = argv.items;
-    spec.envp = envp.items;
     execution_begin(&self->execution);
-    self->command = command_start(call->broker->loop, sandbox->jail, &spec, &listener, self, err);
+    self->command = sandbox_start_command(sandbox, &spec, json_object_get(call->args, "env"), &listener, self, err);
     return self->command ? 0 : -1;
 }
 

@@ -1,13 +1,15 @@
 #include "broker/ops/execution.h"
 
 #include "base/json.h"
-#include "broker/ops/task_log.h"
+#include "base/memory.h"
 #include "broker/sandboxes/sandbox.h"
+#include "broker/sandboxes/tasks.h"
 #include "sandbox/client/jail.h"
 #include "sandbox/egress/egress.h"
 #include "sandbox/files/tracker.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static bool in_background(const struct execution *self)
 {
@@ -20,7 +22,7 @@ int execution_init(struct execution *self, struct call *call, struct error *err)
     call->state = self;
     /* With no deadline of its own, a task ends with its sandbox. */
     self->timeout_s = json_get_number(call->args, "timeout_s", in_background(self) ? 0 : DEFAULT_TIMEOUT_S);
-    return in_background(self) ? tasks_check_room(call->broker->tasks, call->sandbox, err) : 0;
+    return in_background(self) ? tasks_check_room(call->sandbox, err) : 0;
 }
 
 uint64_t execution_deadline_ms(const struct execution *self)
@@ -28,10 +30,42 @@ uint64_t execution_deadline_ms(const struct execution *self)
     return self->timeout_s > 0 ? self->call->arrived_ms + (uint64_t)(self->timeout_s * 1000) : 0;
 }
 
+/* Stands in for the door of a call in the background. */
+struct task_feed {
+    struct sink sink;
+    struct task *task;
+};
+
+static void feed_event(struct sink *sink, const json_t *event)
+{
+    const json_t *text = json_object_get(event, "text");
+    if (text)
+        task_append(container_of(sink, struct task_feed, sink)->task,
+                    strcmp(json_get_text(event, "type"), "stderr") == 0 ? OUTPUT_STDERR : OUTPUT_STDOUT,
+                    json_string_value(text), json_string_length(text));
+}
+
+static void feed_done(struct sink *sink, int status, const json_t *reply, const struct error *err)
+{
+    (void)status;
+    auto_free struct task_feed *feed = container_of(sink, struct task_feed, sink);
+    task_finish(feed->task, reply, err);
+}
+
+static void stop_task(void *call)
+{
+    call_cancel(call);
+}
+
 void execution_launched(struct execution *self)
 {
-    if (in_background(self))
-        tasks_adopt(self->call->broker->tasks, self->call);
+    struct call *call = self->call;
+    if (!in_background(self))
+        return;
+    struct task_feed *feed = xnew(struct task_feed);
+    *feed = (struct task_feed){ .sink = { .event = feed_event, .done = feed_done },
+                                .task = task_new(call->sandbox, call->run_id, call->operation->name, stop_task, call) };
+    call_hand_over(call, json_pack("{ss ss}", "task_id", call->run_id, "sandbox_id", call->sandbox->id), &feed->sink);
 }
 
 void execution_begin(struct execution *self)
@@ -68,7 +102,7 @@ static void add_sandbox_notices(const struct execution *self, struct notices *no
         notices_add(notices, NOTICE_DISK_LIMIT_EXCEEDED,
                     "The workspace grew past its limit of %" PRId64
                     " MB, so the sandbox's processes were killed. Delete some files.",
-                    sandbox->limits.disk_mb);
+                    sandbox->record.limits.disk_mb);
     egress_explain_failure(sandbox_network(sandbox), self->reply, notices);
 }
 

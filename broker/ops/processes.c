@@ -1,7 +1,9 @@
-#include "broker/ops/processes.h"
-
+/* processes.c: starting, following, feeding and signalling a sandbox's processes. */
+#include "broker/sandboxes/processes.h"
 #include "base/encoding.h"
 #include "base/json.h"
+#include "base/memory.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
@@ -13,11 +15,95 @@ static const char *const signal_names[] = { "SIGKILL", "SIGTERM", "SIGINT",  "SI
                                             "SIGUSR1", "SIGUSR2", "SIGSTOP", "SIGCONT", NULL };
 static const int signal_numbers[] = { SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGSTOP, SIGCONT };
 
-/* On NULL the call has been refused. */
-static struct running_process *process_of(struct call *call)
+/* A call that follows a process. */
+struct reader {
+    struct process_follower follower;
+    struct call *call;
+    bool left;
+};
+
+static struct reader *reader_of(struct process_follower *follower)
+{
+    return container_of(follower, struct reader, follower);
+}
+
+static void on_started(struct process_follower *follower, int pid)
+{
+    struct reader *self = reader_of(follower);
+    if (call_has_listener(self->call))
+        call_emit(self->call, json_pack("{ss si}", "type", "started", "pid", pid));
+    else if (!self->left && self->call->operation->flags & OP_RUNS_CODE)
+        call_go_background(self->call, json_pack("{si}", "pid", pid));
+}
+
+static void on_output(struct process_follower *follower, const char *stream, const char *data, size_t size)
+{
+    struct call *call = reader_of(follower)->call;
+    if (!call_has_listener(call))
+        return;
+    auto_buffer struct buffer encoded = { 0 };
+    base64_encode(&encoded, data, size);
+    call_emit(call, json_pack("{ss ss ss}", "type", "output", "stream", stream, "base64", buffer_text(&encoded)));
+    follower_set_paused(follower, call->paused && !reader_of(follower)->left);
+}
+
+static void on_ended(struct process_follower *follower, json_t *reply, const struct error *err)
+{
+    auto_free struct reader *self = reader_of(follower);
+    if (err)
+        call_fail(self->call, err);
+    else
+        call_reply(self->call, follower->events->output ? json_copy(reply) : NULL);
+}
+
+static const struct follower_events reading = { .started = on_started, .output = on_output, .ended = on_ended };
+static const struct follower_events awaiting = { .started = on_started, .ended = on_ended };
+
+static void on_resume(struct call *call)
+{
+    follower_set_paused(&((struct reader *)call->state)->follower, false);
+}
+
+static void on_cancel(struct call *call)
+{
+    struct reader *self = call->state;
+    self->left = true;
+    on_resume(call);
+    /* The call that started it follows on without its caller, since its end is what the audit log records. */
+    if (call->operation->flags & OP_RUNS_CODE)
+        return;
+    list_remove(&self->follower.link);
+    free(self);
+    call_refuse(call, ERR_CONFLICT, "the reader left");
+}
+
+static struct process_follower *follow(struct call *call, struct sandbox_process *process,
+                                       const struct follower_events *events)
+{
+    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
+    struct reader *self = xnew(struct reader);
+    self->call = call;
+    call->state = self;
+    call->hooks = &hooks;
+    follower_begin(&self->follower, process, events);
+    return &self->follower;
+}
+
+static void run_start(struct call *call)
 {
     struct error err;
-    struct running_process *process = processes_find(call->sandbox, json_get_integer(call->args, "pid", 0), &err);
+    struct sandbox_process *process = processes_start(call->sandbox, call->args, &err);
+    if (process)
+        follow(call, process, &reading);
+    else
+        call_fail(call, &err);
+}
+
+/* On NULL the call has been refused. */
+static struct sandbox_process *process_of(struct call *call)
+{
+    struct error err;
+    struct sandbox_process *process = processes_find(call->sandbox, json_get_integer(call->args, "pid", 0), &err);
     if (!process)
         call_fail(call, &err);
     return process;
@@ -30,23 +116,23 @@ static void run_list(struct call *call)
 
 static void run_follow(struct call *call)
 {
-    struct running_process *process = process_of(call);
+    struct sandbox_process *process = process_of(call);
     if (process)
-        running_process_follow(process, call);
+        on_started(follow(call, process, &reading), process->pid);
 }
 
 static void run_signal(struct call *call)
 {
-    struct running_process *process = process_of(call);
+    struct sandbox_process *process = process_of(call);
     if (!process)
         return;
     int number = SIGKILL;
     for (size_t i = 0; i < COUNT_OF(signal_numbers); i++)
         if (strcmp(signal_names[i], json_get_text(call->args, "signal")) == 0)
             number = signal_numbers[i];
-    command_signal(running_process_command(process), number);
+    command_signal(process->command, number);
     if (number == SIGKILL)
-        running_process_await(process, call);
+        follow(call, process, &awaiting);
     else
         call_reply(call, NULL);
 }
@@ -72,10 +158,10 @@ static int write_input(struct command *command, const json_t *args, struct error
 static void run_write(struct call *call)
 {
     struct error err;
-    struct running_process *process = process_of(call);
+    struct sandbox_process *process = process_of(call);
     if (!process)
         return;
-    if (write_input(running_process_command(process), call->args, &err) < 0)
+    if (write_input(process->command, call->args, &err) < 0)
         call_fail(call, &err);
     else
         call_reply(call, NULL);
@@ -84,10 +170,10 @@ static void run_write(struct call *call)
 static void run_resize(struct call *call)
 {
     struct error err;
-    struct running_process *process = process_of(call);
+    struct sandbox_process *process = process_of(call);
     if (!process)
         return;
-    if (command_resize(running_process_command(process), (unsigned short)json_get_integer(call->args, "columns", 0),
+    if (command_resize(process->command, (unsigned short)json_get_integer(call->args, "columns", 0),
                        (unsigned short)json_get_integer(call->args, "rows", 0), &err) < 0)
         call_fail(call, &err);
     else
@@ -158,7 +244,7 @@ const struct operation process_operations[] = {
         .reply = &process_exit_shape,
         .accepted = &process_started_shape,
         .events = SHAPES(&process_started_event, &process_output_event),
-        .run = processes_start,
+        .run = run_start,
     },
     {
         .name = "list_processes",

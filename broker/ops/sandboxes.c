@@ -77,7 +77,7 @@ static bool has_metadata(const struct sandbox *sandbox, json_t *wanted)
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (wanted, key, value) {
-        if (!json_equal(json_object_get(sandbox->metadata, key), value))
+        if (!json_equal(json_object_get(sandbox->record.metadata, key), value))
             return false;
     }
     return true;

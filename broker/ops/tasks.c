@@ -1,12 +1,13 @@
 /* tasks.c: reading, listing and killing calls in the background. */
+#include "broker/sandboxes/tasks.h"
 #include "base/clock.h"
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
-#include "broker/ops/task_log.h"
 
 #include <string.h>
 
@@ -59,10 +60,10 @@ static void reply_with(struct call *call, const struct task *task)
 {
     bool truncated = false;
     json_t *reply = summary_of(task);
-    add_stream(reply, call->args, &task->stdout_text, "stdout", "stdout_offset", &truncated);
-    add_stream(reply, call->args, &task->stderr_text, "stderr", "stderr_offset", &truncated);
-    bool more = offset_in(reply, "stdout_offset") < task->stdout_text.total ||
-                offset_in(reply, "stderr_offset") < task->stderr_text.total;
+    add_stream(reply, call->args, &task->output[OUTPUT_STDOUT], "stdout", "stdout_offset", &truncated);
+    add_stream(reply, call->args, &task->output[OUTPUT_STDERR], "stderr", "stderr_offset", &truncated);
+    bool more = offset_in(reply, "stdout_offset") < task->output[OUTPUT_STDOUT].total ||
+                offset_in(reply, "stderr_offset") < task->output[OUTPUT_STDERR].total;
     json_object_update_new(reply, json_pack("{sb sb sO? sO*}", "truncated", truncated, "more", more, "result",
                                             task->result, "error", task->error));
     call_reply(call, reply);
@@ -78,8 +79,9 @@ static void finish_poll(void *arg)
 
 static bool has_news(const struct task *task, const json_t *args, bool until_end)
 {
-    return task->state != TASK_RUNNING || (!until_end && (task->stdout_text.total > offset_in(args, "stdout_offset") ||
-                                                          task->stderr_text.total > offset_in(args, "stderr_offset")));
+    return task->state != TASK_RUNNING ||
+           (!until_end && (task->output[OUTPUT_STDOUT].total > offset_in(args, "stdout_offset") ||
+                           task->output[OUTPUT_STDERR].total > offset_in(args, "stderr_offset")));
 }
 
 static void on_task_changed(struct task_waiter *waiter)
@@ -119,7 +121,7 @@ static void reply_when_news(struct call *call, struct task *task, uint64_t wait_
 static struct task *named_task(struct call *call)
 {
     const char *task_id = json_get_text(call->args, "task_id");
-    struct task *task = tasks_find(call->broker->tasks, call->sandbox, task_id);
+    struct task *task = tasks_find(call->sandbox, task_id);
     if (!task) {
         struct error err;
         error_set_code(&err, ERR_NOT_FOUND, "task_not_found", "sandbox %s has no task %s", call->sandbox->id, task_id);
@@ -149,8 +151,7 @@ static void kill_task(struct call *call)
 static void list_tasks(struct call *call)
 {
     json_auto_t *tasks = json_array();
-    const struct task *task = NULL;
-    for (size_t i = 0; (task = tasks_at(call->broker->tasks, call->sandbox, i)); i++)
+    list_each (task, &call->sandbox->tasks, struct task, link)
         json_array_append_new(tasks, summary_of(task));
     call_reply(call, page_of(tasks, "tasks", "created_at", call->args));
 }

@@ -1,4 +1,4 @@
-/* command.h: one program run in a sandbox, with its input fed, its output captured and a deadline.
+/* command.h: one program run in a jail, with its input fed, its output captured and a deadline.
  * It ends when the program exits, even if a background child still holds its output. Loop thread only. */
 #pragma once
 
@@ -40,7 +40,7 @@ struct command_listener {
     void (*started)(void *arg, int pid);                                                /* Optional. */
     void (*bytes)(void *arg, enum output_stream stream, const char *data, size_t size); /* Optional; as written. */
     void (*text)(void *arg, enum output_stream stream, const char *text, size_t size);  /* Optional; valid UTF-8. */
-    /* Exactly once, unless destroyed first: `err` if it never started, else `result`. If the sandbox dies under it,
+    /* Exactly once, unless destroyed first: `err` if it never started, else `result`. If the jail dies under it,
      * the result is SIGKILL. */
     void (*done)(void *arg, const struct command_result *result, const struct error *err);
 };
@@ -48,7 +48,7 @@ struct command_listener {
 /* Copies `spec`; borrows `listener`. On NULL, no callback runs. */
 struct command *command_start(uv_loop_t *loop, struct jail *jail, const struct command_spec *spec,
                               const struct command_listener *listener, void *arg, struct error *err);
-/* Its sandbox is being destroyed, which tells no process: `done` follows on the next turn, with SIGKILL. Call it from a
+/* Its jail is being destroyed, which tells no process: `done` follows on the next turn, with SIGKILL. Call it from a
  * sandbox observer that sees SANDBOX_ENDED. */
 void command_abandon(struct command *self);
 /* Kills the whole tree if it still runs. Safe to repeat. */

@@ -74,15 +74,11 @@ void leftovers_add(struct leftovers *self, int fd)
     on_rested(pipe);
 }
 
-void leftovers_close_all(struct leftovers *self)
+void leftovers_destroy(struct leftovers **pointer)
 {
+    auto_free struct leftovers *self = take_ptr(pointer);
+    if (!self)
+        return;
     list_each (pipe, &self->pipes, struct leftover, link)
         leftover_close(pipe);
-}
-
-void leftovers_destroy(struct leftovers **self)
-{
-    if (*self)
-        leftovers_close_all(*self);
-    free(take_ptr(self));
 }

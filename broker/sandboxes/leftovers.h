@@ -9,5 +9,4 @@ struct leftovers;
 struct leftovers *leftovers_new(uv_loop_t *loop);
 /* Takes `fd`. Past 32 pipes, the oldest is closed. */
 void leftovers_add(struct leftovers *self, int fd);
-void leftovers_close_all(struct leftovers *self);
 void leftovers_destroy(struct leftovers **self);

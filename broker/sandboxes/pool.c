@@ -1,10 +1,11 @@
 #include "broker/sandboxes/pool.h"
 
+#include "base/events.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "broker/sandboxes/sandbox_private.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "kernel_mgr/kernel/kernel_spec.h"
+#include "sandbox/egress/egress.h"
 #include "sandbox/wire/spec.h"
 
 #include <string.h>
@@ -16,21 +17,39 @@
 struct pool {
     struct broker *broker;
     const struct profile *profile;
-    struct list sandboxes;
+    struct list places;
     size_t size, count;
     struct timer *refill;
-    struct sandbox
-        *filling; /* One at a time. Referenced until its kernel has started, even if it is taken meanwhile. */
+    /* One at a time. Referenced until its kernel has started, even if it is taken meanwhile. */
+    struct sandbox *filling;
     bool template_settled;
 };
 
-static void on_sandbox_ended(void *arg, struct sandbox *sandbox)
+/* It has the pool's reference to its sandbox. */
+struct place {
+    struct list link;
+    struct sandbox_observer observer;
+    struct pool *pool;
+    struct sandbox *sandbox;
+};
+
+static struct sandbox *vacate(struct place *place, uint64_t refill_ms)
 {
-    struct pool *self = arg;
-    list_remove(&sandbox->internals->link);
-    self->count--;
+    struct sandbox *sandbox = place->sandbox;
+    list_remove(&place->link);
+    list_remove(&place->observer.link);
+    place->pool->count--;
+    timer_start(place->pool->refill, refill_ms);
+    free(place);
+    return sandbox;
+}
+
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
+{
+    if (sandbox->state != SANDBOX_ENDED)
+        return;
+    vacate(container_of(observer, struct place, observer), RETRY_DELAY_MS);
     sandbox_unref(&sandbox);
-    timer_start(self->refill, RETRY_DELAY_MS);
 }
 
 static void on_kernel_started(void *arg, json_t *reply, const struct error *err)
@@ -52,12 +71,15 @@ static void on_refill(void *arg)
     if (!self->template_settled || self->filling || self->count >= self->size)
         return;
     struct error err;
-    struct sandbox *sandbox = sandbox_new(self->broker, self->profile, &self->profile->limits);
-    sandbox->internals->ended = on_sandbox_ended;
-    sandbox->internals->ended_arg = self;
-    list_append(&self->sandboxes, &sandbox->internals->link);
+    struct sandbox_record record;
+    record_init(&record, self->broker->config, self->profile);
+    struct sandbox *sandbox = sandbox_new(self->broker, self->profile, NULL, &record);
+    struct place *place = xnew(struct place);
+    *place = (struct place){ .observer.changed = on_sandbox_changed, .pool = self, .sandbox = sandbox };
+    sandbox_observe(sandbox, &place->observer);
+    list_append(&self->places, &place->link);
     self->count++;
-    if (sandbox_start(sandbox, NULL, &err) < 0 || sandbox_start_spare(sandbox, on_kernel_started, self, &err) < 0) {
+    if (sandbox_start(sandbox, &err) < 0 || sandbox_start_spare(sandbox, on_kernel_started, self, &err) < 0) {
         log_warning("pool_failed", "cause", err.message);
         sandbox_end(sandbox, "failed", err.message);
         return;
@@ -76,7 +98,7 @@ struct pool *pool_new(struct broker *broker, const struct profile *profile)
 {
     struct pool *self = xnew(struct pool);
     *self = (struct pool){ .broker = broker, .profile = profile, .refill = timer_new(broker->loop, on_refill, self) };
-    list_init(&self->sandboxes);
+    list_init(&self->places);
 
     struct error err;
     struct jail_spec jail;
@@ -93,7 +115,7 @@ void pool_resize(struct pool *self, size_t size)
 {
     self->size = size;
     while (self->count > size)
-        sandbox_end(&container_of(self->sandboxes.previous, struct sandbox_private, link)->sandbox, "deleted",
+        sandbox_end(container_of(self->places.previous, struct place, link)->sandbox, "deleted",
                     "the pool was emptied");
     timer_start(self->refill, 0);
 }
@@ -105,22 +127,18 @@ void pool_destroy(struct pool **pointer)
         timer_destroy(&self->refill);
 }
 
-bool pool_fits(const struct pool *self, const struct profile *profile, const struct sandbox_limits *limits)
+bool pool_fits(const struct pool *self, const struct sandbox_record *record)
 {
-    const struct sandbox_limits *own = &self->profile->limits;
-    return profile == self->profile && limits->memory_mb == own->memory_mb && limits->cpus == own->cpus &&
-           limits->processes == own->processes && limits->disk_mb == own->disk_mb;
+    const struct sandbox_limits *own = &self->profile->limits, *limits = &record->limits;
+    return strcmp(record->profile, self->profile->name) == 0 && !record->workspace &&
+           record->network == egress_wanted(self->profile->network) && limits->memory_mb == own->memory_mb &&
+           limits->cpus == own->cpus && limits->processes == own->processes && limits->disk_mb == own->disk_mb;
 }
 
 struct sandbox *pool_take(struct pool *self)
 {
-    struct sandbox_private *oldest = list_first(&self->sandboxes, struct sandbox_private, link);
-    if (!oldest)
-        return NULL;
-    list_remove(&oldest->link);
-    self->count--;
-    timer_start(self->refill, REFILL_DELAY_MS);
-    return &oldest->sandbox;
+    struct place *oldest = list_first(&self->places, struct place, link);
+    return oldest ? vacate(oldest, REFILL_DELAY_MS) : NULL;
 }
 
 size_t pool_count(const struct pool *self)

@@ -11,7 +11,6 @@
 #include "sandbox/egress/egress.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #define STANDARD "standard"
@@ -238,32 +237,6 @@ void profile_jail_spec(const struct profile *self, const struct sandbox_limits *
                                .require_hard = self->require_hard_limits };
 }
 
-json_t *profile_environment(const struct profile *self, const char *home)
-{
-    /* The system is read-only, so packages go to the workspace, and their programs are found there. */
-    json_t *variables =
-        json_pack("{ss ss ss ss ss ss ss ss ss}", "HOME", home, "USER", SANDBOX_USER, "LOGNAME", SANDBOX_USER, "LANG",
-                  "C.UTF-8", "SHELL", "/bin/bash", "PIP_BREAK_SYSTEM_PACKAGES", "1", "PIP_DISABLE_PIP_VERSION_CHECK",
-                  "1", "NPM_CONFIG_PREFIX", SANDBOX_WORKSPACE "/.local", "NPM_CONFIG_UPDATE_NOTIFIER", "false");
-    /* The sanitizers' leak check needs ptrace. Refused that, it fails the program before its output is flushed. */
-    json_object_set_new(variables, "LSAN_OPTIONS", json_string("detect_leaks=0"));
-    json_object_update(variables, self->runtime->env);
-    const char *path = json_get_text(variables, "PATH");
-    json_object_set_new(variables, "PATH",
-                        json_textf(SANDBOX_WORKSPACE "/.local/bin:%s", path ? path : SANDBOX_DEFAULT_PATH));
-    json_object_update(variables, (json_t *)self->env);
-    return variables;
-}
-
-void profile_cap_threads(json_t *variables, const struct sandbox_limits *limits)
-{
-    static const char *const names[] = { "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS" };
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (!json_object_get(variables, names[i]))
-            json_object_set_new(variables, names[i], json_textf("%d", (int)ceil(limits->cpus)));
-    }
-}
-
 int profile_kernel_spec(const struct profile *self, const struct languages *languages, const char *language,
                         struct kernel_spec *out, struct error *err)
 {
@@ -273,12 +246,7 @@ int profile_kernel_spec(const struct profile *self, const struct languages *lang
                               "the profile %s forbids starting programs, so it runs Python only", self->name);
     if (languages_kernel(languages, self->runtime, language, out, err) < 0)
         return -1;
-    json_t *variables = profile_environment(self, SANDBOX_WORKSPACE);
-    const char *path = json_get_text(out->env, "PATH");
-    if (path && json_equal(json_object_get(out->env, "PATH"), json_object_get(self->runtime->env, "PATH")))
-        json_object_del(out->env, "PATH");
-    json_object_update_new(variables, take_ptr(&out->env));
-    out->env = variables;
+    env_for_kernel(self, &out->env);
     if (!out->python)
         return 0;
     out->allowed_imports = json_incref((json_t *)self->allowed_imports);

@@ -49,10 +49,6 @@ MUST_USE int profile_limits(const struct profile *self, const json_t *requested,
                             struct error *err);
 /* A spec with the profile's mounts and rules, no network and no named workspace. It borrows from the profile. */
 void profile_jail_spec(const struct profile *self, const struct sandbox_limits *limits, struct jail_spec *out);
-/* The variables that every process of this profile starts with, as a new object. */
-json_t *profile_environment(const struct profile *self, const char *home);
-/* Adds the variables that keep BLAS and OpenMP to `cpus` threads, where they are not set. */
-void profile_cap_threads(json_t *variables, const struct sandbox_limits *limits);
 /* Overwrites `out` with how this profile starts a kernel for `language`. */
 MUST_USE int profile_kernel_spec(const struct profile *self, const struct languages *languages, const char *language,
                                  struct kernel_spec *out, struct error *err);

@@ -1,5 +1,6 @@
 #include "broker/sandboxes/registry.h"
 
+#include "base/events.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/map.h"
@@ -8,7 +9,6 @@
 #include "broker/access/access.h"
 #include "broker/metrics/metrics.h"
 #include "broker/sandboxes/pool.h"
-#include "broker/sandboxes/sandbox_private.h"
 #include "broker/store/store.h"
 
 #include <inttypes.h>
@@ -45,17 +45,19 @@ struct registry {
     struct broker *broker;
     const json_t *settings;
     json_t *default_args;
-    struct list sandboxes;
+    struct list entries;
     struct map by_id, accounts;
     int64_t reserved;
     struct pool *pool;
     struct timer *lull; /* Fires once sandboxes have stopped ending. */
 };
 
-/* What was reserved for a sandbox: its own disk limit may be lowered later, to fit a workspace. */
+/* It has the registry's reference to its sandbox. */
 struct entry {
-    struct registry *registry;
-    struct sandbox_limits reserved;
+    struct list link;
+    struct sandbox_observer observer;
+    struct sandbox *sandbox;
+    struct sandbox_limits reserved; /* Its own disk limit may be lowered later, to fit a workspace. */
 };
 
 /* glibc keeps freed memory that lies between live blocks, so the broker would stay at its largest size. */
@@ -77,7 +79,7 @@ struct registry *registry_new(struct broker *broker, json_t *default_args)
     self->settings = json_object_get(broker->config, "sandboxes");
     self->default_args = json_incref(default_args);
     self->lull = timer_new(broker->loop, on_lull, broker->loop);
-    list_init(&self->sandboxes);
+    list_init(&self->entries);
     return self;
 }
 
@@ -102,9 +104,9 @@ size_t registry_pool_count(const struct registry *self)
 
 void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail)
 {
-    list_each (inner, &self->sandboxes, struct sandbox_private, link) {
-        if (!owner || strcmp(inner->sandbox.owner->key_id, owner->key_id) == 0)
-            sandbox_end(&inner->sandbox, reason, detail);
+    list_each (entry, &self->entries, struct entry, link) {
+        if (!owner || strcmp(entry->sandbox->record.key_id, owner->key_id) == 0)
+            sandbox_end(entry->sandbox, reason, detail);
     }
 }
 
@@ -215,82 +217,74 @@ void registry_unreserve(struct registry *self, const struct principal *owner, co
     count_use(self, owner, limits, -1);
 }
 
-static void on_sandbox_ended(void *arg, struct sandbox *sandbox)
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
 {
-    auto_free struct entry *entry = arg;
-    struct registry *self = entry->registry;
-    struct account *account = account_of(self, sandbox->owner->key_id);
-    if (account->default_sandbox == sandbox) {
+    struct error ending;
+    if (sandbox_check_alive(sandbox, &ending) == 0)
+        return;
+    auto_free struct entry *entry = container_of(observer, struct entry, observer);
+    struct registry *self = sandbox->broker->registry;
+    struct account *account = account_of(self, sandbox->record.key_id);
+    if (account->default_sandbox == sandbox)
         account->default_sandbox = NULL;
-        /* One that never started held no variables, and does not answer for an earlier one that did. */
-        if (sandbox->internals->enforced) {
-            free(account->default_ending);
-            account->default_ending = xstrdup(sandbox->internals->end_error.message);
-        }
+    if (sandbox_holds_default_state(sandbox)) {
+        free(account->default_ending);
+        account->default_ending = xstrdup(ending.message);
     }
     registry_unreserve(self, sandbox->owner, &entry->reserved);
     map_remove(&self->by_id, sandbox->id);
     timer_start(self->lull, LULL_MS);
-    list_remove(&sandbox->internals->link);
+    list_remove(&entry->link);
     sandbox_unref(&sandbox);
 }
 
-static struct sandbox *take_from_pool(struct registry *self, const struct profile *profile,
-                                      const struct sandbox_limits *limits)
+/* The registry is the first observer, so that the others find an ended sandbox already struck off. */
+static void enrol(struct registry *self, struct sandbox *sandbox, const struct sandbox_limits *reserved)
 {
-    if (!self->pool || !pool_fits(self->pool, profile, limits))
-        return NULL;
-    struct sandbox *sandbox = pool_take(self->pool);
-    metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");
-    if (sandbox)
-        sandbox->limits = *limits;
-    return sandbox;
+    struct entry *entry = xnew(struct entry);
+    *entry = (struct entry){ .observer.changed = on_sandbox_changed, .sandbox = sandbox, .reserved = *reserved };
+    sandbox_observe(sandbox, &entry->observer);
+    list_append(&self->entries, &entry->link);
+    map_put(&self->by_id, sandbox->id, entry);
 }
 
-/* A limit that the request leaves out is lowered to the key's quota, rather than refused. */
-static int choose_limits(const struct profile *profile, const struct principal *owner, const json_t *args,
-                         struct sandbox_limits *out, struct error *err)
+/* From the pool, or else built now. */
+static struct sandbox *bring_up(struct registry *self, const struct profile *profile, struct principal *owner,
+                                struct sandbox_record *record, struct error *err)
 {
-    const struct quotas *quotas = &owner->quotas;
-    json_auto_t *wanted = json_object();
-    if (quotas->memory_mb && quotas->memory_mb < profile->limits.memory_mb)
-        json_object_set_new(wanted, "memory_mb", json_integer(quotas->memory_mb));
-    if (quotas->disk_mb && quotas->disk_mb < profile->limits.disk_mb)
-        json_object_set_new(wanted, "disk_mb", json_integer(quotas->disk_mb));
-    else if (json_object_get(args, "workspace"))
-        json_object_set_new(wanted, "disk_mb", json_integer(profile->limits.disk_mb));
-    json_object_update(wanted, json_object_get(args, "limits"));
-    return profile_limits(profile, wanted, out, err);
+    struct sandbox *sandbox = NULL;
+    if (self->pool && pool_fits(self->pool, record)) {
+        sandbox = pool_take(self->pool);
+        metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");
+    }
+    if (sandbox) {
+        sandbox_claim(sandbox, owner, record);
+        return sandbox;
+    }
+    sandbox = sandbox_new(self->broker, profile, owner, record);
+    if (sandbox_start(sandbox, err) < 0)
+        sandbox_unref(&sandbox);
+    return sandbox;
 }
 
 static struct sandbox *create(struct registry *self, struct principal *owner, const json_t *args, bool is_default,
                               struct error *err)
 {
-    struct sandbox_limits limits;
     const struct profile *profile = profiles_choose(self->broker->profiles, owner, json_get_text(args, "profile"), err);
-    if (!profile || choose_limits(profile, owner, args, &limits, err) < 0 ||
-        sandbox_clock_check(self->broker, args, err) < 0 || registry_reserve(self, owner, &limits, err) < 0)
+    if (!profile)
         return NULL;
-
-    const char *workspace = json_get_text(args, "workspace");
-    bool narrows_network = profile->network && json_is_false(json_object_get(args, "network"));
-    struct sandbox *pooled = workspace || narrows_network ? NULL : take_from_pool(self, profile, &limits);
-    struct sandbox *sandbox = pooled ? pooled : sandbox_new(self->broker, profile, &limits);
-    sandbox->internals->is_default = is_default;
-    sandbox_claim(sandbox, owner, args);
-    if (!pooled && sandbox_start(sandbox, workspace, err) < 0) {
-        registry_unreserve(self, owner, &limits);
-        sandbox_unref(&sandbox);
+    __attribute__((cleanup(record_free))) struct sandbox_record record = { 0 };
+    record_init(&record, self->broker->config, profile);
+    record.is_default = is_default;
+    if (record_parse(&record, self->broker->config, profile, owner, args, err) < 0 ||
+        registry_reserve(self, owner, &record.limits, err) < 0)
         return NULL;
-    }
-    struct entry *entry = xnew(struct entry);
-    *entry = (struct entry){ .registry = self, .reserved = limits };
-    sandbox->internals->ended = on_sandbox_ended;
-    sandbox->internals->ended_arg = entry;
-    list_append(&self->sandboxes, &sandbox->internals->link);
-    map_put(&self->by_id, sandbox->id, sandbox);
-    if (sandbox->state == SANDBOX_RUNNING)
-        sandbox_record(sandbox);
+    struct sandbox_limits reserved = record.limits;
+    struct sandbox *sandbox = bring_up(self, profile, owner, &record, err);
+    if (sandbox)
+        enrol(self, sandbox, &reserved);
+    else
+        registry_unreserve(self, owner, &reserved);
     return sandbox;
 }
 
@@ -306,24 +300,25 @@ struct sandbox *registry_default(struct registry *self, struct principal *owner,
         return account->default_sandbox;
     struct sandbox *sandbox = account->default_sandbox = create(self, owner, self->default_args, true, err);
     if (sandbox && account->default_ending) {
-        auto_free char *notice =
-            xasprintf("This is a new default sandbox, without the earlier variables%s: %s.",
-                      sandbox->internals->workspace_name ? "" : " and files", account->default_ending);
+        auto_free char *notice = xasprintf("This is a new default sandbox, without the earlier variables%s: %s.",
+                                           sandbox->record.workspace ? "" : " and files", account->default_ending);
         sandbox_add_notice(sandbox, NOTICE_SANDBOX_REPLACED, notice);
-        sandbox->internals->state_lost = true;
+        sandbox_mark_state_lost(sandbox);
     }
     return sandbox;
 }
 
 struct sandbox *registry_find(const struct registry *self, const char *sandbox_id)
 {
-    return map_get(&self->by_id, sandbox_id);
+    const struct entry *entry = map_get(&self->by_id, sandbox_id);
+    return entry ? entry->sandbox : NULL;
 }
 
 struct sandbox *registry_next(const struct registry *self, const struct sandbox *after)
 {
-    struct list *next = after ? after->internals->link.next : self->sandboxes.next;
-    return next == &self->sandboxes ? NULL : &container_of(next, struct sandbox_private, link)->sandbox;
+    const struct entry *entry = after ? map_get(&self->by_id, after->id) : NULL;
+    struct list *next = entry ? entry->link.next : self->entries.next;
+    return next == &self->entries ? NULL : container_of(next, struct entry, link)->sandbox;
 }
 
 size_t registry_count(const struct registry *self)

@@ -34,7 +34,7 @@ size_t registry_count(const struct registry *self);
 /* Whether `principal` may use `sandbox`. */
 bool sandbox_visible_to(const struct sandbox *sandbox, const struct principal *principal);
 
-/* A job's sandbox is no sandbox, but counts against the same quotas. Undo a success with registry_unreserve. */
+/* A job's jail is no sandbox, but counts against the same quotas. Undo a success with registry_unreserve. */
 MUST_USE int registry_reserve(struct registry *self, const struct principal *owner, const struct sandbox_limits *limits,
                               struct error *err);
 void registry_unreserve(struct registry *self, const struct principal *owner, const struct sandbox_limits *limits);

@@ -1,21 +1,18 @@
-/* sandbox.h: a sandbox as its users know it: an id, an owner, clocks, contexts and tasks, over one `struct jail`.
- * The registry makes and ends sandboxes. A reference keeps the struct valid, not the sandbox: after any wait, check
- * again. Loop thread only. Fields are read-only outside core. */
+/* sandbox.h: a sandbox as its users know it: a record, and what runs for it: a jail, contexts, processes and tasks.
+ * The registry makes sandboxes. A reference keeps the struct valid, not the sandbox: after any wait, check again.
+ * Loop thread only. Fields are read-only outside this folder. */
 #pragma once
 
 #include "base/error.h"
 #include "base/list.h"
 #include "base/notices.h"
-#include "base/string_list.h"
 #include "broker/broker.h"
-#include "broker/sandboxes/profile.h"
+#include "broker/sandboxes/command.h"
+#include "broker/sandboxes/contexts.h"
+#include "broker/sandboxes/record.h"
 #include "sandbox/files/files.h"
 
-#define SANDBOX_ID_SIZE 64
-#define SANDBOX_TOKEN_SIZE 49
-
 struct sandbox;
-struct context;
 
 enum sandbox_state { SANDBOX_STARTING, SANDBOX_RUNNING, SANDBOX_PAUSED, SANDBOX_ENDED };
 
@@ -28,26 +25,37 @@ struct sandbox_observer {
 
 struct sandbox {
     struct broker *broker;
-    char id[SANDBOX_ID_SIZE];
-    char access_token[SANDBOX_TOKEN_SIZE]; /* A secret that stands for the owner's key, on this sandbox alone. */
-    enum sandbox_state state;
-    struct principal *owner;
+    struct sandbox_record record;
+    const char *id;          /* The record's. */
+    struct principal *owner; /* NULL in the pool. */
     const struct profile *profile;
-    struct sandbox_limits limits;
-    const char *home; /* "/workspace" or "/home/user": the same folder. Relative paths start here. */
-    json_t *env, *metadata;
-    struct jail *jail;                 /* NULL once ended. */
-    struct file_tracker *tracker;      /* NULL while starting, and once ended. */
-    struct leftovers *leftovers;       /* For command_spec. */
-    struct process_table *processes;   /* Kept by ops/processes.c. */
-    size_t watch_count;                /* Kept by ops/files/watch.c. */
-    struct writing *uploads;           /* ops/files/write.c's. */
-    struct sandbox_private *internals; /* See sandbox_private.h. */
+    enum sandbox_state state;
+    struct list processes, tasks; /* See processes.h and tasks.h. */
+
+    /* Nothing here exists before sandbox_start, or once it has ended. */
+    struct jail *jail;
+    struct file_tracker *tracker; /* NULL while starting. */
+    struct contexts *contexts;
 };
+
+/* For the registry and the pool. These take `record` and zero it. */
+
+/* Nothing runs yet. The caller gets one reference. With an `owner`, its clocks start. */
+struct sandbox *sandbox_new(struct broker *broker, const struct profile *profile, struct principal *owner,
+                            struct sandbox_record *record);
+/* Hands a sandbox of the pool to `owner`. It keeps its id and token. */
+void sandbox_claim(struct sandbox *self, struct principal *owner, struct sandbox_record *record);
+/* Builds its jail. A failure after this returns ends the sandbox. */
+MUST_USE int sandbox_start(struct sandbox *self, struct error *err);
 
 struct sandbox *sandbox_ref(struct sandbox *self);
 void sandbox_unref(struct sandbox **self);
 void sandbox_observe(struct sandbox *self, struct sandbox_observer *observer);
+/* Its observers that have this function, oldest first, so that calls of one kind can find each other.
+ * Begin with NULL; NULL past the end. Not for use inside an observer. */
+struct sandbox_observer *sandbox_next_observer(const struct sandbox *self,
+                                               void (*changed)(struct sandbox_observer *, struct sandbox *),
+                                               const struct sandbox_observer *after);
 /* Returns -1 with ERR_GONE and the reason if the sandbox has ended. */
 MUST_USE int sandbox_check_alive(const struct sandbox *self, struct error *err);
 
@@ -55,8 +63,10 @@ MUST_USE int sandbox_check_alive(const struct sandbox *self, struct error *err);
 struct sandbox *sandbox_hold(struct sandbox *self);
 void sandbox_release(struct sandbox **self);
 
-/* Appends NAME=value for a process: the base environment, then the sandbox's `env`, then `call_env` (may be NULL). */
-void sandbox_environment(const struct sandbox *self, const json_t *call_env, struct strings *out);
+/* command_start in this sandbox, with its environment and then `env` (may be NULL). `spec->cwd` may be NULL, or
+ * relative to the home. */
+struct command *sandbox_start_command(struct sandbox *self, const struct command_spec *spec, const json_t *env,
+                                      const struct command_listener *listener, void *arg, struct error *err);
 /* A sentence for the next run or command's reply. */
 void sandbox_add_notice(struct sandbox *self, enum notice_code code, const char *sentence);
 /* Its egress rules; NULL if it has no network. */
@@ -70,6 +80,9 @@ json_t *sandbox_describe(const struct sandbox *self);
 void sandbox_take_notices(struct sandbox *self, struct notices *notices);
 /* True once, in a `default` sandbox that replaced an ended one. */
 bool sandbox_take_state_lost(struct sandbox *self);
+void sandbox_mark_state_lost(struct sandbox *self);
+/* Whether its end costs its key's next `default` sandbox any state. One that never started held none. */
+bool sandbox_holds_default_state(const struct sandbox *self);
 
 /* Applies those of ttl_s (from now), idle_s and metadata that `args` has. */
 MUST_USE int sandbox_update(struct sandbox *self, const json_t *args, struct error *err);
@@ -79,24 +92,3 @@ MUST_USE int sandbox_set_paused(struct sandbox *self, bool paused, struct error 
 void sandbox_end(struct sandbox *self, const char *reason, const char *detail);
 /* Whether it has ended and its last process is gone. Observers that were added after the end are told of that. */
 bool sandbox_is_gone(const struct sandbox *self);
-
-/* Contexts belong to their sandbox, and are destroyed when deleted or when it ends. Look them up again after any wait.
- */
-
-/* NULL if there is none. */
-struct context *sandbox_context(const struct sandbox *self, const char *context_id);
-/* Oldest first; NULL past the end. `context_id` may be NULL. */
-struct context *sandbox_context_at(const struct sandbox *self, size_t index, const char **context_id);
-/* Whether one more context or checkpoint fits (409 if not), and `context_id` (may be NULL) is free (409 if not). */
-MUST_USE int sandbox_check_room(const struct sandbox *self, const char *context_id, struct error *err);
-/* Takes `context`. Call sandbox_check_room first, in the same turn of the loop. */
-void sandbox_add_context(struct sandbox *self, const char *context_id, struct context *context);
-/* Makes a context, whose kernel starts on demand. `cwd` may be NULL, or relative to the home. */
-struct context *sandbox_new_context(struct sandbox *self, const char *context_id, const char *language, const char *cwd,
-                                    struct error *err);
-/* Destroys it, giving `reason` to its running call. Does nothing if there is none. */
-void sandbox_remove_context(struct sandbox *self, const char *context_id, const char *reason);
-/* A Python context that users never see, for work on their behalf. It starts on demand, and its kernel ends when each
- * borrow has been returned. */
-struct context *sandbox_borrow_helper(struct sandbox *self, struct error *err);
-void sandbox_return_helper(struct sandbox *self);

@@ -51,8 +51,10 @@ void store_destroy(struct store **self);
 
 /* Records a sandbox, replacing any earlier record of it. Copies everything; a failure is logged. Call it when the
  * sandbox starts, with `live` set and the description that is to be read if the broker is killed (state "ended",
- * with that reason), and again when it ends. Records stay for a week after the end. */
-void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live);
+ * with that reason), and again when it ends. Records stay for a week after the end. With `ends_default`, its message
+ * is also kept for store_default_endings. */
+void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live,
+                       bool ends_default);
 /* A new {owner: message}: how each key's last `default` sandbox ended. Blocks, so it is for start-up. */
 json_t *store_default_endings(struct store *self, struct error *err);
 

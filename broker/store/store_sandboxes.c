@@ -51,11 +51,9 @@ static int write_sandbox(struct store_job *job, struct database *database, struc
                         "i", now_us - KEEP_ENDED_US);
 }
 
-void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live)
+void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live,
+                       bool ends_default)
 {
-    /* Nothing in memory is left to read after a kill. */
-    if (live && store_is_temporary(self))
-        return;
     struct sandbox_job *put = xnew(struct sandbox_job);
     *put = (struct sandbox_job){
         .job = { .work = write_sandbox, .done = on_done, .needs_room = live },
@@ -63,8 +61,7 @@ void store_put_sandbox(struct store *self, const char *id, const char *owner, co
         .owner = xstrdup(owner),
         .live = live,
     };
-    /* One that never started has no `enforced`, and held no variables. */
-    if (json_get_bool(description, "is_default") && json_is_object(json_object_get(description, "enforced")))
+    if (ends_default)
         put->default_ending = xstrdup(json_get_text(description, "message"));
     json_append(&put->text, description, 0);
     store_submit(self, &put->job);

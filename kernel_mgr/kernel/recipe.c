@@ -47,21 +47,10 @@ static json_t *search_path(const struct kernel_spec *spec)
     return json_textf("%.*s:%s", (int)(slash - program), program, SANDBOX_DEFAULT_PATH);
 }
 
-static long thread_count(double cpus)
-{
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    if (cpus >= (double)online)
-        return online;
-    long whole = (long)cpus;
-    return (double)whole < cpus ? whole + 1 : whole;
-}
-
 json_t *recipe_shared_env(const struct recipe *self)
 {
-    json_auto_t *threads = json_textf("%ld", thread_count(self->jail.limits.cpus));
-    json_t *env = json_pack("{s:o, s:s, s:s, s:s, s:O, s:O, s:O}", "PATH", search_path(&self->spec), "HOME",
-                            SANDBOX_WORKSPACE, "USER", SANDBOX_USER, "LANG", "C.UTF-8", "OMP_NUM_THREADS", threads,
-                            "OPENBLAS_NUM_THREADS", threads, "MKL_NUM_THREADS", threads);
+    json_t *env = env_base(self->jail.limits.cpus);
+    json_object_set_new(env, "PATH", search_path(&self->spec));
     json_object_update(env, self->spec.env);
     return env;
 }
@@ -71,16 +60,6 @@ json_t *recipe_env(const struct recipe *self)
     json_t *env = recipe_shared_env(self);
     json_object_update(env, self->env);
     return env;
-}
-
-void env_to_strings(const json_t *env, struct strings *out)
-{
-    const char *name;
-    json_t *value;
-    json_object_foreach ((json_t *)env, name, value) {
-        if (json_is_string(value))
-            strings_addf(out, "%s=%s", name, json_string_value(value));
-    }
 }
 
 static char *replace_all(const char *text, const char *pattern, const char *replacement)

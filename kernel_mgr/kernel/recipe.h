@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel_mgr/kernel/kernel_spec.h"
+#include "sandbox/client/env.h"
 #include "sandbox/wire/spec.h"
 
 #define PACKAGE_FOLDER "/opt/cellblock/python"
@@ -25,8 +26,6 @@ void recipe_free(struct recipe *self);
 /* New objects: the environment without and with the sandbox's own. */
 json_t *recipe_shared_env(const struct recipe *self);
 json_t *recipe_env(const struct recipe *self);
-/* Appends NAME=value for each entry. */
-void env_to_strings(const json_t *env, struct strings *out);
 
 /* The command for a kernel that reads a connection file: the spec's, or the stock ipykernel. */
 void recipe_stock_argv(const struct recipe *self, const char *connection_file, struct strings *out);

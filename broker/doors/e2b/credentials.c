@@ -37,8 +37,8 @@ struct sandbox *credentials_check_token(struct broker *broker, const struct http
         return NULL;
     }
     struct sandbox *sandbox = registry_find(broker->registry, sandbox_id);
-    if (sandbox && !header_holds(request, "X-Access-Token", sandbox->access_token) &&
-        !header_holds(request, "E2B-Traffic-Access-Token", sandbox->access_token)) {
+    if (sandbox && !header_holds(request, "X-Access-Token", sandbox->record.access_token) &&
+        !header_holds(request, "E2B-Traffic-Access-Token", sandbox->record.access_token)) {
         error_set(err, ERR_UNAUTHENTICATED, "the sandbox's access token is missing or wrong");
         return NULL;
     }
@@ -55,7 +55,7 @@ static void hash_free(EVP_MD_CTX **hash)
 /* `lead` holds what comes before the token. */
 static bool signed_by(const struct sandbox *sandbox, const EVP_MD_CTX *lead, const char *expiry, const char *signature)
 {
-    auto_free char *rest = xasprintf("%s%s%s", sandbox->access_token, expiry ? ":" : "", expiry ? expiry : "");
+    auto_free char *rest = xasprintf("%s%s%s", sandbox->record.access_token, expiry ? ":" : "", expiry ? expiry : "");
     auto_hash EVP_MD_CTX *hash = EVP_MD_CTX_new();
     unsigned char digest[SHA256_DIGEST_LENGTH];
     if (!hash || !EVP_MD_CTX_copy_ex(hash, lead) || !EVP_DigestUpdate(hash, rest, strlen(rest)) ||

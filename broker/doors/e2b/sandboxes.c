@@ -41,8 +41,8 @@ static void reply_with_tokens(struct visit *visit, int status, const json_t *des
         return;
     }
     json_t *reply = describe(visit, described);
-    json_object_set_new(reply, "envdAccessToken", json_string(sandbox->access_token));
-    json_object_set_new(reply, "trafficAccessToken", json_string(sandbox->access_token));
+    json_object_set_new(reply, "envdAccessToken", json_string(sandbox->record.access_token));
+    json_object_set_new(reply, "trafficAccessToken", json_string(sandbox->record.access_token));
     visit_reply(visit, status, reply);
 }
 
@@ -202,15 +202,16 @@ static void on_measured(struct visit *visit, const json_t *usage)
     }
     char timestamp[TIMESTAMP_SIZE];
     clock_format(timestamp, now_us);
-    int whole_cpus = (int)sandbox->limits.cpus + (sandbox->limits.cpus > (int)sandbox->limits.cpus);
+    int whole_cpus =
+        (int)sandbox->record.limits.cpus + (sandbox->record.limits.cpus > (int)sandbox->record.limits.cpus);
     visit_reply(visit, 200,
                 json_pack("[{ss sI si sf sO sO sI sO sI}]", "timestamp", timestamp, "timestampUnix",
                           (json_int_t)(now_us / 1000000), "cpuCount", whole_cpus, "cpuUsedPct",
                           json_get_number(usage, "cpu_percent", 0) / whole_cpus, "memUsed",
                           json_object_get(usage, "memory_bytes"), "memCache", json_object_get(usage, "cache_bytes"),
-                          "memTotal", (json_int_t)sandbox->limits.memory_mb << 20, "diskUsed",
+                          "memTotal", (json_int_t)sandbox->record.limits.memory_mb << 20, "diskUsed",
                           json_object_get(usage, "disk_bytes"), "diskTotal",
-                          (json_int_t)sandbox->limits.disk_mb << 20));
+                          (json_int_t)sandbox->record.limits.disk_mb << 20));
 }
 
 static void handle_metrics(struct visit *visit)

@@ -127,7 +127,7 @@ static int enter_sandbox(struct visit *self, struct error *err)
     if (!sandbox)
         return -1;
     snprintf(self->sandbox_id, sizeof self->sandbox_id, "%s", sandbox->id);
-    self->home = sandbox->home;
+    self->home = sandbox->record.home;
     self->exchange.principal = principal_ref(sandbox->owner);
     return credentials_check_user(self->request, err);
 }

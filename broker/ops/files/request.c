@@ -20,7 +20,7 @@ void files_fail(struct call *call, const struct error *err)
     else if (err->kind == ERR_NO_SPACE) {
         error_set_code(
             &cause, ERR_TOO_LARGE, "disk_full", "%.400s does not fit in the sandbox's disk (disk_mb is %lld)",
-            files_path_of(call) ? files_path_of(call) : "the file", (long long)call->sandbox->limits.disk_mb);
+            files_path_of(call) ? files_path_of(call) : "the file", (long long)call->sandbox->record.limits.disk_mb);
         err = &cause;
     }
     call_fail(call, err);

@@ -23,7 +23,6 @@ static void finish(struct watching *self, const struct error *err)
 {
     struct call *call = self->call;
     json_int_t changes = self->changes;
-    call->sandbox->watch_count--;
     list_remove(&self->observer.link);
     folder_watch_destroy(&self->watch);
     timer_destroy(&self->deadline);
@@ -84,7 +83,11 @@ void files_run_watch(struct call *call)
         call_refuse(call, ERR_INVALID, "a watch is a stream: send Accept: application/x-ndjson");
         return;
     }
-    if (call->sandbox->watch_count == MAX_WATCHES_PER_SANDBOX) {
+    size_t count = 0;
+    for (struct sandbox_observer *other = NULL;
+         (other = sandbox_next_observer(call->sandbox, on_sandbox_changed, other));)
+        count++;
+    if (count == MAX_WATCHES_PER_SANDBOX) {
         call_refuse(call, ERR_CONFLICT, "a sandbox can have %d watches at a time", MAX_WATCHES_PER_SANDBOX);
         return;
     }
@@ -97,7 +100,6 @@ void files_run_watch(struct call *call)
                                   json_get_bool(call->args, "recursive"), &events, self),
         .deadline = timer_new(root.loop, on_deadline, self),
     };
-    call->sandbox->watch_count++;
     call->state = self;
     call->hooks = &hooks;
     sandbox_observe(call->sandbox, &self->observer);

@@ -10,7 +10,6 @@
 #include <string.h>
 
 struct writing {
-    struct writing *next; /* In its sandbox's `uploads`. */
     struct call *call;
     struct sandbox_observer observer;
     struct buffer content;      /* What came in the arguments. */
@@ -28,10 +27,6 @@ static void finish(struct writing *self, const struct error *err)
     struct call *call = self->call;
     json_int_t size = self->size;
     bool began = self->upload;
-    struct writing **place = &call->sandbox->uploads;
-    while (*place != self)
-        place = &(*place)->next;
-    *place = self->next;
     list_remove(&self->observer.link);
     file_upload_destroy(&self->upload);
     buffer_free(&self->content);
@@ -98,7 +93,7 @@ static void on_upload_end(struct call *call)
 /* A workspace in a host folder has no hard limit of its own, so the upload must keep to it. */
 static int64_t room_left(struct sandbox *sandbox)
 {
-    int64_t room = (sandbox->limits.disk_mb << 20) - (int64_t)jail_usage(sandbox->jail).disk_bytes;
+    int64_t room = (sandbox->record.limits.disk_mb << 20) - (int64_t)jail_usage(sandbox->jail).disk_bytes;
     return room > 0 ? room : 0;
 }
 
@@ -134,17 +129,23 @@ static void begin(struct writing *self)
     }
 }
 
+static struct writing *next_upload(const struct sandbox *sandbox, const struct writing *after)
+{
+    struct sandbox_observer *next = sandbox_next_observer(sandbox, on_sandbox_changed, after ? &after->observer : NULL);
+    return next ? container_of(next, struct writing, observer) : NULL;
+}
+
 /* A client that has hung up hears of no end, and may send its next upload while the last is still being discarded. */
 static void begin_those_waiting(struct sandbox *sandbox)
 {
     struct error ended;
     if (sandbox_check_alive(sandbox, &ended) < 0)
         return;
-    for (const struct writing *other = sandbox->uploads; other; other = other->next)
+    for (const struct writing *other = NULL; (other = next_upload(sandbox, other));)
         if (other->upload && (other->abandoned || call_is_abandoned(other->call)))
             return;
-    for (struct writing *each = sandbox->uploads, *next = NULL; each; each = next) {
-        next = each->next;
+    for (struct writing *each = next_upload(sandbox, NULL), *next = NULL; each; each = next) {
+        next = next_upload(sandbox, each);
         if (!each->upload)
             begin(each);
     }
@@ -160,11 +161,8 @@ void files_run_write(struct call *call)
         call_fail(call, &err);
         return;
     }
-    struct writing *self = xnew(struct writing), **last = &call->sandbox->uploads;
+    struct writing *self = xnew(struct writing);
     *self = (struct writing){ .call = call, .observer.changed = on_sandbox_changed, .content = content };
-    while (*last)
-        last = &(*last)->next;
-    *last = self;
     call->state = self;
     call->hooks = &hooks;
     sandbox_observe(call->sandbox, &self->observer);

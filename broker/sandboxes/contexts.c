@@ -1,10 +1,10 @@
-/* sandbox_contexts.c: the contexts of one sandbox. */
-#include "broker/sandboxes/sandbox_private.h"
+#include "broker/sandboxes/contexts.h"
 
 #include "base/memory.h"
+#include "broker/sandboxes/env.h"
+#include "broker/sandboxes/sandbox.h"
 #include "kernel_mgr/context/context.h"
 #include "kernel_mgr/kernel/kernel_spec.h"
-#include "sandbox/egress/egress.h"
 #include "sandbox/wire/spec.h"
 
 #include <inttypes.h>
@@ -12,9 +12,31 @@
 
 #define PYTHON "python"
 
-static struct sandbox_context *find(const struct sandbox *self, const char *context_id)
+struct entry {
+    struct list link;
+    char *id;
+    struct context *context;
+};
+
+struct contexts {
+    struct list entries;
+    struct context *spare; /* The default Python context, started in the pool and not yet asked for. */
+    struct context *helper;
+    unsigned helper_borrows;
+};
+
+struct contexts *contexts_new(void)
 {
-    list_each (entry, &self->internals->contexts, struct sandbox_context, link) {
+    struct contexts *self = xnew(struct contexts);
+    list_init(&self->entries);
+    return self;
+}
+
+static struct entry *find(const struct sandbox *self, const char *context_id)
+{
+    if (!self->contexts)
+        return NULL;
+    list_each (entry, &self->contexts->entries, struct entry, link) {
         if (strcmp(entry->id, context_id) == 0)
             return entry;
     }
@@ -23,13 +45,15 @@ static struct sandbox_context *find(const struct sandbox *self, const char *cont
 
 struct context *sandbox_context(const struct sandbox *self, const char *context_id)
 {
-    const struct sandbox_context *entry = find(self, context_id);
+    const struct entry *entry = find(self, context_id);
     return entry ? entry->context : NULL;
 }
 
 struct context *sandbox_context_at(const struct sandbox *self, size_t index, const char **context_id)
 {
-    list_each (entry, &self->internals->contexts, struct sandbox_context, link) {
+    if (!self->contexts)
+        return NULL;
+    list_each (entry, &self->contexts->entries, struct entry, link) {
         if (index-- > 0)
             continue;
         if (context_id)
@@ -44,42 +68,31 @@ int sandbox_check_room(const struct sandbox *self, const char *context_id, struc
     if (context_id && find(self, context_id))
         return error_set_code(err, ERR_CONFLICT, "context_exists", "context %s already exists", context_id);
     size_t used = 0;
-    list_each (entry, &self->internals->contexts, struct sandbox_context, link)
-        used += 1 + context_checkpoint_count(entry->context);
-    if ((int64_t)used >= self->limits.contexts)
+    struct context *context = NULL;
+    for (size_t i = 0; (context = sandbox_context_at(self, i, NULL)); i++)
+        used += 1 + context_checkpoint_count(context);
+    if ((int64_t)used >= self->record.limits.contexts)
         return error_set_code(err, ERR_CONFLICT, "too_many_contexts",
                               "the sandbox is at its limit of %" PRId64 " contexts and checkpoints: delete one first",
-                              self->limits.contexts);
+                              self->record.limits.contexts);
     return 0;
 }
 
 void sandbox_add_context(struct sandbox *self, const char *context_id, struct context *context)
 {
-    struct sandbox_context *entry = xnew(struct sandbox_context);
+    struct entry *entry = xnew(struct entry);
     entry->id = xstrdup(context_id);
     entry->context = context;
-    list_append(&self->internals->contexts, &entry->link);
-}
-
-/* The profile's variables are in the kernel's spec, which a template may see. These are the sandbox's own. */
-static json_t *own_variables(const struct sandbox *self)
-{
-    const json_t *network = self->internals->network;
-    json_t *variables = network ? egress_environment(network) : json_object();
-    if (strcmp(self->home, SANDBOX_WORKSPACE) != 0)
-        json_object_set_new(variables, "HOME", json_string(self->home));
-    json_object_update(variables, self->env);
-    return variables;
+    list_append(&self->contexts->entries, &entry->link);
 }
 
 static struct context *make_context(struct sandbox *self, const char *id, const struct kernel_spec *kernel,
                                     const char *cwd)
 {
     struct jail_spec jail;
-    profile_jail_spec(self->profile, &self->limits, &jail);
-    json_auto_t *env = own_variables(self);
-    auto_free char *folder =
-        !cwd || *cwd == '/' ? xstrdup(cwd ? cwd : self->home) : xasprintf("%s/%s", self->home, cwd);
+    profile_jail_spec(self->profile, &self->record.limits, &jail);
+    json_auto_t *env = env_of_sandbox(&self->record, self->profile);
+    auto_free char *folder = record_folder(&self->record, cwd);
     struct context_config config = {
         .id = id, .sandbox_id = self->id, .spec = kernel, .jail_spec = &jail, .cwd = folder, .env = env
     };
@@ -90,10 +103,10 @@ static struct context *make_context(struct sandbox *self, const char *id, const 
 static struct context *take_spare(struct sandbox *self, const char *context_id, const struct kernel_spec *kernel,
                                   const char *cwd)
 {
-    struct context **spare = &self->internals->spare;
+    struct context **spare = &self->contexts->spare;
     if (!*spare || strcmp(context_id, PYTHON) != 0)
         return NULL;
-    if (!kernel->python || (cwd && strcmp(cwd, self->home) != 0) || context_info(*spare).generation > 1)
+    if (!kernel->python || (cwd && strcmp(cwd, self->record.home) != 0) || context_info(*spare).generation > 1)
         context_destroy(spare, "it was not needed");
     return take_ptr(spare);
 }
@@ -124,29 +137,39 @@ static struct context *make_unlisted(struct sandbox *self, const char *id, bool 
 
 int sandbox_start_spare(struct sandbox *self, context_done_fn *started, void *arg, struct error *err)
 {
-    self->internals->spare = make_unlisted(self, PYTHON, true, err);
-    if (!self->internals->spare)
+    self->contexts->spare = make_unlisted(self, PYTHON, true, err);
+    if (!self->contexts->spare)
         return -1;
-    context_start(self->internals->spare, started, arg);
+    context_start(self->contexts->spare, started, arg);
     return 0;
+}
+
+void sandbox_adapt_spare(struct sandbox *self)
+{
+    const struct sandbox_record *record = &self->record;
+    bool moved = strcmp(record->home, SANDBOX_WORKSPACE) != 0;
+    if (!self->contexts->spare || (!moved && json_object_size(record->env) == 0))
+        return;
+    json_auto_t *env = env_of_sandbox(record, self->profile);
+    context_set_env(self->contexts->spare, env, moved ? record->home : NULL);
 }
 
 struct context *sandbox_borrow_helper(struct sandbox *self, struct error *err)
 {
-    struct sandbox_private *inner = self->internals;
-    if (!inner->helper)
-        inner->helper = make_unlisted(self, "(helper)", false, err);
-    inner->helper_borrows += inner->helper != NULL;
-    return inner->helper;
+    struct contexts *contexts = self->contexts;
+    if (!contexts->helper)
+        contexts->helper = make_unlisted(self, "(helper)", false, err);
+    contexts->helper_borrows += contexts->helper != NULL;
+    return contexts->helper;
 }
 
 void sandbox_return_helper(struct sandbox *self)
 {
-    if (--self->internals->helper_borrows == 0 && self->internals->helper)
-        context_destroy(&self->internals->helper, "its work was done");
+    if (self->contexts && --self->contexts->helper_borrows == 0 && self->contexts->helper)
+        context_destroy(&self->contexts->helper, "its work was done");
 }
 
-static void remove_entry(struct sandbox_context *entry, const char *reason)
+static void remove_entry(struct entry *entry, const char *reason)
 {
     list_remove(&entry->link);
     context_destroy(&entry->context, reason);
@@ -156,18 +179,20 @@ static void remove_entry(struct sandbox_context *entry, const char *reason)
 
 void sandbox_remove_context(struct sandbox *self, const char *context_id, const char *reason)
 {
-    struct sandbox_context *entry = find(self, context_id);
+    struct entry *entry = find(self, context_id);
     if (entry)
         remove_entry(entry, reason);
 }
 
-void sandbox_destroy_contexts(struct sandbox *self, const char *reason)
+void contexts_destroy(struct contexts **pointer, const char *reason)
 {
-    struct sandbox_private *inner = self->internals;
-    list_each (entry, &inner->contexts, struct sandbox_context, link)
+    auto_free struct contexts *self = take_ptr(pointer);
+    if (!self)
+        return;
+    list_each (entry, &self->entries, struct entry, link)
         remove_entry(entry, reason);
-    if (inner->spare)
-        context_destroy(&inner->spare, reason);
-    if (inner->helper)
-        context_destroy(&inner->helper, reason);
+    if (self->spare)
+        context_destroy(&self->spare, reason);
+    if (self->helper)
+        context_destroy(&self->helper, reason);
 }
