@@ -82,6 +82,7 @@ static const struct field row_fields[] = {
     { .name = "run", .type = FIELD_ARRAY, .required = true, .min = 1, .item = &word },
     { .name = "inline", .type = FIELD_ARRAY, .min = 1, .item = &word },
     { .name = "kernel", .type = FIELD_OBJECT, .fields = kernel_fields },
+    { .name = "kernel_of", .type = FIELD_STRING },
     { 0 },
 };
 
@@ -114,6 +115,18 @@ static void add_row(struct language_table *self, json_t *row)
     }
 }
 
+static int borrow_kernel(const struct language_table *self, json_t *row, struct error *err)
+{
+    const char *lender = json_get_text(row, "kernel_of");
+    if (!lender)
+        return 0;
+    json_t *kernel = json_object_get(json_object_get(self->rows, lender), "kernel");
+    if (!kernel || json_object_get(row, "kernel"))
+        return error_set(err, ERR_INVALID, "%s: kernel_of stands in place of kernel, and names an earlier row with one",
+                         json_get_text(row, "name"));
+    return json_object_set(row, "kernel", kernel);
+}
+
 int language_table_read(struct language_table *self, const char *path, struct error *err)
 {
     auto_buffer struct buffer text = { 0 };
@@ -131,8 +144,11 @@ int language_table_read(struct language_table *self, const char *path, struct er
         *self = (struct language_table){ .rows = json_object(), .names = json_object() };
     size_t i;
     json_t *row;
-    json_array_foreach (json_object_get(file, "languages"), i, row)
+    json_array_foreach (json_object_get(file, "languages"), i, row) {
+        if (borrow_kernel(self, row, err) < 0)
+            return error_wrap(err, "%s", path);
         add_row(self, row);
+    }
     return 0;
 }
 
