@@ -1,3 +1,6 @@
+import base64
+import os
+
 import pytest
 
 from harness import wait_until
@@ -101,3 +104,21 @@ def test_the_memory_limit_is_named(server):
 def test_a_bad_command_names_its_fault(sandbox, body, named):
     refusal = sandbox.server.refusal("POST", f"{sandbox.path}/exec", body)
     assert refusal.status == 400 and named in refusal.message
+
+
+def test_every_kind_of_child_caps_math_threads_alike(serve):
+    cores = os.sysconf("SC_NPROCESSORS_ONLN")
+    server = serve(config={"limits": {"cpus": cores + 3}, "sandboxes": {"pool": 0}})
+    code = "import os; print(*(os.environ[f'{name}_NUM_THREADS'] for name in ['OMP', 'OPENBLAS', 'MKL']))"
+    for limits, threads in [({}, cores), ({"cpus": 0.5}, 1)]:
+        with server.sandbox(limits=limits) as sandbox:
+            with sandbox.stream("processes", argv=["python3", "-c", code]) as events:
+                process = b"".join(base64.b64decode(event["base64"]) for event in events if event["type"] == "output")
+            seen = {
+                "kernel": sandbox.run(code).stdout,
+                "command": sandbox.post("exec", language="python", code=code).stdout,
+                "process": process.decode(),
+            }
+        assert seen == dict.fromkeys(seen, f"{threads} {threads} {threads}\n")
+    job = server.call("POST", "/v1/jobs", {"language": "python", "code": code})
+    assert job.stdout == f"{cores} {cores} {cores}\n"

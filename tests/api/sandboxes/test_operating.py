@@ -40,7 +40,7 @@ def test_at_the_drains_deadline_a_call_still_gets_a_true_answer(serve, tmp_path)
     tmp_path.chmod(0o711)
     server = serve(config=LEAN | {"drain_s": 0.1}, state_dir=tmp_path / "state")
     sandbox = server.create()
-    with sandbox.stream(code="print('on', flush=True)\nwhile True: pass") as events:
+    with sandbox.stream(code="print('on\\n', end='', flush=True)\nwhile True: pass") as events:
         assert next(event for event in events if event.type == "stdout")
         server.process.terminate()
         reply = list(events)[-1]

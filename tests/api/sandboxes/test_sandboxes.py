@@ -5,7 +5,8 @@ import pytest
 
 from harness import Sandbox, wait_until
 
-SPIN = "print('on', flush=True)\nwhile True: pass"
+# One write, so that a cell which is killed once it has printed has printed the whole line.
+SPIN = "print('on\\n', end='', flush=True)\nwhile True: pass"
 
 
 def ending(sandbox):

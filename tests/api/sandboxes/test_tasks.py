@@ -6,8 +6,9 @@ import pytest
 from harness import Sandbox
 
 SPIN = "print('on', flush=True)\nwhile True: pass"
+# Each line is one write. `print` makes two, and a waiting reader is rightly woken by the first.
 GATED = {
-    "run": {"code": "print('é1', flush=True); open('gate').read(); print('語2')"},
+    "run": {"code": "import sys; sys.stdout.write('é1\\n'); open('gate').read(); _ = sys.stdout.write('語2\\n')"},
     "exec": {"command": "echo é1; cat gate; echo 語2"},
 }
 
@@ -27,6 +28,16 @@ def test_a_task_is_read_by_byte_offsets_and_ends_with_the_usual_reply(sandbox, r
     inside_a_character = sandbox.server.call("GET", f"{task}?stdout_offset=1&max_bytes=4")
     assert (inside_a_character.stdout, inside_a_character.stdout_offset, inside_a_character.more) == ("1\n", 4, True)
     assert [found["state"] for found in sandbox.server.call("GET", f"{sandbox.path}/tasks").tasks] == ["done"]
+
+
+def test_a_waiting_reader_gets_an_unfinished_line_and_then_the_rest(sandbox):
+    sandbox.exec("mkfifo gate")
+    started = sandbox.post("run", code="print('50%', end=''); open('gate').read(); print()", background=True)
+    task = f"{sandbox.path}/tasks/{started.task_id}"
+    first = sandbox.server.call("GET", f"{task}?wait_s=90")
+    assert (first.state, first.stdout) == ("running", "50%")
+    sandbox.exec(": > gate")
+    assert sandbox.server.call("GET", f"{task}?stdout_offset={first.stdout_offset}&wait_s=90").stdout == "\n"
 
 
 def test_a_late_reader_gets_both_ends_and_is_told_of_the_gap(sandbox):

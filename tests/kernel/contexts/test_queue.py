@@ -6,7 +6,8 @@ import pytest
 
 import harness
 
-FOREVER = "import time; print('running', flush=True); time.sleep(600)"
+# One write, so that a cell which is killed once it has printed has printed the whole line.
+FOREVER = "import time; print('running\\n', end='', flush=True); time.sleep(600)"
 DEAF = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n" + FOREVER
 
 
