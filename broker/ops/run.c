@@ -10,7 +10,8 @@
 #include "broker/ops/shapes.h"
 #include "broker/sandboxes/context_lookup.h"
 #include "broker/sandboxes/frontend.h"
-#include "kernel_mgr/context/context.h"
+#include "kernel_mgr/context/cell.h"
+#include "kernel_mgr/context/journal.h"
 
 struct run {
     struct execution execution;
@@ -64,7 +65,7 @@ static void on_done(void *arg, struct run_outcome *outcome, const struct error *
     outcome->duration_ms = clock_monotonic_ms() - call->arrived_ms;
     struct context *context = sandbox_context(call->sandbox, self->context_id);
     if (context && call_is_abandoned(call))
-        context_retell(context, outcome);
+        journal_retell(context_journal(context), outcome);
     if (execution_reaches_agent(&self->execution) && sandbox_take_state_lost(call->sandbox))
         outcome->state_lost = true;
     execution_reply(&self->execution, run_outcome_json(outcome), &outcome->notices);

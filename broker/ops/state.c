@@ -6,7 +6,7 @@
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
 #include "broker/sandboxes/sandbox.h"
-#include "kernel_mgr/context/context.h"
+#include "kernel_mgr/context/copies.h"
 
 #define MADE_ID_SUFFIX_SIZE 9
 

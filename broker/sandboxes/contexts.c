@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "broker/sandboxes/env.h"
 #include "broker/sandboxes/sandbox.h"
-#include "kernel_mgr/context/context.h"
+#include "kernel_mgr/context/copies.h"
 #include "kernel_mgr/kernel/kernel_spec.h"
 #include "sandbox/wire/spec.h"
 

@@ -1,379 +1,145 @@
-#include "base/clock.h"
+#include "kernel_mgr/context/context.h"
+
 #include "base/json.h"
-#include "base/log.h"
 #include "base/memory.h"
-#include "kernel_mgr/context/context_internals.h"
-#include "kernel_mgr/kernel/later.h"
+#include "kernel_mgr/context/checkpoints.h"
+#include "kernel_mgr/context/silent_call.h"
+#include "kernel_mgr/kernel/kernel_host.h"
 
-#define STRAY_OUTPUT_BYTES 2000
-#define NUDGE_MS 500
-#define NUDGES 4
-#define NUDGES_AFTER_CHILDREN 1
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
 
-/* The queue */
+#define NOTICE_BYTES 4096
+#define MAX_KERNEL_INFO_BYTES 65536
 
-static void schedule(void *arg)
-{
-    struct context *self = arg;
-    timer_start(self->advance, 0);
-}
-
-static void stop_nudging(struct context *self)
-{
-    timer_stop(self->nudge.timer);
-    self->nudge.left = 0;
-    free(take_ptr(&self->nudge.kill_cause));
-}
-
-static void leave_queue(struct turn *turn)
-{
-    struct context *self = take_ptr(&turn->context);
-    timer_destroy(&turn->deadline);
-    if (!self)
-        return;
-    if (self->running == turn) {
-        self->running = NULL;
-        self->last_activity_us = clock_unix_us();
-        round_trip_clear(&self->trip);
-        stop_nudging(self);
-        fork_request_cancel(&self->fork);
-        kernel_process_destroy(&self->spare);
-    } else {
-        list_remove(&turn->link);
-        self->waiting--;
-    }
-    if (self->waiting > 0 || self->end_reason)
-        schedule(self);
-}
-
-static void end_turn(struct turn *turn, json_t *reply, const struct error *err)
-{
-    leave_queue(turn);
-    if (turn->done)
-        turn->done(turn->arg, reply, err);
-    if (turn->type->release)
-        turn->type->release(turn);
-    free(turn);
-}
-
-void turn_reply(struct turn *turn, json_t *reply)
-{
-    end_turn(turn, reply, NULL);
-    json_decref(reply);
-}
-
-void turn_fail(struct turn *turn, const struct error *err)
-{
-    end_turn(turn, NULL, err);
-}
-
-struct refusal {
-    struct turn *turn;
-    struct error err;
+struct context {
+    char *id, *sandbox_id;
+    struct recipe recipe;
+    struct turn_queue *queue;
+    struct journal journal;
+    struct frontends *frontends;
+    struct checkpoints checkpoints;
 };
 
-static void deliver_refusal(void *arg)
-{
-    auto_free struct refusal *refusal = arg;
-    turn_fail(refusal->turn, &refusal->err);
-}
-
-void turn_refuse(struct turn *turn, const struct error *err)
-{
-    struct refusal *refusal = xnew(struct refusal);
-    *refusal = (struct refusal){ turn, *err };
-    call_later(turn->context->loop, deliver_refusal, refusal);
-    leave_queue(turn);
-}
-
-void turn_withdraw(struct turn *turn)
-{
-    if (!turn->context || turn->context->running == turn)
-        return;
-    struct error err;
-    error_set_code(&err, ERR_CONFLICT, "cancelled", "the call was cancelled; nothing ran");
-    turn_refuse(turn, &err);
-}
-
-static void on_deadline(void *arg)
-{
-    struct turn *turn = arg;
-    struct context *self = turn->context;
-    if (self->running != turn) {
-        struct error err;
-        error_set_code(&err, ERR_CONFLICT, "context_busy", "the time ran out while context '%s' was %s; nothing ran",
-                       self->id, self->running ? "busy with earlier work" : "starting its kernel");
-        turn_fail(turn, &err);
-    } else if (turn->type->overdue && !self->end_reason) {
-        turn->type->overdue(turn);
-    }
-}
-
-void turn_enqueue(struct context *context, struct turn *turn, uint64_t deadline_ms)
-{
-    turn->context = context;
-    list_append(&context->queue, &turn->link);
-    context->waiting++;
-    schedule(context);
-    if (deadline_ms == 0)
-        return;
-    uint64_t now_ms = clock_monotonic_ms();
-    turn->deadline = timer_new(context->loop, on_deadline, turn);
-    timer_start(turn->deadline, deadline_ms > now_ms ? deadline_ms - now_ms : 0);
-}
-
-bool turn_uses_stdin(const struct turn *turn)
-{
-    return turn->stdin_use == STDIN_ALWAYS ||
-           (turn->stdin_use == STDIN_UNLESS_OURS && !kernel_is_ours(turn->context->kernel));
-}
-
-void turn_hurry(struct turn *turn)
-{
-    list_remove(&turn->link);
-    list_append(turn->context->queue.next, &turn->link);
-}
-
-/* The kernel's life */
-
-static void lose_state(struct context *self)
-{
-    self->generation++;
-    self->execution_count = 0;
-    self->state_lost = true;
-    self->holds_state = false;
-    history_note(self->history, "The kernel restarted here, and its variables were lost.");
-}
-
-static void on_kernel_unblocked(void *arg)
-{
-    struct context *self = arg;
-    if (self->waiting > 0)
-        schedule(self);
-    context_flush_held(self);
-    if (self->running && self->running->type->kernel_ready && !self->end_reason)
-        self->running->type->kernel_ready(self->running);
-}
+/* What the kernel does */
 
 static void on_kernel_ready(void *arg)
 {
     struct context *self = arg;
     if (self->recipe.spec.init_code)
-        context_run_first(self, self->recipe.spec.init_code);
-    observers_tell(self, CONTEXT_KERNEL_READY);
-    if (kernel_is_ready(self->kernel))
-        on_kernel_unblocked(self);
+        silent_run_first(self->queue, self->recipe.spec.init_code);
+    frontends_tell(self->frontends, CONTEXT_KERNEL_READY);
 }
 
-/* Returns whether the turn's answer names the cause. */
-static bool tell_running_turn(struct context *self, const struct kernel_end *end)
+static void on_kernel_unblocked(void *arg)
 {
-    struct turn *turn = self->running;
-    if (turn->type->kernel_ended)
-        return turn->type->kernel_ended(turn, end);
-    struct error err;
-    error_set_code(&err, self->end_reason ? ERR_GONE : ERR_CONFLICT, "kernel_died", "%s", end->cause.message);
-    turn_fail(turn, &err);
-    return false;
+    frontends_flush(context_frontends(arg));
 }
 
-static void log_death(const struct context *self, const char *cause, const char *detail)
+static void on_kernel_replaced(void *arg)
 {
-    log_info("kernel_ended", "sandbox_id", self->sandbox_id, "context", self->id, "cause", cause, "detail", detail);
+    frontends_tell(context_frontends(arg), CONTEXT_KERNEL_REPLACED);
 }
 
-static void on_kernel_ended(void *arg, const struct kernel_end *end)
+static void on_kernel_ended(void *arg, bool is_loss)
 {
     struct context *self = arg;
-    bool is_loss = self->holds_state && !self->spare;
-    /* The message of a failed start quotes what the kernel printed, which only its caller may see. */
-    if (end->kind != KERNEL_STOPPED)
-        log_death(self, end->cause.code, end->kind == KERNEL_NEVER_STARTED ? NULL : end->cause.message);
-    kernel_destroy(&self->kernel);
-    round_trip_clear(&self->trip);
-    stop_nudging(self);
-    schedule(self);
-    context_flush_held(self);
+    frontends_flush(self->frontends);
     if (is_loss)
-        lose_state(self);
-    if (!self->end_reason && !self->spare)
-        observers_tell(self, CONTEXT_KERNEL_LOST);
+        journal_lose_state(&self->journal);
+    const struct turn *running = turn_queue_status(self->queue).running;
+    if (!turn_queue_end_reason(self->queue) && !(running && running->spare))
+        frontends_tell(self->frontends, CONTEXT_KERNEL_LOST);
+}
 
-    struct turn *first = list_first(&self->queue, struct turn, link);
-    bool reported = false;
-    if (self->running)
-        reported = tell_running_turn(self, end);
-    else if (end->kind == KERNEL_NEVER_STARTED && first && !first->type->needs_no_kernel)
-        turn_fail(first, &end->cause);
-    if (is_loss && !reported)
+static void on_loss_settled(void *arg, const char *untold_cause)
+{
+    struct context *self = arg;
+    if (untold_cause)
         context_add_notice(self, NOTICE_VARIABLES_LOST, "The context's variables were lost before this call: %s.",
-                           end->cause.message);
+                           untold_cause);
     /* A frontend waits for the next kernel, and would not ask for it. */
-    if (is_loss && !list_empty(&self->observers) && !self->end_reason)
+    if (frontends_are_attached(self->frontends) && !turn_queue_end_reason(self->queue))
         context_start(self, NULL, NULL);
 }
 
-static struct kernel_config kernel_config_of(struct context *self)
+static bool answers_session(const struct jmsg *message, const char *name)
 {
-    static const struct kernel_events events = { .ready = on_kernel_ready,
-                                                 .unblocked = on_kernel_unblocked,
-                                                 .signalled = schedule,
-                                                 .message = context_on_message,
-                                                 .text = context_on_text,
-                                                 .dropped = context_on_dropped,
-                                                 .ended = on_kernel_ended };
-    return (struct kernel_config){ self->host, self->jail, &self->recipe, &events, self };
+    const char *session = json_get_text(message->parent, "session");
+    return session && strcmp(session, name) == 0;
 }
 
-void context_adopt(struct context *self, struct kernel_process *parked)
+static void keep_kernel_info(struct context *self, struct jmsg *message)
 {
-    struct kernel_config config = kernel_config_of(self);
-    round_trip_clear(&self->trip);
-    stop_nudging(self);
-    self->kernel = kernel_resume(&config, parked, self->kernel);
-    self->holds_state = true;
-    observers_tell(self, CONTEXT_KERNEL_REPLACED);
+    if (!jmsg_is(message, "kernel_info_reply") || jmsg_size(message) > MAX_KERNEL_INFO_BYTES)
+        return;
+    json_decref(self->journal.kernel_info);
+    self->journal.kernel_info = json_incref(message->content);
 }
 
-/* Runs once the kernel's last output is in, so that a running cell has had its answer. */
-static void finish_destroying(struct context *self)
+static void on_message(void *arg, enum jmsg_channel channel, struct jmsg *message, bool taken)
 {
-    if (self->running) {
-        struct error err;
-        error_set(&err, ERR_GONE, "%s", self->end_reason);
-        turn_fail(self->running, &err);
-    }
-    observers_tell(self, CONTEXT_ENDED);
-    context_flush_held(self);
-    round_trip_free(&self->trip);
-    stop_nudging(self);
-    timer_destroy(&self->nudge.timer);
-    timer_destroy(&self->advance);
-    history_destroy(&self->history);
-    jmsg_unref(&self->last_request);
-    json_decref(self->kernel_info);
-    notices_free(&self->notices);
-    clip_free(&self->stray_output);
+    struct context *self = arg;
+    bool from_api = answers_session(message, API_SESSION);
+    if (answers_session(message, HOUSEKEEPING_SESSION))
+        keep_kernel_info(self, message);
+    else if (channel == JMSG_IOPUB || !from_api)
+        frontends_show(self->frontends, channel, message);
+    if (!taken && from_api && channel == JMSG_IOPUB)
+        journal_add_stray_message(&self->journal, message);
+}
+
+static void on_text(void *arg, enum output_stream stream, const char *text, size_t size, bool taken)
+{
+    struct context *self = arg;
+    frontends_show_text(self->frontends, stream, text, size);
+    if (!taken && !frontends_spoke_last(self->frontends))
+        clip_append(&self->journal.stray_output, text, size);
+}
+
+static void on_dropped(void *arg, const char *reason)
+{
+    struct context *self = arg;
+    if (!frontends_spoke_last(self->frontends))
+        context_add_notice(self, NOTICE_MESSAGE_DROPPED, "A message from the kernel was dropped: %s.", reason);
+}
+
+/* Making, starting and ending */
+
+static void on_closed(void *arg)
+{
+    struct context *self = arg;
+    frontends_destroy(&self->frontends);
+    journal_free(&self->journal);
     recipe_free(&self->recipe);
-    free(self->end_reason);
     free(self->id);
     free(self->sandbox_id);
     free(self);
 }
 
-static bool can_begin(struct context *self, const struct turn *turn)
-{
-    if (turn->type->needs_no_kernel)
-        return true;
-    if (!self->kernel) {
-        struct kernel_config config = kernel_config_of(self);
-        self->kernel = kernel_launch(&config);
-    }
-    return kernel_is_ready(self->kernel) && !kernel_has_signals_on_the_way(self->kernel) &&
-           (!turn_uses_stdin(turn) || kernel_settle_channel(self->kernel, JMSG_STDIN));
-}
-
-static void advance(void *arg)
-{
-    struct context *self = arg;
-    if (self->end_reason && !self->kernel) {
-        finish_destroying(self);
-        return;
-    }
-    /* What was printed before the turn is not its output. */
-    if (!self->running && kernel_is_ready(self->kernel))
-        kernel_drain(self->kernel);
-    struct turn *turn = list_first(&self->queue, struct turn, link);
-    if (self->running || !turn || !can_begin(self, turn))
-        return;
-    list_remove(&turn->link);
-    self->waiting--;
-    self->running = turn;
-    self->running_since_ms = clock_monotonic_ms();
-    self->last_activity_us = clock_unix_us();
-    turn->type->begin(turn);
-}
-
-/* Interrupts */
-
-static void nudge(void *arg)
-{
-    struct context *self = arg;
-    if (self->nudge.left > 0) {
-        self->nudge.left--;
-        if (self->trip.request && !self->trip.reply)
-            kernel_interrupt(self->kernel, self->nudge.sent++);
-        /* The kernel may be waiting for a child that ignores interrupts. */
-        if (self->nudge.kill_cause && self->nudge.left == NUDGES_AFTER_CHILDREN)
-            kernel_kill_new_children(self->kernel);
-        timer_start(self->nudge.timer, NUDGE_MS);
-    } else if (self->nudge.kill_cause && self->trip.reply && !self->end_reason) {
-        /* The code has ended, and only its output is still on the way: no reason to lose the variables. */
-        self->trip.lost_idle = true;
-        self->running->type->answered(self->running);
-    } else if (self->nudge.kill_cause && kernel_is_ready(self->kernel)) {
-        kernel_host_count_death(self->host, "timeout");
-        log_death(self, "timeout", self->nudge.kill_cause);
-        kernel_stop(self->kernel, self->nudge.kill_cause);
-    }
-}
-
-void context_insist(struct context *self, const char *kill_cause)
-{
-    if (self->nudge.kill_cause)
-        return;
-    self->nudge.kill_cause = xstrdup(kill_cause);
-    self->nudge.left = NUDGES;
-    self->nudge.sent = 0;
-    nudge(self);
-}
-
-/* Kernels ignore an interrupt that comes before the code runs, so an early one is repeated. A later one is not: the
- * code may be tidying up after it. */
-bool context_interrupt(struct context *self)
-{
-    if (!self->running || !self->running->type->answered)
-        return false;
-    if (self->nudge.kill_cause)
-        return true;
-    bool early = !self->trip.begun || clock_monotonic_ms() - self->running_since_ms < NUDGE_MS;
-    self->nudge.left = early ? NUDGES : 1 + self->recipe.spec.signal_first;
-    self->nudge.sent = 0;
-    nudge(self);
-    return true;
-}
-
-/* Making, starting and ending */
-
 struct context *context_new(struct kernel_host *host, struct jail *jail, const struct context_config *config)
 {
+    static const struct turn_queue_events events = { .kernel_ready = on_kernel_ready,
+                                                     .kernel_unblocked = on_kernel_unblocked,
+                                                     .kernel_replaced = on_kernel_replaced,
+                                                     .kernel_ended = on_kernel_ended,
+                                                     .loss_settled = on_loss_settled,
+                                                     .message = on_message,
+                                                     .text = on_text,
+                                                     .dropped = on_dropped,
+                                                     .closed = on_closed };
     struct context *self = xnew(struct context);
-    *self = (struct context){ .loop = kernel_host_shared(host)->loop,
-                              .host = host,
-                              .jail = jail,
-                              .id = xstrdup(config->id),
-                              .sandbox_id = config->sandbox_id ? xstrdup(config->sandbox_id) : NULL,
-                              .generation = 1,
-                              .last_activity_us = clock_unix_us(),
-                              .advance = timer_new(kernel_host_shared(host)->loop, advance, self),
-                              .nudge.timer = timer_new(kernel_host_shared(host)->loop, nudge, self),
-                              .history = history_new(kernel_host_shared(host)->history_bytes),
-
-                              .stray_output.limit = STRAY_OUTPUT_BYTES };
+    self->id = xstrdup(config->id);
+    self->sandbox_id = xstrdup(config->sandbox_id);
     recipe_init(&self->recipe, config->spec, config->jail_spec, config->cwd, config->env);
-    round_trip_init(&self->trip, self->loop);
-    list_init(&self->queue);
-    list_init(&self->checkpoints);
-    list_init(&self->observers);
-    list_init(&self->held_messages);
+    journal_init(&self->journal, kernel_host_shared(host)->history_bytes);
+    self->queue = turn_queue_new(
+        &(struct turn_queue_config){ host, jail, self->id, self->sandbox_id, &self->recipe, &events, self });
+    self->frontends = frontends_new(self->queue);
+    self->checkpoints = (struct checkpoints){ .context_id = self->id, .journal = &self->journal };
+    list_init(&self->checkpoints.all);
     return self;
-}
-
-static void stop_kernel(struct context *self, const char *cause)
-{
-    kernel_process_destroy(&self->spare);
-    if (self->kernel)
-        kernel_stop(self->kernel, cause);
 }
 
 void context_destroy(struct context **self, const char *reason)
@@ -381,20 +147,14 @@ void context_destroy(struct context **self, const char *reason)
     struct context *context = take_ptr(self);
     if (!context)
         return;
-    context->end_reason = xstrdup(reason);
-    fork_request_cancel(&context->fork);
-    context_drop_checkpoints(context);
-    stop_kernel(context, reason);
-    struct error err;
-    error_set(&err, ERR_GONE, "%s; nothing ran", reason);
-    list_each (turn, &context->queue, struct turn, link)
-        turn_refuse(turn, &err);
-    schedule(context);
+    turn_queue_close(context->queue, reason);
+    checkpoints_clear(&context->checkpoints);
 }
 
 static void answer_with_generation(struct turn *turn)
 {
-    turn_reply(turn, json_pack("{s:I}", "generation", (json_int_t)turn->context->generation));
+    const struct context *self = turn_queue_config(turn->queue)->arg;
+    turn_reply(turn, json_pack("{s:I}", "generation", (json_int_t)self->journal.generation));
 }
 
 static struct turn *await_kernel(struct context *self, context_done_fn *done, void *arg)
@@ -402,7 +162,7 @@ static struct turn *await_kernel(struct context *self, context_done_fn *done, vo
     static const struct turn_type type = { .begin = answer_with_generation };
     struct turn *turn = xnew(struct turn);
     *turn = (struct turn){ .type = &type, .done = done, .arg = arg };
-    turn_enqueue(self, turn, 0);
+    turn_enqueue(self->queue, turn, 0);
     return turn;
 }
 
@@ -413,30 +173,83 @@ void context_start(struct context *self, context_done_fn *done, void *arg)
 
 void context_restart(struct context *self, context_done_fn *done, void *arg)
 {
-    lose_state(self);
-    stop_kernel(self, "the context was restarted");
+    journal_lose_state(&self->journal);
+    turn_queue_discard_kernel(self->queue, "the context was restarted");
     turn_hurry(await_kernel(self, done, arg));
+}
+
+/* Requests */
+
+bool context_interrupt(struct context *self)
+{
+    return turn_queue_interrupt(self->queue);
+}
+
+void context_add_notice(struct context *self, enum notice_code code, const char *format, ...)
+{
+    char text[NOTICE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    journal_add_notice(&self->journal, code, json_text(text));
+}
+
+void context_set_env(struct context *self, const json_t *env, const char *cwd)
+{
+    json_auto_t *before = recipe_env(&self->recipe);
+    json_object_update(self->recipe.env, (json_t *)env);
+    json_auto_t *after = recipe_env(&self->recipe);
+    bool moves = cwd && strcmp(cwd, self->recipe.cwd) != 0;
+    if (moves) {
+        free(self->recipe.cwd);
+        self->recipe.cwd = xstrdup(cwd);
+    }
+    if (!turn_queue_status(self->queue).kernel || (!moves && json_equal(before, after)))
+        return;
+    json_auto_t *args = json_pack("{s:O, s:o*}", "env", self->recipe.env, "cwd", moves ? json_text(cwd) : NULL);
+    silent_set_env(self->queue, &self->journal, args);
+}
+
+void context_call(struct context *self, const char *function, const json_t *args, uint64_t deadline_ms,
+                  context_done_fn *done, void *arg)
+{
+    silent_call(self->queue, function, args, deadline_ms, done, arg);
+}
+
+void context_observe(struct context *self, struct context_observer *observer)
+{
+    frontends_add(self->frontends, observer);
+}
+
+int context_send(struct context *self, enum jmsg_channel channel, struct jmsg *message, struct error *err)
+{
+    int sent = frontends_send(self->frontends, channel, message, err);
+    if (sent > 0)
+        context_start(self, NULL, NULL);
+    return sent < 0 ? -1 : 0;
 }
 
 /* Facts */
 
-static enum context_state state_of(const struct context *self)
+static enum context_state state_of(const struct turn_queue_status *status)
 {
-    if (self->kernel && !kernel_is_starting(self->kernel))
-        return self->running ? CONTEXT_BUSY : CONTEXT_IDLE;
-    return self->kernel || self->running || self->waiting ? CONTEXT_STARTING : CONTEXT_STOPPED;
+    if (status->kernel && !kernel_is_starting(status->kernel))
+        return status->running ? CONTEXT_BUSY : CONTEXT_IDLE;
+    return status->kernel || status->running || status->waiting ? CONTEXT_STARTING : CONTEXT_STOPPED;
 }
 
 struct context_info context_info(const struct context *self)
 {
+    struct turn_queue_status status = turn_queue_status(self->queue);
     return (struct context_info){ .id = self->id,
                                   .language = self->recipe.spec.language,
                                   .cwd = self->recipe.cwd,
-                                  .state = state_of(self),
-                                  .generation = self->generation,
-                                  .execution_count = self->execution_count,
-                                  .last_activity_us = self->last_activity_us,
-                                  .waiting = self->waiting };
+                                  .state = state_of(&status),
+                                  .generation = self->journal.generation,
+                                  .execution_count = self->journal.execution_count,
+                                  .last_activity_us = status.last_activity_us,
+                                  .waiting = status.waiting };
 }
 
 json_t *context_describe(const struct context *self)
@@ -457,10 +270,30 @@ const struct kernel_spec *context_spec(const struct context *self)
 
 const struct history *context_history(const struct context *self)
 {
-    return self->history;
+    return self->journal.history;
 }
 
 const json_t *context_kernel_info(const struct context *self)
 {
-    return self->kernel_info;
+    return self->journal.kernel_info;
+}
+
+struct turn_queue *context_queue(struct context *self)
+{
+    return self->queue;
+}
+
+struct journal *context_journal(struct context *self)
+{
+    return &self->journal;
+}
+
+struct frontends *context_frontends(struct context *self)
+{
+    return self->frontends;
+}
+
+struct checkpoints *context_checkpoints(struct context *self)
+{
+    return &self->checkpoints;
 }

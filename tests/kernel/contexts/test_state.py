@@ -64,6 +64,7 @@ def test_a_fork_waits_its_turn_and_gives_up_at_its_deadline(sandbox):
 def test_waiting_work_is_dropped_when_its_caller_leaves(sandbox, route):
     sandbox.run("value = 'old'")
     sandbox.post(f"{CONTEXT}/checkpoints")
+    sandbox.run("import os; forks = []; os.register_at_fork(before=lambda: forks.append(1))")
     task = sandbox.start(code="value = 'new'; import time; print('busy', flush=True); time.sleep(600)")
     request_id = f"leaves-{route}"
     with contextlib.closing(sandbox.server.connect()) as connection:
@@ -72,7 +73,7 @@ def test_waiting_work_is_dropped_when_its_caller_leaves(sandbox, route):
         sandbox.exec("true")
     harness.wait_until(lambda: f"request_id={request_id}" in sandbox.server.log())
     sandbox.server.call("DELETE", task)
-    assert sandbox.run("value").text == "'new'"
+    assert sandbox.run("value, forks").text == "('new', [])"
     assert (
         len(listed(sandbox, "contexts", "contexts"))
         == len(listed(sandbox, "checkpoints", f"{CONTEXT}/checkpoints"))

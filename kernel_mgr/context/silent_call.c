@@ -1,23 +1,22 @@
+#include "kernel_mgr/context/silent_call.h"
+
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "kernel_mgr/context/context_internals.h"
-
-#include <string.h>
 
 #define SNIPPET_TIMEOUT_MS 30000
 
-/* A silent execution on the broker's own behalf. */
-struct errand {
+struct silent_call {
     struct turn turn;
     struct jmsg *request;
     bool overdue;
+    struct journal *journal; /* Only for a change of environment. */
 };
 
-static struct errand *errand_of(struct turn *turn)
+static struct silent_call *call_of(struct turn *turn)
 {
-    return container_of(turn, struct errand, turn);
+    return container_of(turn, struct silent_call, turn);
 }
 
 static struct jmsg *request_with(const char *code, json_t *expressions)
@@ -60,30 +59,29 @@ static json_t *remote_value(const struct round_trip *trip, struct error *err)
 
 static void send_request(struct turn *turn)
 {
-    struct context *context = turn->context;
     struct error err;
-    if (round_trip_begin(&context->trip, context->kernel, errand_of(turn)->request, false, &err) < 0)
+    if (turn_send(turn, call_of(turn)->request, &err) < 0)
         turn_fail(turn, &err);
 }
 
 static void on_overdue(struct turn *turn)
 {
-    errand_of(turn)->overdue = true;
-    context_insist(turn->context, "the kernel was killed because it was stuck in a request from the broker");
+    call_of(turn)->overdue = true;
+    turn_insist(turn, "the kernel was killed because it was stuck in a request from the broker");
 }
 
 static void release(struct turn *turn)
 {
-    jmsg_unref(&errand_of(turn)->request);
+    jmsg_unref(&call_of(turn)->request);
 }
 
-static struct turn *enqueue(struct context *self, const struct turn_type *type, struct jmsg *request,
+static struct turn *enqueue(struct turn_queue *queue, const struct turn_type *type, struct jmsg *request,
                             uint64_t deadline_ms)
 {
-    struct errand *errand = xnew(struct errand);
-    *errand = (struct errand){ .turn.type = type, .request = request };
-    turn_enqueue(self, &errand->turn, deadline_ms);
-    return &errand->turn;
+    struct silent_call *self = xnew(struct silent_call);
+    *self = (struct silent_call){ .turn.type = type, .request = request };
+    turn_enqueue(queue, &self->turn, deadline_ms);
+    return &self->turn;
 }
 
 /* Helper calls */
@@ -91,29 +89,30 @@ static struct turn *enqueue(struct context *self, const struct turn_type *type, 
 static void on_call_answered(struct turn *turn)
 {
     struct error err;
-    json_t *value = remote_value(&turn->context->trip, &err);
+    json_t *value = remote_value(turn_trip(turn), &err);
     if (value) {
         turn_reply(turn, json_incref(value));
         return;
     }
-    if (errand_of(turn)->overdue)
+    if (call_of(turn)->overdue)
         error_set_code(&err, ERR_CONFLICT, "context_busy", "the kernel took too long to answer, and was interrupted");
     turn_fail(turn, &err);
 }
 
-void context_call(struct context *self, const char *function, const json_t *args, uint64_t deadline_ms,
-                  context_done_fn *done, void *arg)
+void silent_call(struct turn_queue *queue, const char *function, const json_t *args, uint64_t deadline_ms,
+                 context_done_fn *done, void *arg)
 {
     static const struct turn_type type = {
         .begin = send_request, .overdue = on_overdue, .answered = on_call_answered, .release = release
     };
-    struct turn *turn = enqueue(self, &type, remote_request(function, args), deadline_ms);
+    struct turn *turn = enqueue(queue, &type, remote_request(function, args), deadline_ms);
     turn->done = done;
     turn->arg = arg;
-    if (!self->recipe.spec.python) {
+    const struct turn_queue_config *config = turn_queue_config(queue);
+    if (!config->recipe->spec.python) {
         struct error err;
         error_set_code(&err, ERR_CONFLICT, "python_only", "this works in Python contexts only, and '%s' runs %s",
-                       self->id, self->recipe.spec.language);
+                       config->context_id, config->recipe->spec.language);
         turn_refuse(turn, &err);
     }
 }
@@ -125,12 +124,12 @@ static void on_done(struct turn *turn)
     turn_reply(turn, json_object());
 }
 
-void context_run_first(struct context *self, const char *code)
+void silent_run_first(struct turn_queue *queue, const char *code)
 {
     static const struct turn_type type = {
         .begin = send_request, .overdue = on_overdue, .answered = on_done, .release = release
     };
-    turn_hurry(enqueue(self, &type, silent_request(code), clock_monotonic_ms() + SNIPPET_TIMEOUT_MS));
+    turn_hurry(enqueue(queue, &type, silent_request(code), clock_monotonic_ms() + SNIPPET_TIMEOUT_MS));
 }
 
 /* The environment */
@@ -138,18 +137,17 @@ void context_run_first(struct context *self, const char *code)
 /* The recipe already holds the change, so the next kernel starts with it. */
 static void leave_to_next_kernel(struct turn *turn)
 {
-    struct context *context = turn->context;
-    if (context->holds_state)
-        context_add_notice(context, NOTICE_ENV_NEEDS_RESTART,
-                           "The new environment takes full effect only after the context is restarted.");
+    if (turn_queue_status(turn->queue).holds_state)
+        journal_add_notice(call_of(turn)->journal, NOTICE_ENV_NEEDS_RESTART,
+                           json_string("The new environment takes full effect only after the context is restarted."));
     else
-        kernel_stop(context->kernel, "the kernel was replaced");
+        kernel_stop(turn_kernel(turn), "the kernel was replaced");
     turn_reply(turn, json_object());
 }
 
 static void begin_set_env(struct turn *turn)
 {
-    if (kernel_is_ours(turn->context->kernel))
+    if (kernel_is_ours(turn_kernel(turn)))
         send_request(turn);
     else
         leave_to_next_kernel(turn);
@@ -158,28 +156,17 @@ static void begin_set_env(struct turn *turn)
 static void on_env_set(struct turn *turn)
 {
     struct error err;
-    const json_t *value = remote_value(&turn->context->trip, &err);
+    const json_t *value = remote_value(turn_trip(turn), &err);
     if (!value || json_get_bool(value, "needs_cold_start"))
         leave_to_next_kernel(turn);
     else
         turn_reply(turn, json_object());
 }
 
-void context_set_env(struct context *self, const json_t *env, const char *cwd)
+void silent_set_env(struct turn_queue *queue, struct journal *journal, const json_t *args)
 {
     static const struct turn_type type = {
         .begin = begin_set_env, .overdue = on_overdue, .answered = on_env_set, .release = release
     };
-    json_auto_t *before = recipe_env(&self->recipe);
-    json_object_update(self->recipe.env, (json_t *)env);
-    json_auto_t *after = recipe_env(&self->recipe);
-    bool moves = cwd && strcmp(cwd, self->recipe.cwd) != 0;
-    if (moves) {
-        free(self->recipe.cwd);
-        self->recipe.cwd = xstrdup(cwd);
-    }
-    if (!self->kernel || (!moves && json_equal(before, after)))
-        return;
-    json_auto_t *args = json_pack("{s:O, s:o*}", "env", self->recipe.env, "cwd", moves ? json_text(cwd) : NULL);
-    enqueue(self, &type, remote_request("set_env", args), 0);
+    call_of(enqueue(queue, &type, remote_request("set_env", args), 0))->journal = journal;
 }

@@ -1,8 +1,10 @@
-#include "base/clock.h"
+#include "kernel_mgr/context/cell.h"
+
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "kernel_mgr/context/context_internals.h"
+#include "kernel_mgr/context/silent_call.h"
+#include "kernel_mgr/kernel/kernel_host.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -21,6 +23,9 @@ enum cell_phase {
 
 struct cell {
     struct turn turn;
+    struct journal *journal;
+    struct frontends *frontends;
+    const struct recipe *recipe;
     enum cell_phase phase;
     const struct cell_listener *listener;
     void *arg;
@@ -41,6 +46,11 @@ static struct cell *cell_of(struct turn *turn)
     return container_of(turn, struct cell, turn);
 }
 
+static bool is_closing(const struct cell *self)
+{
+    return turn_queue_end_reason(self->turn.queue);
+}
+
 /* Output */
 
 static void on_collected_text(void *arg, enum output_stream stream, const char *text, size_t size)
@@ -59,9 +69,8 @@ static void on_collected_result(void *arg, json_t *result)
 
 void cell_set_paused(struct cell *self, bool paused)
 {
-    struct context *context = self->turn.context;
-    if (context && context->kernel && self->phase == CELL_RUNNING)
-        kernel_set_output_paused(context->kernel, paused && !self->timed_out);
+    if (self->turn.queue && turn_kernel(&self->turn) && self->phase == CELL_RUNNING)
+        kernel_set_output_paused(turn_kernel(&self->turn), paused && !self->timed_out);
 }
 
 /* A kernel that cannot take `stdin` with the request asks for it line by line. */
@@ -80,14 +89,13 @@ static void answer_input_request(struct cell *self, struct jmsg *request)
     json_t *content = json_pack("{s:s, s:o}", "status", "ok", "value", value ? value : json_string(END_OF_INPUT));
     auto_jmsg struct jmsg *reply = jmsg_new("input_reply", API_SESSION, request->header, content);
     struct error err;
-    if (kernel_send(self->turn.context->kernel, JMSG_STDIN, reply, &err) < 0)
+    if (kernel_send(turn_kernel(&self->turn), JMSG_STDIN, reply, &err) < 0)
         self->stdin_offset = size;
 }
 
 static void on_message(struct turn *turn, enum jmsg_channel channel, struct jmsg *message)
 {
     struct cell *self = cell_of(turn);
-    struct context *context = turn->context;
     if (self->phase != CELL_RUNNING)
         return;
     if (channel == JMSG_STDIN) {
@@ -97,11 +105,12 @@ static void on_message(struct turn *turn, enum jmsg_channel channel, struct jmsg
     }
     bool is_start = jmsg_is(message, "execute_input");
     if (is_start || channel == JMSG_SHELL)
-        context->execution_count = json_get_integer(message->content, "execution_count", context->execution_count);
-    history_add(context->history, message);
+        self->journal->execution_count =
+            json_get_integer(message->content, "execution_count", self->journal->execution_count);
+    history_add(self->journal->history, message);
     collector_add(self->collector, message);
     if (is_start && self->listener->started)
-        self->listener->started(self->arg, context->execution_count);
+        self->listener->started(self->arg, self->journal->execution_count);
 }
 
 static bool on_text(struct turn *turn, enum output_stream stream, const char *text, size_t size)
@@ -109,7 +118,7 @@ static bool on_text(struct turn *turn, enum output_stream stream, const char *te
     struct cell *self = cell_of(turn);
     if (self->phase != CELL_RUNNING)
         return false;
-    history_add_text(turn->context->history, stream, text, size);
+    history_add_text(self->journal->history, stream, text, size);
     collector_add_text(self->collector, stream, text, size);
     return true;
 }
@@ -126,18 +135,18 @@ static void set_error(struct cell *self, const char *name, const char *cause, co
     auto_free char *value = xasprintf("%s. %s", cause, outcome);
     value[0] = (char)toupper((unsigned char)value[0]);
     collector_set_error(self->collector, name, value);
-    history_add_error(self->turn.context->history, name, value);
+    history_add_error(self->journal->history, name, value);
 }
 
 static bool needs_stdin_code(const struct cell *self)
 {
-    return self->turn.context->recipe.spec.set_stdin_code && json_object_get(self->options, "stdin");
+    return self->recipe->spec.set_stdin_code && json_object_get(self->options, "stdin");
 }
 
 /* New code that gives the variables in the call's `env` these `values`, and the kernel this `input`. */
 static char *surroundings_code(const struct cell *self, const json_t *values, const json_t *input)
 {
-    const struct recipe *recipe = &self->turn.context->recipe;
+    const struct recipe *recipe = self->recipe;
     auto_free char *for_env = recipe_env_code(recipe, json_object_get(self->options, "env"), values);
     auto_free char *for_stdin = needs_stdin_code(self) ? recipe_stdin_code(recipe, input) : NULL;
     return xasprintf("%s%s%s", for_env ? for_env : "", for_stdin ? "\n" : "", for_stdin ? for_stdin : "");
@@ -145,23 +154,21 @@ static char *surroundings_code(const struct cell *self, const json_t *values, co
 
 static void restore_env(struct cell *self)
 {
-    struct context *context = self->turn.context;
-    if (!self->changed_env || !kernel_is_ready(context->kernel))
+    if (!self->changed_env || !kernel_is_ready(turn_kernel(&self->turn)))
         return;
-    json_auto_t *lasting = recipe_env(&context->recipe);
+    json_auto_t *lasting = recipe_env(self->recipe);
     auto_free char *code = surroundings_code(self, lasting, NULL);
-    context_run_first(context, code);
+    silent_run_first(self->turn.queue, code);
 }
 
 static void reply(struct cell *self)
 {
-    struct context *context = self->turn.context;
     self->outcome = collector_outcome(self->collector);
     notices_move(&self->outcome.notices, &self->notices);
-    self->outcome.generation = context->generation;
+    self->outcome.generation = self->journal->generation;
     self->outcome.timed_out = self->timed_out;
     if (!self->turn.from_frontend)
-        context_report_news(context, &self->outcome);
+        journal_tell(self->journal, &self->outcome);
     restore_env(self);
     turn_reply(&self->turn, NULL);
 }
@@ -175,21 +182,20 @@ static void on_turn_ended(void *arg, json_t *nothing, const struct error *err)
 
 static void conclude(struct cell *self)
 {
-    struct context *context = self->turn.context;
     cell_set_paused(self, false);
-    history_end(context->history);
-    if (!context->spare || !collector_error_name(self->collector)) {
+    history_end(self->journal->history);
+    if (!self->turn.spare || !collector_error_name(self->collector)) {
         reply(self);
         return;
     }
     self->phase = CELL_ROLLING_BACK;
-    context->execution_count = self->count_before;
-    context_adopt(context, take_ptr(&context->spare));
+    self->journal->execution_count = self->count_before;
+    turn_adopt(&self->turn, take_ptr(&self->turn.spare));
 }
 
 static void on_rolled_back(struct cell *self)
 {
-    history_note(self->turn.context->history, "The cell above failed, and its changes to variables were rolled back.");
+    history_note(self->journal->history, "The cell above failed, and its changes to variables were rolled back.");
     notices_add(&self->notices, NOTICE_ROLLED_BACK,
                 "The cell failed, so the variables were rolled back to what they "
                 "were before it. Files were not.");
@@ -210,20 +216,19 @@ static void run_unprotected(struct cell *self, const struct error *err);
 static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
 {
     struct cell *self = cell_of(turn);
-    struct context *context = turn->context;
     if (self->phase == CELL_ROLLING_BACK) {
         notices_add(&self->notices, NOTICE_ROLLBACK_FAILED, "The variables could not be rolled back, and are lost: %s.",
                     end->cause.message);
         reply(self);
         return true;
     }
-    if (self->phase == CELL_CHECKPOINTING && context->spare && end->kind != KERNEL_STOPPED) {
-        context_adopt(context, take_ptr(&context->spare));
+    if (self->phase == CELL_CHECKPOINTING && self->turn.spare && end->kind != KERNEL_STOPPED) {
+        turn_adopt(&self->turn, take_ptr(&self->turn.spare));
         run_unprotected(self, &end->cause);
         return true;
     }
     if (self->phase != CELL_RUNNING) {
-        fail_unrun(self, context->end_reason ? ERR_GONE : ERR_CONFLICT, "kernel_died", end->cause.message);
+        fail_unrun(self, is_closing(self) ? ERR_GONE : ERR_CONFLICT, "kernel_died", end->cause.message);
         return false;
     }
     const char *name = end->kind == KERNEL_OUT_OF_MEMORY ? "OutOfMemory"
@@ -232,9 +237,10 @@ static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
     auto_free char *cause = self->timed_out ? xasprintf("the cell ran past its timeout of %g s, and %s",
                                                         self->timeout_s, end->cause.message)
                                             : xstrdup(end->cause.message);
-    const char *outcome = context->end_reason ? "The context is gone."
-                          : context->spare    ? "A copy from before the cell takes over."
-                                           : "Variables are lost and files are kept; the next call gets a new kernel.";
+    const char *outcome = is_closing(self) ? "The context is gone."
+                          : self->turn.spare
+                              ? "A copy from before the cell takes over."
+                              : "Variables are lost and files are kept; the next call gets a new kernel.";
     bool reaches_agent = !turn->from_frontend;
     set_error(self, name, cause, outcome);
     conclude(self);
@@ -243,22 +249,21 @@ static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
 
 static void note_outcome(struct cell *self)
 {
-    struct context *context = self->turn.context;
-    if (context->trip.lost_idle) {
+    if (turn_trip(&self->turn)->lost_idle) {
         collector_set_truncated(self->collector);
         notices_add(&self->notices, NOTICE_OUTPUT_MISSING,
                     "Some output may be missing: it came faster than it could be read.");
     }
-    uint64_t killed = kernel_take_oom_kills(context->kernel);
+    uint64_t killed = kernel_take_oom_kills(turn_kernel(&self->turn));
     if (killed > 0)
         notices_add(&self->notices, NOTICE_PROCESS_OUT_OF_MEMORY,
                     "The sandbox's memory limit of %jd MB killed %ju other process%s.",
-                    (intmax_t)context->recipe.jail.limits.memory_mb, (uintmax_t)killed, killed == 1 ? "" : "es");
+                    (intmax_t)self->recipe->jail.limits.memory_mb, (uintmax_t)killed, killed == 1 ? "" : "es");
     if (self->timed_out) {
         auto_free char *cause = xasprintf("the cell ran past its timeout of %g s and was interrupted", self->timeout_s);
         set_error(self, "TimeoutError", cause,
-                  context->spare ? "A copy from before the cell takes over." : "Variables are kept.");
-    } else if (!context->trip.reply && !collector_error_name(self->collector)) {
+                  self->turn.spare ? "A copy from before the cell takes over." : "Variables are kept.");
+    } else if (!turn_trip(&self->turn)->reply && !collector_error_name(self->collector)) {
         notices_add(&self->notices, NOTICE_REPLY_LOST, "The kernel's reply was lost, so the cell may have failed.");
     }
 }
@@ -279,40 +284,35 @@ static struct jmsg *make_request(struct cell *self)
 
 static void run(struct cell *self)
 {
-    struct context *context = self->turn.context;
     auto_jmsg struct jmsg *request = make_request(self);
     struct error err;
-    if (round_trip_begin(&context->trip, context->kernel, request, self->turn.from_frontend, &err) < 0) {
+    if (turn_send(&self->turn, request, &err) < 0) {
         /* A kernel that is on its way out ends the cell with the real cause. */
-        if (kernel_is_ready(context->kernel))
+        if (kernel_is_ready(turn_kernel(&self->turn)))
             fail_unrun(self, err.kind, err.code, err.message);
         return;
     }
     self->phase = CELL_RUNNING;
-    self->count_before = context->execution_count;
-    context->holds_state = true;
-    context->running_since_ms = clock_monotonic_ms();
-    context->frontend_spoke_last = self->turn.from_frontend;
-    context->frontend_cells += self->turn.from_frontend;
-    jmsg_unref(&context->last_request);
-    context->last_request = jmsg_ref(request);
+    self->count_before = self->journal->execution_count;
+    turn_mark_code_sent(&self->turn);
+    frontends_set_speaker(self->frontends, request, self->turn.from_frontend);
+    self->journal->frontend_cells += self->turn.from_frontend;
     if (!json_get_bool(request->content, "silent"))
-        history_begin(context->history, json_string_value(self->code), json_string_length(self->code),
+        history_begin(self->journal->history, json_string_value(self->code), json_string_length(self->code),
                       self->turn.from_frontend ? "frontend" : "api");
 }
 
 static void set_env_and_run(struct cell *self)
 {
-    struct context *context = self->turn.context;
     const json_t *env = json_object_get(self->options, "env");
     bool has_env = json_object_size(env) > 0;
-    if (!(has_env || needs_stdin_code(self)) || kernel_is_ours(context->kernel)) {
+    if (!(has_env || needs_stdin_code(self)) || kernel_is_ours(turn_kernel(&self->turn))) {
         run(self);
         return;
     }
-    if (has_env && !recipe_has_env_code(&context->recipe)) {
+    if (has_env && !recipe_has_env_code(self->recipe)) {
         auto_free char *cause = xasprintf("a %s kernel cannot take `env` for one call: give it to the sandbox instead",
-                                          context->recipe.spec.language);
+                                          self->recipe->spec.language);
         fail_unrun(self, ERR_INVALID, "env_unsupported", cause);
         return;
     }
@@ -321,7 +321,7 @@ static void set_env_and_run(struct cell *self)
     struct error err;
     self->phase = CELL_SETTING_ENV;
     self->changed_env = true;
-    if (round_trip_begin(&context->trip, context->kernel, request, false, &err) < 0)
+    if (turn_send(&self->turn, request, &err) < 0)
         fail_unrun(self, err.kind, err.code, err.message);
 }
 
@@ -332,8 +332,8 @@ static void on_answered(struct turn *turn)
         run(self);
         return;
     }
-    if (turn->context->nudge.kill_cause)
-        kernel_kill_new_children(turn->context->kernel);
+    if (turn_is_insisting(turn))
+        kernel_kill_new_children(turn_kernel(&self->turn));
     note_outcome(self);
     conclude(self);
 }
@@ -342,10 +342,10 @@ static void on_spare_ended(void *arg, const struct process_exit *exit, const str
 {
     (void)exit;
     (void)err;
-    struct context *context = arg;
-    kernel_process_destroy(&context->spare);
-    context_add_notice(context, NOTICE_ROLLBACK_UNAVAILABLE,
-                       "The copy kept for rollback_on_error was killed, so nothing could be rolled back.");
+    struct cell *self = arg;
+    kernel_process_destroy(&self->turn.spare);
+    journal_add_notice(self->journal, NOTICE_ROLLBACK_UNAVAILABLE,
+                       json_string("The copy kept for rollback_on_error was killed, so nothing could be rolled back."));
 }
 
 /* A checkpoint is over when the copy is parked and the kernel is connected again, in either order. */
@@ -354,7 +354,7 @@ static void on_kernel_ready(struct turn *turn)
     struct cell *self = cell_of(turn);
     if (self->phase == CELL_ROLLING_BACK)
         on_rolled_back(self);
-    else if (self->phase == CELL_CHECKPOINTING && !turn->context->fork && kernel_is_ready(turn->context->kernel))
+    else if (self->phase == CELL_CHECKPOINTING && !self->turn.fork && kernel_is_ready(turn_kernel(&self->turn)))
         set_env_and_run(self);
 }
 
@@ -372,14 +372,13 @@ static void on_spare_made(void *arg, struct kernel_process *child, const struct 
 {
     static const struct kernel_process_events events = { .ended = on_spare_ended };
     struct cell *self = arg;
-    struct context *context = self->turn.context;
-    context->fork = NULL;
+    self->turn.fork = NULL;
     if (err) {
         run_unprotected(self, err);
         return;
     }
-    context->spare = child;
-    kernel_process_listen(child, &events, context);
+    self->turn.spare = child;
+    kernel_process_listen(child, &events, self);
     notices_extend(&self->fork_notices, notices);
     on_kernel_ready(&self->turn);
 }
@@ -387,12 +386,12 @@ static void on_spare_made(void *arg, struct kernel_process *child, const struct 
 static void begin(struct turn *turn)
 {
     struct cell *self = cell_of(turn);
-    struct context *context = turn->context;
     struct collector_listener listener = { on_collected_text, on_collected_result, self };
-    self->collector = collector_new(&kernel_host_shared(context->host)->output_limits, &listener);
+    self->collector =
+        collector_new(&kernel_host_shared(turn_queue_config(turn->queue)->host)->output_limits, &listener);
     if (self->listener->begin)
         self->listener->begin(self->arg);
-    if (context->running != turn || !kernel_is_ready(context->kernel))
+    if (!turn->queue || !kernel_is_ready(turn_kernel(&self->turn)))
         return;
     if (!self->rollback_on_error) {
         set_env_and_run(self);
@@ -400,8 +399,8 @@ static void begin(struct turn *turn)
     }
     struct error err;
     self->phase = CELL_CHECKPOINTING;
-    context->fork = kernel_fork(context->kernel, on_spare_made, self, &err);
-    if (!context->fork)
+    self->turn.fork = kernel_fork(turn_kernel(&self->turn), on_spare_made, self, &err);
+    if (!self->turn.fork)
         run_unprotected(self, &err);
 }
 
@@ -411,9 +410,9 @@ static void on_overdue(struct turn *turn)
     if (self->phase < CELL_RUNNING) {
         fail_unrun(self, ERR_CONFLICT, "context_busy", "the time ran out while the kernel was being prepared");
     } else if (self->phase == CELL_RUNNING) {
-        self->timed_out = !turn->context->trip.reply;
+        self->timed_out = !turn_trip(&self->turn)->reply;
         cell_set_paused(self, false);
-        context_insist(turn->context, "the kernel was killed because it did not stop within 2 s of an interrupt");
+        turn_insist(&self->turn, "the kernel was killed because it did not stop within 2 s of an interrupt");
     }
 }
 
@@ -451,6 +450,8 @@ static json_t *options_of(const struct cell_request *request)
 struct cell *context_submit(struct context *self, const struct cell_request *request,
                             const struct cell_listener *listener, void *arg)
 {
+    struct turn_queue *queue = context_queue(self);
+    const char *context_id = turn_queue_config(queue)->context_id;
     bool from_frontend = request->frontend_request;
     struct cell *cell = xnew(struct cell);
     *cell = (struct cell){
@@ -462,6 +463,9 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
                   .done = on_turn_ended,
                   .arg = cell },
         .arg = arg,
+        .journal = context_journal(self),
+        .frontends = context_frontends(self),
+        .recipe = turn_queue_config(queue)->recipe,
         .listener = listener,
         .code = json_bytes(request->code ? request->code : "", request->code_size),
         .options = options_of(request),
@@ -470,11 +474,11 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
         .rollback_on_error = request->rollback_on_error && !from_frontend,
 
     };
-    log_debug("cell_queued", "context", self->id, "run_id", request->run_id);
-    turn_enqueue(self, &cell->turn, from_frontend ? 0 : request->deadline_ms);
-    if (self->waiting > MAX_WAITING_CELLS) {
+    log_debug("cell_queued", "context", context_id, "run_id", request->run_id);
+    turn_enqueue(queue, &cell->turn, from_frontend ? 0 : request->deadline_ms);
+    if (turn_queue_status(queue).waiting > MAX_WAITING_CELLS) {
         struct error err;
-        error_set(&err, ERR_RATE_LIMITED, "%d calls already wait for context '%s'", MAX_WAITING_CELLS, self->id);
+        error_set(&err, ERR_RATE_LIMITED, "%d calls already wait for context '%s'", MAX_WAITING_CELLS, context_id);
         err.retry_after_s = 1;
         turn_refuse(&cell->turn, &err);
     }
@@ -483,13 +487,12 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
 
 void cell_cancel(struct cell *self, bool insist)
 {
-    struct context *context = self->turn.context;
-    if (!context || context->end_reason || self->phase == CELL_ROLLING_BACK)
+    if (!self->turn.queue || is_closing(self) || self->phase == CELL_ROLLING_BACK)
         return;
     if (self->phase != CELL_RUNNING)
         fail_unrun(self, ERR_CONFLICT, "cancelled", "the call was cancelled");
     else if (insist)
-        context_insist(context, "the call was cancelled, and the kernel was killed because it ignored the interrupt");
+        turn_insist(&self->turn, "the call was cancelled, and the kernel was killed because it ignored the interrupt");
     else
-        context_interrupt(context);
+        turn_queue_interrupt(self->turn.queue);
 }
