@@ -22,6 +22,7 @@ def test_a_reply_has_the_documented_shape(sandbox):
         "state_lost": False,
         "files": ["out.txt"],
         "notices": [],
+        "notice_codes": [],
     }
 
 
