@@ -1,0 +1,52 @@
+/* snapshots.h: all that keys have saved: sandboxes' last saves and named snapshots, which have one form. They live in
+ * the state folder and need no database, so a server and any number of `mcp` processes can share them. saver.h writes
+ * them, and docs/snapshots.md has the layout.
+ *
+ * Loop thread only. The work is done on threads of this module's own. Each `done` runs exactly once, never inside the
+ * call, and at the latest inside snapshots_destroy. Arguments are copied. */
+#pragma once
+
+#include "base/schema.h"
+
+#include <stdint.h>
+#include <uv.h>
+
+struct snapshots;
+
+/* Gets either `result` (borrowed; NULL where none is named) or `err`. Passing NULL for it only logs a failure. */
+typedef void snapshots_fn(void *arg, json_t *result, const struct error *err);
+
+/* The config file's `snapshots` section. */
+extern const struct field snapshots_settings[];
+
+/* For a field: a snapshot's name, or its id. */
+int check_snapshot_name(const json_t *value, struct error *err);
+
+/* Touches no file. `settings` was checked against snapshots_settings. */
+struct snapshots *snapshots_new(uv_loop_t *loop, const char *state_folder, const json_t *settings);
+/* Waits for the work under way. Close every saver first. */
+void snapshots_destroy(struct snapshots **self);
+
+/* A snapshot is described as {snapshot_id, name, sandbox_id, created_at, size_bytes, file_count, contexts, lost}.
+ * `which` is an id or a name; one that the key does not have is 404 snapshot_not_found. */
+
+/* An array of descriptions, oldest first. One that cannot be read has `problem`. */
+void snapshots_list(struct snapshots *self, const char *key_id, snapshots_fn *done, void *arg);
+/* Its description, and the `settings` that saver_snapshot was given. Those of an imported snapshot are a stranger's:
+ * check them as a request's. 409 snapshot_damaged or snapshot_too_new. */
+void snapshots_get(struct snapshots *self, const char *key_id, const char *which, snapshots_fn *done, void *arg);
+/* {snapshot_id}. Sandboxes that were made from it lose nothing. */
+void snapshots_delete(struct snapshots *self, const char *key_id, const char *which, snapshots_fn *done, void *arg);
+
+/* For the start: blocks, and reads only the names of the sandboxes that have a folder. */
+typedef void saved_sandbox_fn(void *arg, const char *key_id, const char *sandbox_id);
+void snapshots_find_sandboxes(struct snapshots *self, saved_sandbox_fn *found, void *arg);
+/* Reads the last saves of an array of ids, and takes no hold on them. The result has, under each id, either
+ * {sandbox, saved_us} or {error: {code, message}}. The code no_save means that none was ever completed. */
+void snapshots_read_sandboxes(struct snapshots *self, const char *key_id, const json_t *ids, snapshots_fn *done,
+                              void *arg);
+/* Removes a save that no saver holds; otherwise 409 save_in_use. It is no failure if there is none. */
+void snapshots_delete_sandbox(struct snapshots *self, const char *key_id, const char *sandbox_id, snapshots_fn *done,
+                              void *arg);
+/* Removes all that a key has saved. */
+void snapshots_delete_key(struct snapshots *self, const char *key_id);
