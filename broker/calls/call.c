@@ -10,11 +10,11 @@
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
 #include "broker/calls/calls.h"
+#include "broker/calls/frontend.h"
 #include "broker/calls/handler.h"
 #include "broker/calls/retries.h"
 #include "broker/metrics/metrics.h"
 #include "broker/sandboxes/context_lookup.h"
-#include "broker/sandboxes/frontend.h"
 #include "broker/sandboxes/registry.h"
 #include "broker/store/store.h"
 #include "sandbox/client/jail.h"
@@ -701,6 +701,13 @@ void call_send_bytes(struct call *call, const char *data, size_t size)
     struct sink *sink = flight_of(call)->sink;
     if (sink && sink->bytes)
         sink->bytes(sink, data, size);
+}
+
+void call_send_message(struct call *call, enum jmsg_channel channel, struct jmsg *message)
+{
+    struct sink *sink = flight_of(call)->sink;
+    if (sink && sink->message)
+        sink->message(sink, channel, message);
 }
 
 void call_want_upload(struct call *call)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "broker/calls/operation.h"
+#include "jmsg/message.h"
 
 #include <stdint.h>
 
@@ -27,6 +28,8 @@ struct sink {
     /* Exactly once, unless the door left first; the call is gone afterwards. Either `err` is set, or `status` and
      * `reply` are (`reply` is NULL for 204 and after raw bytes). */
     void (*done)(struct sink *self, int status, const json_t *reply, const struct error *err);
+    /* Only for follow_context: a kernel's message, as it is. */
+    void (*message)(struct sink *self, enum jmsg_channel channel, struct jmsg *message);
 };
 
 struct call_request {

@@ -62,6 +62,7 @@ void call_emit(struct call *self, json_t *event);
 /* Emits {type, text}. */
 void call_emit_text(struct call *self, const char *type, const char *text, size_t size);
 void call_send_bytes(struct call *self, const char *data, size_t size);
+void call_send_message(struct call *self, enum jmsg_channel channel, struct jmsg *message);
 void call_want_upload(struct call *self);
 /* Puts what the call has changed into the audit log. Steals `details`. */
 void call_record_action(struct call *self, json_t *details);

@@ -1,48 +1,53 @@
 #include "broker/doors/doors.h"
 
 #include "base/memory.h"
-#include "broker/broker.h"
-#include "broker/doors/e2b/door.h"
-#include "broker/doors/jupyter/door.h"
-#include "broker/doors/mcp/door.h"
-#include "broker/doors/piston/door.h"
-#include "broker/doors/rest/door.h"
+#include "broker/doors/router.h"
 #include "broker/http/server.h"
 #include "broker/metrics/metrics.h"
 
+extern const struct door rest_door, mcp_door, jupyter_door, e2b_door, e2b_signed_url_door, piston_door;
+
 struct doors {
-    struct rest_door *rest;
-    struct mcp_door *mcp;
-    struct jupyter_door *jupyter;
-    struct e2b_door *e2b;
-    struct piston_door *piston;
+    struct broker *broker;
+    struct router *router;
 };
 
-static void count_refusal(void *broker, const struct error *err)
+/* No operation, so that a scrape neither counts itself nor fills the log. It tells nothing of any key's work. */
+static void serve_metrics(struct visit *visit)
 {
-    metrics_count(((struct broker *)broker)->metrics, COUNTER_REFUSALS, err->code);
+    auto_buffer struct buffer text = { 0 };
+    metrics_render(visit->chain.broker, &text);
+    http_reply(visit->request, 200, "text/plain; version=0.0.4; charset=utf-8", text.data, text.size);
+}
+
+static const struct route metrics_routes[] = { { "GET", "", serve_metrics, .is_public = true }, { 0 } };
+static const struct door metrics_door = { "metrics", { "/metrics" }, { metrics_routes }, .answers_head = true };
+
+static const struct door *const all_doors[] = {
+    &rest_door, &mcp_door, &jupyter_door, &e2b_door, &e2b_signed_url_door, &piston_door, &metrics_door, NULL,
+};
+
+static void handle(void *arg, struct http_request *request, const struct error *fault)
+{
+    router_handle(((struct doors *)arg)->router, request, fault);
+}
+
+static void count_refusal(void *arg, const struct error *err)
+{
+    metrics_count(((struct doors *)arg)->broker->metrics, COUNTER_REFUSALS, err->code);
 }
 
 struct doors *doors_new(struct broker *broker, struct http_server *server)
 {
     struct doors *self = xnew(struct doors);
-    self->rest = rest_door_new(broker, server);
-    self->mcp = mcp_door_new(broker, server);
-    self->jupyter = jupyter_door_new(broker, server);
-    self->e2b = e2b_door_new(broker, server);
-    self->piston = piston_door_new(broker, server);
-    http_server_on_refusal(server, count_refusal, broker);
+    *self = (struct doors){ broker, router_new(broker, all_doors) };
+    http_server_set_handler(server, (struct http_handler){ handle, count_refusal, self });
     return self;
 }
 
 void doors_destroy(struct doors **self)
 {
     auto_free struct doors *doors = take_ptr(self);
-    if (!doors)
-        return;
-    rest_door_destroy(&doors->rest);
-    mcp_door_destroy(&doors->mcp);
-    jupyter_door_destroy(&doors->jupyter);
-    e2b_door_destroy(&doors->e2b);
-    piston_door_destroy(&doors->piston);
+    if (doors)
+        router_destroy(&doors->router);
 }

@@ -1,6 +1,6 @@
-/* Keeping web pages out: a browser lets any page send requests to a port on its own machine. */
+#include "broker/http/origin.h"
+
 #include "base/memory.h"
-#include "broker/http/internal.h"
 
 #include <arpa/inet.h>
 #include <string.h>
@@ -37,9 +37,9 @@ static bool is_address(const char *host)
 
 int http_check_host(const struct http_request *self, struct error *err)
 {
-    const json_t *allowed = json_object_get(self->server->settings, "allowed_hosts");
+    const json_t *allowed = json_object_get(http_server_settings(self), "allowed_hosts");
     const char *authority = http_header(self, "Host");
-    if (!authority || (json_array_size(allowed) == 0 && !self->server->on_loopback))
+    if (!authority || (json_array_size(allowed) == 0 && !http_server_is_on_loopback(self)))
         return 0;
     auto_free char *host = host_of(authority);
     if (is_local_name(host) || is_address(host) || is_listed(allowed, host) || is_listed(allowed, authority))
@@ -68,7 +68,7 @@ static bool is_harmless_origin(const struct http_request *self, const char *orig
     const char *own = http_header(self, "Host");
     return own && strcasecmp(own, authority) == 0 &&
            (is_address(host) || is_programs_websocket(self) ||
-            is_listed(json_object_get(self->server->settings, "allowed_hosts"), host));
+            is_listed(json_object_get(http_server_settings(self), "allowed_hosts"), host));
 }
 
 static bool answer_preflight(struct http_request *self)
@@ -90,7 +90,7 @@ bool http_admit_origin(struct http_request *self)
     const char *origin = http_header(self, "Origin");
     if (!origin)
         return true;
-    if (is_listed(json_object_get(self->server->settings, "allowed_origins"), origin)) {
+    if (is_listed(json_object_get(http_server_settings(self), "allowed_origins"), origin)) {
         http_add_header(self, "Access-Control-Allow-Origin", origin);
         http_add_header(self, "Access-Control-Expose-Headers", EXPOSED_HEADERS);
         http_add_header(self, "Vary", "Origin");

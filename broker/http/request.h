@@ -32,6 +32,12 @@ struct http_hooks {
 /* `hooks` must outlive the request. May be called again to hand the request to other code. */
 void http_set_hooks(struct http_request *self, const struct http_hooks *hooks, void *arg);
 
+/* A new body for a refusal. */
+typedef json_t *http_describe_fn(const struct http_request *request, const struct error *err);
+
+/* For the router: takes `prefix` off the path, and gives refusals a shape. A NULL `describe` is json_refusal. */
+void http_mount(struct http_request *self, const char *prefix, http_describe_fn *describe);
+
 /* What was asked. */
 
 const char *http_method(const struct http_request *self);
@@ -55,8 +61,9 @@ const char *http_request_id(const struct http_request *self);
 const char *http_api_key(const struct http_request *self);
 /* Whether the client is on this machine. */
 bool http_peer_is_loopback(const struct http_request *self);
-/* Refuses a Host that a rebound DNS name could have sent: see the setting http.allowed_hosts. */
-MUST_USE int http_check_host(const struct http_request *self, struct error *err);
+/* Of the server that took the request: its config section, and whether it listens on loopback alone. */
+const json_t *http_server_settings(const struct http_request *self);
+bool http_server_is_on_loopback(const struct http_request *self);
 
 /* The body. Nothing is read, and no "100 Continue" is sent, until one of the http_read_* functions is called. */
 
@@ -79,7 +86,7 @@ void http_reply_json(struct http_request *self, int status, const json_t *body);
 /* In the mount's shape, with Retry-After or WWW-Authenticate where they apply. Aborts a reply that has begun. */
 void http_refuse(struct http_request *self, const struct error *err);
 void http_refuse_as(struct http_request *self, int status, const struct error *err);
-/* Keeps the refusal to come from http_server_on_refusal: a call has counted it already, or it only answers a probe. */
+/* Keeps the refusal to come from the handler's `refused`: a call has counted it already, or it only answers a probe. */
 void http_leave_refusal_uncounted(struct http_request *self);
 /* Whether a reply of any kind has begun. */
 bool http_has_replied(const struct http_request *self);

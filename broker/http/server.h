@@ -1,4 +1,4 @@
-/* server.h: the HTTP server, on the broker's event loop. Doors mount themselves at a prefix. Loop thread only. */
+/* server.h: the HTTP server, on the broker's event loop. Loop thread only. */
 #pragma once
 
 #include "base/schema.h"
@@ -8,15 +8,13 @@
 struct http_request;
 struct http_server;
 
-struct http_mount {
-    /* A literal. "/mcp" takes /mcp and /mcp/...; "" takes all. The longest match wins. */
-    const char *prefix;
+struct http_handler {
     /* Runs when the headers are in and no byte of the body has been read. It answers, reads the body or waits: see
-     * request.h. A request from a web page of a foreign Origin never gets here. */
-    void (*handle)(void *arg, struct http_request *request);
+     * request.h. If `fault` is set the request is malformed, and must be refused with it. */
+    void (*handle)(void *arg, struct http_request *request, const struct error *fault);
+    /* Hears of each refusal that no call has counted. */
+    void (*refused)(void *arg, const struct error *err);
     void *arg;
-    /* Optional. A new body for a refusal, in the door's own shape. The default is json_refusal. */
-    json_t *(*describe_error)(const struct http_request *request, const struct error *err);
 };
 
 /* The config section "http". */
@@ -24,10 +22,8 @@ extern const struct field http_settings[];
 
 /* Listens on `address`: HOST:PORT, [IPV6]:PORT or PORT. `settings` is the checked section, and is referenced. */
 struct http_server *http_server_new(uv_loop_t *loop, const char *address, json_t *settings, struct error *err);
-/* Copies `mount`. */
-void http_server_mount(struct http_server *self, const struct http_mount *mount);
-/* Reports each refusal that no call has counted. */
-void http_server_on_refusal(struct http_server *self, void (*refused)(void *arg, const struct error *err), void *arg);
+/* Call it before the loop runs. */
+void http_server_set_handler(struct http_server *self, struct http_handler handler);
 /* "http://HOST:PORT", with the port that was bound. */
 const char *http_server_url(const struct http_server *self);
 /* Requests whose reply is complete but has not yet all been sent. */

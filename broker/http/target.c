@@ -1,6 +1,7 @@
 #include "broker/http/target.h"
 
 #include "base/encoding.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 
@@ -61,4 +62,36 @@ void http_target_free(struct http_target *self)
     free(self->path);
     json_decref(self->query);
     *self = (struct http_target){ 0 };
+}
+
+size_t http_segment_size(const char *segment)
+{
+    return 1 + strcspn(segment + 1, "/");
+}
+
+static bool add_parameter(json_t *params, const char *pattern_segment, const char *text, size_t size)
+{
+    if (!params)
+        return true;
+    auto_free char *name = xmemdup(pattern_segment + 2, strcspn(pattern_segment + 2, "}"));
+    auto_buffer struct buffer value = { 0 };
+    return percent_decode(&value, text, size) == 0 &&
+           json_object_set_new(params, name, json_text(buffer_text(&value))) == 0;
+}
+
+bool http_path_match(const char *pattern, const char *raw_path, json_t *params)
+{
+    const char *path = raw_path;
+    for (; *pattern; pattern += http_segment_size(pattern), path += http_segment_size(path)) {
+        if (strcmp(pattern, HTTP_REST_OF_PATH) == 0)
+            return !*path || !path[1] || add_parameter(params, pattern, path + 1, strlen(path + 1));
+        if (!*path)
+            return false;
+        size_t size = http_segment_size(path);
+        bool fits = pattern[1] == '{' ? size > 1 && add_parameter(params, pattern, path + 1, size - 1)
+                                      : size == http_segment_size(pattern) && memcmp(pattern, path, size) == 0;
+        if (!fits)
+            return false;
+    }
+    return !*path || strcmp(path, "/") == 0;
 }

@@ -14,6 +14,7 @@ extern const struct operation process_operations[];
 extern const struct operation job_operations[];
 extern const struct operation language_operations[];
 extern const struct operation frontend_operations[];
+extern const struct operation door_operations[];
 extern const struct operation workspace_operations[];
 extern const struct operation key_operations[];
 extern const struct operation approval_operations[];

@@ -4,12 +4,12 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "broker/access/access.h"
+#include "broker/calls/frontend.h"
 #include "broker/ops/execution.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
 #include "broker/sandboxes/context_lookup.h"
-#include "broker/sandboxes/frontend.h"
 #include "kernel_mgr/context/cell.h"
 #include "kernel_mgr/context/journal.h"
 

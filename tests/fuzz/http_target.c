@@ -21,14 +21,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert(utf8_valid_prefix(target.path, strlen(target.path)) == strlen(target.path));
 
     json_auto_t *params = json_object();
-    if (!route_match(operation.route, target.raw_path, params))
+    if (!http_path_match(operation.route, target.raw_path, params))
         return 0;
     /* What a client writes for these parameters must read back as the same. */
     json_auto_t *unused = json_copy(params);
     json_auto_t *again = json_object();
     auto_buffer struct buffer path = { 0 };
     int filled = route_fill(&operation, unused, &path, &err);
-    bool matched = route_match(operation.route, buffer_text(&path), again);
+    bool matched = http_path_match(operation.route, buffer_text(&path), again);
     assert(filled == 0 && matched && json_equal(params, again));
     return 0;
 }

@@ -1,8 +1,8 @@
 /* What a sandbox sends, on its way to a model: image headers, and replies of any shape. */
 #include "base/json.h"
-#include "broker/doors/mcp/images.h"
-#include "broker/doors/mcp/render.h"
-#include "broker/doors/mcp/structured.h"
+#include "broker/doors/mcp/answers/images.h"
+#include "broker/doors/mcp/answers/render.h"
+#include "broker/doors/mcp/answers/structured.h"
 
 #include <assert.h>
 

@@ -72,7 +72,7 @@ static void begin(struct transport *transport, struct pending_call *pending)
     const struct client_call *call = pending->call;
     struct local_call *self = pending->state = xnew(struct local_call);
     *self = (struct local_call){
-        .sink = { call->event ? on_event : NULL, call->bytes ? on_bytes : NULL, on_wants_upload, on_done },
+        .sink = { call->event ? on_event : NULL, call->bytes ? on_bytes : NULL, on_wants_upload, .done = on_done },
         .pending = pending,
         .loop = broker->loop,
         .left_to_upload = call->upload_size,

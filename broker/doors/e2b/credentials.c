@@ -3,8 +3,9 @@
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/encoding.h"
+#include "base/json.h"
 #include "base/memory.h"
-#include "broker/sandboxes/registry.h"
+#include "broker/doors/e2b/planes.h"
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>
@@ -13,36 +14,25 @@
 #define ONLY_USER "user"
 #define MAX_EXPIRY_DIGITS 20
 
-static struct sandbox *if_running(struct sandbox *sandbox, struct error *err)
-{
-    if (sandbox && sandbox->state == SANDBOX_RUNNING)
-        return sandbox;
-    /* The SDKs look for "was not found". */
-    error_set(err, ERR_GONE, "The sandbox was not found%s",
-              sandbox && sandbox->state == SANDBOX_PAUSED ? " running: it is paused, and connect() resumes it" : "");
-    return NULL;
-}
-
 static bool header_holds(const struct http_request *request, const char *name, const char *token)
 {
     const char *value = http_header(request, name);
     return value && secret_equal(value, token);
 }
 
-struct sandbox *credentials_check_token(struct broker *broker, const struct http_request *request, struct error *err)
+static bool has_token(const void *request, const char *token)
 {
-    const char *sandbox_id = http_header(request, "E2b-Sandbox-Id");
-    if (!sandbox_id) {
-        error_set(err, ERR_UNAUTHENTICATED, "the request has no E2b-Sandbox-Id header");
-        return NULL;
-    }
-    struct sandbox *sandbox = registry_find(broker->registry, sandbox_id);
-    if (sandbox && !header_holds(request, "X-Access-Token", sandbox->record.access_token) &&
-        !header_holds(request, "E2B-Traffic-Access-Token", sandbox->record.access_token)) {
-        error_set(err, ERR_UNAUTHENTICATED, "the sandbox's access token is missing or wrong");
-        return NULL;
-    }
-    return if_running(sandbox, err);
+    return header_holds(request, "X-Access-Token", token) || header_holds(request, "E2B-Traffic-Access-Token", token);
+}
+
+static struct principal *check_token(struct visit *visit, struct error *err)
+{
+    struct sandbox_claim claim = { http_header(visit->request, "E2b-Sandbox-Id"), has_token, visit->request,
+                                   "the sandbox's access token is missing or wrong" };
+    if (!claim.sandbox_id)
+        return credentials_reject(visit->chain.broker, visit->door->name, "the request has no E2b-Sandbox-Id header",
+                                  err);
+    return credentials_check_claim(visit->chain.broker, visit->door->name, &claim, &visit->pass, err);
 }
 
 static void hash_free(EVP_MD_CTX **hash)
@@ -52,53 +42,48 @@ static void hash_free(EVP_MD_CTX **hash)
 
 #define auto_hash __attribute__((cleanup(hash_free)))
 
-/* `lead` holds what comes before the token. */
-static bool signed_by(const struct sandbox *sandbox, const EVP_MD_CTX *lead, const char *expiry, const char *signature)
+struct signed_url {
+    const EVP_MD_CTX *lead; /* Holds what comes before the token. */
+    const char *expiry, *signature;
+};
+
+static bool is_signed_with(const void *arg, const char *token)
 {
-    auto_free char *rest = xasprintf("%s%s%s", sandbox->record.access_token, expiry ? ":" : "", expiry ? expiry : "");
+    const struct signed_url *url = arg;
+    auto_free char *rest = xasprintf("%s%s%s", token, url->expiry ? ":" : "", url->expiry ? url->expiry : "");
     auto_hash EVP_MD_CTX *hash = EVP_MD_CTX_new();
     unsigned char digest[SHA256_DIGEST_LENGTH];
-    if (!hash || !EVP_MD_CTX_copy_ex(hash, lead) || !EVP_DigestUpdate(hash, rest, strlen(rest)) ||
+    if (!hash || !EVP_MD_CTX_copy_ex(hash, url->lead) || !EVP_DigestUpdate(hash, rest, strlen(rest)) ||
         !EVP_DigestFinal_ex(hash, digest, NULL))
         return false;
     auto_buffer struct buffer expected = { 0 };
     buffer_append_text(&expected, "v1_");
     base64_encode(&expected, digest, sizeof digest);
     buffer_resize(&expected, strcspn(expected.data, "="));
-    return secret_equal(signature, expected.data);
+    return secret_equal(url->signature, expected.data);
 }
 
 /* A signed URL does not name its sandbox, so each one's token is tried. Anyone may send one, so the parts whose length
  * the sender chooses are hashed only once. */
-static struct sandbox *find_signer(struct broker *broker, const struct http_request *request, const char *expiry)
+static struct principal *check_signature(struct visit *visit, struct error *err)
 {
+    const struct http_request *request = visit->request;
+    struct broker *broker = visit->chain.broker;
     const char *path = http_query(request, "path"), *user = http_query(request, "username");
     auto_free char *text =
         xasprintf("%s:%s:%s:", path ? path : "", http_method_is(request, "GET") ? "read" : "write", user ? user : "");
     auto_hash EVP_MD_CTX *lead = EVP_MD_CTX_new();
-    if ((expiry && strlen(expiry) > MAX_EXPIRY_DIGITS) || !lead || !EVP_DigestInit_ex(lead, EVP_sha256(), NULL) ||
-        !EVP_DigestUpdate(lead, text, strlen(text)))
-        return NULL;
-    const char *signature = http_query(request, "signature");
-    for (struct sandbox *sandbox = NULL; (sandbox = registry_next(broker->registry, sandbox));)
-        if (signed_by(sandbox, lead, expiry, signature))
-            return sandbox;
-    return NULL;
+    struct signed_url url = { lead, http_query(request, "signature_expiration"), http_query(request, "signature") };
+    struct sandbox_claim claim = { NULL, is_signed_with, &url, "invalid signature, or its sandbox has ended" };
+    if ((url.expiry && strlen(url.expiry) > MAX_EXPIRY_DIGITS) || !lead ||
+        !EVP_DigestInit_ex(lead, EVP_sha256(), NULL) || !EVP_DigestUpdate(lead, text, strlen(text)))
+        return credentials_reject(broker, visit->door->name, claim.otherwise, err);
+    if (url.expiry && strtoll(url.expiry, NULL, 10) < clock_unix_us() / 1000000)
+        return credentials_reject(broker, visit->door->name, "signature is already expired", err);
+    return credentials_check_claim(broker, visit->door->name, &claim, &visit->pass, err);
 }
 
-struct sandbox *credentials_check_signature(struct broker *broker, const struct http_request *request,
-                                            struct error *err)
-{
-    const char *expiry = http_query(request, "signature_expiration");
-    struct sandbox *sandbox = find_signer(broker, request, expiry);
-    if (sandbox && (!expiry || strtoll(expiry, NULL, 10) >= clock_unix_us() / 1000000))
-        return if_running(sandbox, err);
-    error_set(err, ERR_UNAUTHENTICATED, "%s",
-              sandbox ? "signature is already expired" : "invalid signature, or its sandbox has ended");
-    return NULL;
-}
-
-int credentials_check_user(const struct http_request *request, struct error *err)
+static int check_user(const struct http_request *request, struct error *err)
 {
     static const char scheme[] = "Basic ";
     const char *user = http_query(request, "username"), *header = http_header(request, "Authorization");
@@ -112,4 +97,21 @@ int credentials_check_user(const struct http_request *request, struct error *err
         return error_set(err, ERR_INVALID,
                          "cellblock has no user \"%.64s\": all runs as \"" ONLY_USER "\", never as root", user);
     return 0;
+}
+
+bool e2b_admit(struct visit *visit)
+{
+    if (visit->route->kind == PLANE_CONTROL) {
+        visit->chain.scope = json_incref(visit->params);
+        return visit_authenticate(visit, http_api_key(visit->request));
+    }
+    struct error err;
+    bool is_signed = visit->route->kind == PLANE_FILES && http_query(visit->request, "signature");
+    visit->chain.principal = is_signed ? check_signature(visit, &err) : check_token(visit, &err);
+    if (!visit->chain.principal || check_user(visit->request, &err) < 0) {
+        visit_refuse(visit, &err);
+        return false;
+    }
+    visit->chain.scope = json_pack("{ss}", "sandbox_id", visit->pass.sandbox_id);
+    return true;
 }

@@ -1,79 +1,42 @@
-#include "broker/doors/e2b/door.h"
+/* E2B's wire protocols, at /e2b, so that its SDKs work unchanged. Signed URLs arrive at /files. */
+#include "broker/doors/e2b/credentials.h"
+#include "broker/doors/e2b/files/watchers.h"
+#include "broker/doors/e2b/planes.h"
 
-#include "base/memory.h"
-#include "broker/doors/e2b/visit.h"
-#include "broker/doors/e2b/watchers.h"
-#include "broker/http/server.h"
-
-#include <string.h>
-
-/* Sets `*parameter` only on a match. */
-static bool path_matches(const char *pattern, const char *path, char **parameter)
+static void refuse_route(struct visit *visit)
 {
-    const char *star = strchr(pattern, '*');
-    if (!star)
-        return strcmp(pattern, path) == 0;
-    size_t lead = (size_t)(star - pattern);
-    if (strncmp(pattern, path, lead) != 0)
-        return false;
-    size_t size = strcspn(path + lead, "/");
-    if (size == 0 || strcmp(star + 1, path + lead + size) != 0)
-        return false;
-    *parameter = xmemdup(path + lead, size);
-    return true;
-}
-
-static bool dispatch(struct e2b_door *self, struct http_request *request, const char *path)
-{
-    static const struct route *const tables[] = { e2b_sandbox_routes, e2b_interpreter_routes, e2b_filesystem_routes,
-                                                  e2b_process_routes };
-    for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        for (const struct route *route = tables[i]; route->path; route++) {
-            char *parameter = NULL;
-            if (http_method_is(request, route->method) && path_matches(route->path, path, &parameter)) {
-                visit_begin(self, request, route, parameter);
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
-static void handle(void *arg, struct http_request *request)
-{
-    const char *path = http_path(request);
-    /* SDK versions differ in which routes they put /v2 before. */
-    if (dispatch(arg, request, strncmp(path, "/v2/", 4) == 0 ? path + 3 : path))
-        return;
     struct error err;
     error_set(&err, ERR_UNSUPPORTED,
               "cellblock does not offer %s %.200s of E2B's API. It has no custom templates, snapshots, volumes or "
               "exposed ports",
-              http_method(request), path);
-    http_refuse(request, &err);
+              http_method(visit->request), http_path(visit->request));
+    http_refuse(visit->request, &err);
 }
 
-static void handle_signed_url(void *arg, struct http_request *request)
+static void refuse_signed_route(struct visit *visit)
 {
-    if (!*http_path(request) && dispatch(arg, request, "/files"))
-        return;
     struct error err;
     error_set(&err, ERR_NOT_FOUND, "/files takes GET and POST, from a signed URL");
-    http_refuse(request, &err);
+    http_refuse(visit->request, &err);
 }
 
-struct e2b_door *e2b_door_new(struct broker *broker, struct http_server *server)
-{
-    struct e2b_door *self = xnew(struct e2b_door);
-    self->broker = broker;
-    http_server_mount(server, &(struct http_mount){ "/e2b", handle, self, e2b_describe_error });
-    http_server_mount(server, &(struct http_mount){ "/files", handle_signed_url, self, e2b_describe_error });
-    return self;
-}
+#define E2B_DOOR                                                                                                       \
+    .name = "e2b", .admit = e2b_admit, .parse_body = plane_parse_body, .answer = plane_answer, .refuse = plane_refuse, \
+    .describe_error = plane_describe_error
 
-void e2b_door_destroy(struct e2b_door **address)
-{
-    auto_free struct e2b_door *self = take_ptr(address);
-    if (self)
-        watchers_free_all(self);
-}
+const struct door e2b_door = {
+    E2B_DOOR,
+    /* SDK versions differ in which routes they put /v2 before. */
+    .prefixes = { "/e2b", "/e2b/v2" },
+    .routes = { e2b_interpreter_routes, e2b_sandbox_routes, e2b_filesystem_routes, e2b_process_routes },
+    .open = watchers_open,
+    .close = watchers_close,
+    .unrouted = refuse_route,
+};
+
+const struct door e2b_signed_url_door = {
+    E2B_DOOR,
+    .prefixes = { "/files" },
+    .routes = { e2b_signed_url_routes },
+    .unrouted = refuse_signed_route,
+};

@@ -4,8 +4,9 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/doors/e2b/contexts.h"
-#include "broker/doors/e2b/visit.h"
+#include "base/notices.h"
+#include "broker/doors/e2b/planes.h"
+#include "broker/doors/skipping.h"
 
 #include <string.h>
 
@@ -19,7 +20,7 @@
 #define MAX_HELD_BYTES 4096
 
 struct execution {
-    uint64_t skipped_bytes, skipped_results;
+    struct skipping skipping;
     const char *held_stream; /* A literal. */
     struct buffer held;
     struct timer *line_wait;
@@ -35,16 +36,18 @@ static void execution_free(void *state)
 /* Older SDKs corrupt a character that is split between two reads, so only ASCII is sent. */
 static void send_line(struct visit *visit, json_t *event)
 {
-    static const char keepalive[] = "{\"type\":\"keepalive\"}\n";
-    if (!http_has_replied(visit->request)) {
-        http_stream_begin(visit->request, 200, "application/x-ndjson", -1);
-        http_stream_keep_alive(visit->request, keepalive, strlen(keepalive), KEEPALIVE_MS);
-    }
+    visit_open_lines(visit, 200, KEEPALIVE_MS);
     auto_buffer struct buffer line = { 0 };
     json_append(&line, event, JSON_ENSURE_ASCII);
     buffer_append_text(&line, "\n");
     http_stream_write(visit->request, line.data, line.size);
     json_decref(event);
+}
+
+/* Sends the headers: the SDK starts the cell's timeout when it has them. */
+static void open_stream(struct visit *visit)
+{
+    send_line(visit, json_pack("{ss}", "type", "keepalive"));
 }
 
 static void send_text(struct visit *visit, const char *stream, json_t *text)
@@ -80,14 +83,16 @@ static void add_text(struct visit *visit, const char *stream, const json_t *text
 static void admit_skipped_output(struct visit *visit)
 {
     struct execution *self = visit->state;
-    if (self->skipped_bytes == 0 && self->skipped_results == 0)
+    json_auto_t *skipped = skipping_report(&self->skipping);
+    if (!skipped)
         return;
     release_held_text(visit);
     send_text(visit, "stderr",
-              json_textf("\n[%llu bytes of output and %llu results were left out: they came faster than they were "
+              json_textf("\n[%lld bytes of output and %lld results were left out: they came faster than they were "
                          "read]\n",
-                         (unsigned long long)self->skipped_bytes, (unsigned long long)self->skipped_results));
-    self->skipped_bytes = self->skipped_results = 0;
+                         (long long)(json_get_integer(skipped, "stdout_bytes", 0) +
+                                     json_get_integer(skipped, "stderr_bytes", 0)),
+                         (long long)json_get_integer(skipped, "results", 0)));
 }
 
 static json_t *describe_result(const json_t *result)
@@ -108,16 +113,13 @@ static void on_event(struct visit *visit, const char *type, const json_t *event)
 {
     struct execution *self = visit->state;
     json_t *text = json_object_get(event, "text"), *result = json_object_get(event, "result");
-    if ((text || result) && http_stream_queued(visit->request) > MAX_UNSENT_BYTES) {
-        self->skipped_bytes += json_string_length(text);
-        self->skipped_results += result != NULL;
+    if (skipping_takes(&self->skipping, http_stream_queued(visit->request), event))
         return;
-    }
     admit_skipped_output(visit);
     if (result)
         release_held_text(visit);
-    if (strcmp(type, "accepted") == 0) /* Sends the headers: the SDK starts the cell's timeout when it has them. */
-        send_line(visit, json_pack("{ss}", "type", "keepalive"));
+    if (strcmp(type, "accepted") == 0)
+        open_stream(visit);
     else if (strcmp(type, "started") == 0)
         send_line(visit, json_pack("{ss sO?}", "type", "number_of_executions", "execution_count",
                                    json_object_get(event, "execution_count")));
@@ -132,10 +134,8 @@ static void on_event(struct visit *visit, const char *type, const json_t *event)
 static void finish(struct visit *visit, const json_t *error)
 {
     release_held_text(visit);
-    if (!visit_sandbox(visit)) {
-        visit_refuse_with(visit, ERR_GONE, "The sandbox was not found");
+    if (plane_refuse_if_ended(visit))
         return;
-    }
     admit_skipped_output(visit);
     if (json_is_object(error))
         send_line(visit, json_pack("{ss sO? sO? sO?}", "type", "error", "name", json_object_get(error, "name"), "value",
@@ -150,9 +150,9 @@ static void admit_lost_output(struct visit *visit, const json_t *reply)
     size_t index = 0;
     const json_t *notice = NULL;
     json_array_foreach (json_object_get(reply, "notices"), index, notice) {
-        const char *text = json_string_value(notice);
-        if (strstr(text, "was left out") || strstr(text, "may be missing")) {
-            json_auto_t *line = json_textf("[%s]\n", text);
+        if (notice_is(reply, index, NOTICE_RESULT_TOO_LARGE) || notice_is(reply, index, NOTICE_RESULTS_LEFT_OUT) ||
+            notice_is(reply, index, NOTICE_OUTPUT_MISSING) || notice_is(reply, index, NOTICE_MESSAGE_DROPPED)) {
+            json_auto_t *line = json_textf("[%s]\n", json_string_value(notice));
             add_text(visit, "stderr", line);
         }
     }
@@ -176,26 +176,18 @@ static void on_failed(struct visit *visit, const struct error *err)
     finish(visit, error);
 }
 
-void execute_handle(struct visit *visit)
+void execute_code(struct visit *visit, json_t *language)
 {
     const json_t *body = visit->body;
-    const char *context_id = json_get_text(body, "context_id");
-    if (context_id && json_object_get(body, "language")) {
-        visit_refuse_with(visit, ERR_INVALID, "give context_id or language, not both");
-        return;
-    }
-    /* The core would make a context of any name on first use. */
-    if (context_id && !contexts_has(visit, context_id) && !contexts_is_promised(visit, context_id)) {
-        visit_refuse_with(visit, ERR_NOT_FOUND, "Context %.100s not found", context_id);
-        return;
-    }
     struct execution *self = xnew(struct execution);
-    self->line_wait = timer_new(visit->door->broker->loop, release_held_text, visit);
+    self->skipping = (struct skipping){ .start_bytes = MAX_UNSENT_BYTES, .resume_bytes = MAX_UNSENT_BYTES };
+    self->line_wait = timer_new(visit->chain.broker->loop, release_held_text, visit);
     visit->state = self;
     visit->free_state = execution_free;
-    json_t *args = json_pack("{sO* sO* so* sO* si s[ssss]}", "code", json_object_get(body, "code"), "context_id",
-                             json_object_get(body, "context_id"), "language", contexts_language(body), "env",
-                             json_object_get(body, "env_vars"), "timeout_s", LONGEST_RUN_S, "extras", "data", "chart",
-                             "json", "saved_images");
-    visit_call(visit, "run_code", args, (struct step){ .event = on_event, .done = on_done, .failed = on_failed });
+    json_t *args =
+        json_pack("{sO* sO* so* sO* si s[ssss]}", "code", json_object_get(body, "code"), "context_id",
+                  json_object_get(body, "context_id"), "language", language, "env", json_object_get(body, "env_vars"),
+                  "timeout_s", LONGEST_RUN_S, "extras", "data", "chart", "json", "saved_images");
+    visit_call(visit, "run_code", args,
+               (struct step){ .event = on_event, .done = on_done, .failed = on_failed, .long_wait = open_stream });
 }

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/doors/e2b/details.h"
-#include "broker/doors/e2b/visit.h"
+#include "broker/doors/e2b/planes.h"
 
 #include <string.h>
 
@@ -101,7 +101,7 @@ static void on_gathered(struct visit *visit, const json_t *reply)
     self->rows = xrealloc(self->rows, (self->count + json_array_size(sandboxes) + 1) * sizeof *self->rows);
     size_t index = 0;
     json_array_foreach (sandboxes, index, sandbox) {
-        json_auto_t *details = details_of(sandbox, principal_default_profile(visit->exchange.principal));
+        json_auto_t *details = details_of(sandbox, principal_default_profile(visit->chain.principal));
         if (!is_wanted(visit, details))
             continue;
         char *position = xasprintf("%s_%s", json_get_text(details, "startedAt"), json_get_text(details, "sandboxID"));
@@ -116,8 +116,8 @@ static void on_gathered(struct visit *visit, const json_t *reply)
 
 static void gather(struct visit *visit, const char *cursor)
 {
-    visit_call_global(visit, "list_sandboxes", json_pack("{si ss*}", "limit", CORE_PAGE_SIZE, "cursor", cursor),
-                      (struct step){ .done = on_gathered });
+    visit_call(visit, "list_sandboxes", json_pack("{si ss*}", "limit", CORE_PAGE_SIZE, "cursor", cursor),
+               (struct step){ .done = on_gathered });
 }
 
 void listing_handle(struct visit *visit)

@@ -1,5 +1,5 @@
 /* Commands and terminals: the Connect service process.Process. */
-#include "broker/doors/e2b/visit.h"
+#include "broker/doors/e2b/planes.h"
 
 #include "base/events.h"
 #include "base/json.h"
@@ -21,7 +21,7 @@ static json_t *member(const json_t *object, const char *outer, const char *inner
 
 static void send_event(struct visit *visit, const char *name, json_t *content)
 {
-    visit_send_message(visit, json_pack("{s{so}}", "event", name, content), "{\"event\":{\"keepalive\":{}}}");
+    plane_send_message(visit, json_pack("{s{so}}", "event", name, content), "{\"event\":{\"keepalive\":{}}}");
 }
 
 static void on_process_event(struct visit *visit, const char *type, const json_t *event)
@@ -49,10 +49,8 @@ static json_t *signal_status(const char *name)
 static void on_process_ended(struct visit *visit, const json_t *reply)
 {
     struct error err;
-    if (!visit_sandbox(visit)) {
-        visit_refuse_with(visit, ERR_GONE, "The sandbox was not found");
+    if (plane_refuse_if_ended(visit))
         return;
-    }
     if (json_get_bool(reply, "timed_out")) {
         error_set_code(&err, ERR_CONFLICT, "deadline_exceeded", "the command was killed at its timeout");
         visit_refuse(visit, &err);
@@ -64,7 +62,7 @@ static void on_process_ended(struct visit *visit, const json_t *reply)
     send_event(visit, "end",
                json_pack("{si sb sO sO*}", "exitCode", code, "exited", !signal_name, "status", status, "error",
                          code == 0 ? NULL : status));
-    visit_end_messages(visit);
+    plane_end_messages(visit);
 }
 
 static void on_start_failed(struct visit *visit, const struct error *err)
@@ -88,11 +86,11 @@ static void handle_start(struct visit *visit)
     json_t *argv = json_pack("[O?]", json_object_get(config, "cmd"));
     json_array_extend(argv, json_object_get(config, "args"));
     const char *given = json_get_text(config, "cwd");
-    auto_free char *cwd = given && *given ? entries_absolute_path(visit->home, given) : NULL;
+    auto_free char *cwd = given && *given ? entries_absolute_path(visit->pass.home, given) : NULL;
     json_t *args = json_pack(
         "{so sO* ss* sO* sb so* so*}", "argv", argv, "env", json_object_get(config, "envs"), "cwd", cwd, "tag",
         json_object_get(body, "tag"), "keep_stdin_open", !json_is_false(json_object_get(body, "stdin")), "terminal",
-        json_object_get(body, "pty") ? terminal_size(body) : NULL, "timeout_s", visit_timeout_s(visit));
+        json_object_get(body, "pty") ? terminal_size(body) : NULL, "timeout_s", plane_timeout_s(visit));
     visit_call(visit, "start_process", args,
                (struct step){ .event = on_process_event, .done = on_process_ended, .failed = on_start_failed });
 }
@@ -251,8 +249,8 @@ static void read_input_frames(struct visit *visit)
     } else if (status == FRAME_TOO_LARGE || (self->ended && self->unread.size > 0)) {
         visit_refuse_with(visit, ERR_INVALID, "an input frame is cut short, or over 8 MiB");
     } else if (self->ended) {
-        visit_send_message(visit, json_object(), NULL);
-        visit_end_messages(visit);
+        plane_send_message(visit, json_object(), NULL);
+        plane_end_messages(visit);
     } else {
         http_read_stream(visit->request);
     }
@@ -279,7 +277,7 @@ static void handle_input_stream(struct visit *visit)
 {
     static const struct body_reader reader = { .chunk = on_input_chunk, .ended = on_input_ended };
     struct input_stream *self = xnew(struct input_stream);
-    self->retry = timer_new(visit->door->broker->loop, pass_input, visit);
+    self->retry = timer_new(visit->chain.broker->loop, pass_input, visit);
     visit->state = self;
     visit->free_state = input_stream_free;
     visit->reader = &reader;
@@ -289,13 +287,13 @@ static void handle_input_stream(struct visit *visit)
 #define SERVICE "/process.Process/"
 
 const struct route e2b_process_routes[] = {
-    { "POST", SERVICE "Start", PLANE_RPC_STREAM, .handle = handle_start },
-    { "POST", SERVICE "Connect", PLANE_RPC_STREAM, .handle = handle_connect },
-    { "POST", SERVICE "List", PLANE_RPC, .handle = handle_list },
-    { "POST", SERVICE "SendSignal", PLANE_RPC, .handle = handle_signal },
-    { "POST", SERVICE "SendInput", PLANE_RPC, .handle = handle_input },
-    { "POST", SERVICE "CloseStdin", PLANE_RPC, .handle = handle_close_stdin },
-    { "POST", SERVICE "Update", PLANE_RPC, .handle = handle_update },
-    { "POST", SERVICE "StreamInput", PLANE_RPC_STREAM, .handle = handle_input_stream, .reads_own_body = true },
+    { "POST", SERVICE "Start", handle_start, .kind = PLANE_RPC_STREAM },
+    { "POST", SERVICE "Connect", handle_connect, .kind = PLANE_RPC_STREAM },
+    { "POST", SERVICE "List", handle_list, .kind = PLANE_RPC },
+    { "POST", SERVICE "SendSignal", handle_signal, .kind = PLANE_RPC },
+    { "POST", SERVICE "SendInput", handle_input, .kind = PLANE_RPC },
+    { "POST", SERVICE "CloseStdin", handle_close_stdin, .kind = PLANE_RPC },
+    { "POST", SERVICE "Update", handle_update, .kind = PLANE_RPC },
+    { "POST", SERVICE "StreamInput", handle_input_stream, .kind = PLANE_RPC_STREAM, .reads_own_body = true },
     { 0 },
 };

@@ -1,14 +1,13 @@
 /* The control plane: a sandbox's life. */
-#include "broker/doors/e2b/visit.h"
+#include "broker/doors/e2b/planes.h"
 
 #include "base/clock.h"
 #include "base/json.h"
 #include "broker/access/access.h"
 #include "broker/doors/e2b/details.h"
 #include "broker/doors/e2b/listing.h"
-#include "broker/sandboxes/registry.h"
-#include "sandbox/files/files.h"
 
+#include <math.h>
 #include <string.h>
 
 #define DEFAULT_TIMEOUT_S 300
@@ -24,26 +23,29 @@ static bool has_state(const json_t *sandbox, const char *state)
 
 static json_t *describe(const struct visit *visit, const json_t *sandbox)
 {
-    return details_of(sandbox, principal_default_profile(visit->exchange.principal));
+    return details_of(sandbox, principal_default_profile(visit->chain.principal));
 }
 
-static void refuse_ended(struct visit *visit)
+static void on_not_found(struct visit *visit, const struct error *err)
 {
-    visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found: it has ended");
+    (void)err;
+    visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found");
 }
 
-static void reply_with_tokens(struct visit *visit, int status, const json_t *described)
+static void on_token_found(struct visit *visit, const json_t *found)
 {
-    const struct sandbox *sandbox =
-        registry_find(visit->door->broker->registry, json_get_text(described, "sandbox_id"));
-    if (!sandbox) {
-        refuse_ended(visit);
-        return;
-    }
-    json_t *reply = describe(visit, described);
-    json_object_set_new(reply, "envdAccessToken", json_string(sandbox->record.access_token));
-    json_object_set_new(reply, "trafficAccessToken", json_string(sandbox->record.access_token));
-    visit_reply(visit, status, reply);
+    json_object_set(visit->kept, "envdAccessToken", json_object_get(found, "access_token"));
+    json_object_set(visit->kept, "trafficAccessToken", json_object_get(found, "access_token"));
+    bool is_new = !json_object_get(visit->params, "sandbox_id");
+    visit_reply(visit, is_new ? 201 : 200, take_ptr(&visit->kept));
+}
+
+static void reply_with_tokens(struct visit *visit, const json_t *sandbox)
+{
+    visit->kept = describe(visit, sandbox);
+    json_decref(visit->chain.scope);
+    visit->chain.scope = json_pack("{sO}", "sandbox_id", json_object_get(sandbox, "sandbox_id"));
+    visit_call(visit, "find_sandbox", NULL, (struct step){ .done = on_token_found, .failed = on_not_found });
 }
 
 /* For the core a ttl of 0 means none; for E2B it means now. What is not a number is left for the core to refuse. */
@@ -76,11 +78,6 @@ static bool restricts_network(const json_t *body)
            json_array_size(json_object_get(json_object_get(body, "network"), "denyOut")) > 0;
 }
 
-static void on_created(struct visit *visit, const json_t *sandbox)
-{
-    reply_with_tokens(visit, 201, sandbox);
-}
-
 static void on_create_failed(struct visit *visit, const struct error *err)
 {
     const char *template = json_get_text(visit->body, "templateID");
@@ -101,23 +98,23 @@ static void handle_create(struct visit *visit)
         visit_refuse_with(visit, ERR_UNSUPPORTED, "%s", unsupported);
         return;
     }
-    json_t *args = json_pack("{ss so si sO* sO* ss*}", "home", FILES_HOME, "ttl_s", timeout_of(visit), "idle_s", 0,
+    json_t *args = json_pack("{ss so si sO* sO* ss*}", "home", "/home/user", "ttl_s", timeout_of(visit), "idle_s", 0,
                              "env", json_object_get(body, "envVars"), "metadata", json_object_get(body, "metadata"),
                              "profile", template && !details_is_stock_template(template) ? template : NULL);
     if (restricts_network(body))
         json_object_set_new(args, "network", json_false());
     if (json_get_bool(body, "autoPause"))
         json_object_set_new(args, "on_expiry", json_string("pause"));
-    visit_call_global(visit, "create_sandbox", args,
-                      (struct step){ .done = on_created,
-                                     .failed = on_create_failed,
-                                     .options.idempotency_key = http_header(visit->request, "Idempotency-Key") });
+    visit_call(visit, "create_sandbox", args,
+               (struct step){ .done = reply_with_tokens,
+                              .failed = on_create_failed,
+                              .idempotency_key = http_header(visit->request, "Idempotency-Key") });
 }
 
 static void on_described(struct visit *visit, const json_t *sandbox)
 {
     if (has_state(sandbox, "ended"))
-        refuse_ended(visit);
+        visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found: it has ended");
     else
         visit_reply(visit, 200, describe(visit, sandbox));
 }
@@ -127,16 +124,11 @@ static void handle_get(struct visit *visit)
     visit_call(visit, "get_sandbox", NULL, (struct step){ .done = on_described });
 }
 
-static void on_connected(struct visit *visit, const json_t *sandbox)
-{
-    reply_with_tokens(visit, 200, sandbox);
-}
-
 static void set_timeout_then_connect(struct visit *visit, const json_t *unused)
 {
     (void)unused;
     visit_call(visit, "update_sandbox", json_pack("{so}", "ttl_s", timeout_of(visit)),
-               (struct step){ .done = on_connected });
+               (struct step){ .done = reply_with_tokens });
 }
 
 /* Connecting to a running sandbox may lengthen its life, and never shortens it. */
@@ -149,7 +141,7 @@ static void on_found_for_connect(struct visit *visit, const json_t *sandbox)
     else if (!has_state(sandbox, "ended") && expires >= 0 && expires < wanted)
         set_timeout_then_connect(visit, NULL);
     else
-        on_connected(visit, sandbox);
+        reply_with_tokens(visit, sandbox);
 }
 
 static void handle_connect(struct visit *visit)
@@ -160,12 +152,16 @@ static void handle_connect(struct visit *visit)
         visit_call(visit, "get_sandbox", NULL, (struct step){ .done = on_found_for_connect });
 }
 
+static void on_found_for_kill(struct visit *visit, const json_t *found)
+{
+    (void)found;
+    visit_call(visit, "delete_sandbox", NULL, (struct step){ 0 });
+}
+
+/* The core counts a second delete as a success; kill() must answer false. */
 static void handle_kill(struct visit *visit)
 {
-    if (registry_find(visit->door->broker->registry, visit->parameter))
-        visit_call(visit, "delete_sandbox", NULL, (struct step){ 0 });
-    else /* The core counts a second delete as a success; kill() must answer false. */
-        visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found");
+    visit_call(visit, "find_sandbox", NULL, (struct step){ .done = on_found_for_kill, .failed = on_not_found });
 }
 
 static void handle_timeout(struct visit *visit)
@@ -192,26 +188,31 @@ static bool query_excludes(const struct visit *visit, long long moment)
 }
 
 /* No history is kept, so the answer is the present sample or nothing. */
-static void on_measured(struct visit *visit, const json_t *usage)
+static void on_limits_found(struct visit *visit, const json_t *found)
 {
-    const struct sandbox *sandbox = registry_find(visit->door->broker->registry, visit->parameter);
+    const json_t *usage = visit->kept, *limits = json_object_get(found, "limits");
     int64_t now_us = clock_unix_us();
-    if (!sandbox || query_excludes(visit, now_us / 1000000)) {
+    if (query_excludes(visit, now_us / 1000000)) {
         visit_reply(visit, 200, json_array());
         return;
     }
     char timestamp[TIMESTAMP_SIZE];
     clock_format(timestamp, now_us);
-    int whole_cpus =
-        (int)sandbox->record.limits.cpus + (sandbox->record.limits.cpus > (int)sandbox->record.limits.cpus);
+    int whole_cpus = (int)ceil(json_get_number(limits, "cpus", 1));
     visit_reply(visit, 200,
                 json_pack("[{ss sI si sf sO sO sI sO sI}]", "timestamp", timestamp, "timestampUnix",
                           (json_int_t)(now_us / 1000000), "cpuCount", whole_cpus, "cpuUsedPct",
                           json_get_number(usage, "cpu_percent", 0) / whole_cpus, "memUsed",
                           json_object_get(usage, "memory_bytes"), "memCache", json_object_get(usage, "cache_bytes"),
-                          "memTotal", (json_int_t)sandbox->record.limits.memory_mb << 20, "diskUsed",
+                          "memTotal", (json_int_t)json_get_integer(limits, "memory_mb", 0) << 20, "diskUsed",
                           json_object_get(usage, "disk_bytes"), "diskTotal",
-                          (json_int_t)sandbox->record.limits.disk_mb << 20));
+                          (json_int_t)json_get_integer(limits, "disk_mb", 0) << 20));
+}
+
+static void on_measured(struct visit *visit, const json_t *usage)
+{
+    visit->kept = json_incref((json_t *)usage);
+    visit_call(visit, "find_sandbox", NULL, (struct step){ .done = on_limits_found });
 }
 
 static void handle_metrics(struct visit *visit)
@@ -222,19 +223,19 @@ static void handle_metrics(struct visit *visit)
 #define NO_SNAPSHOTS "cellblock has no VM snapshots or sandbox forks. Its own API can fork and checkpoint a context"
 
 const struct route e2b_sandbox_routes[] = {
-    { "POST", "/sandboxes", PLANE_CONTROL, .handle = handle_create },
-    { "GET", "/sandboxes", PLANE_CONTROL, .handle = listing_handle },
-    { "GET", "/sandboxes/*", PLANE_CONTROL, .handle = handle_get },
-    { "DELETE", "/sandboxes/*", PLANE_CONTROL, .handle = handle_kill },
-    { "POST", "/sandboxes/*/connect", PLANE_CONTROL, .handle = handle_connect },
-    { "POST", "/sandboxes/*/resume", PLANE_CONTROL, .handle = handle_connect },
-    { "POST", "/sandboxes/*/timeout", PLANE_CONTROL, .handle = handle_timeout },
-    { "POST", "/sandboxes/*/pause", PLANE_CONTROL, .handle = handle_pause },
-    { "GET", "/sandboxes/*/metrics", PLANE_CONTROL, .handle = handle_metrics },
-    { "POST", "/sandboxes/*/fork", PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
-    { "POST", "/sandboxes/*/snapshots", PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
-    { "GET", "/snapshots", PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
-    { "PUT", "/sandboxes/*/network", PLANE_CONTROL,
+    { "POST", "/sandboxes", handle_create, .kind = PLANE_CONTROL },
+    { "GET", "/sandboxes", listing_handle, .kind = PLANE_CONTROL },
+    { "GET", "/sandboxes/{sandbox_id}", handle_get, .kind = PLANE_CONTROL },
+    { "DELETE", "/sandboxes/{sandbox_id}", handle_kill, .kind = PLANE_CONTROL },
+    { "POST", "/sandboxes/{sandbox_id}/connect", handle_connect, .kind = PLANE_CONTROL },
+    { "POST", "/sandboxes/{sandbox_id}/resume", handle_connect, .kind = PLANE_CONTROL },
+    { "POST", "/sandboxes/{sandbox_id}/timeout", handle_timeout, .kind = PLANE_CONTROL },
+    { "POST", "/sandboxes/{sandbox_id}/pause", handle_pause, .kind = PLANE_CONTROL },
+    { "GET", "/sandboxes/{sandbox_id}/metrics", handle_metrics, .kind = PLANE_CONTROL },
+    { "POST", "/sandboxes/{sandbox_id}/fork", .kind = PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
+    { "POST", "/sandboxes/{sandbox_id}/snapshots", .kind = PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
+    { "GET", "/snapshots", .kind = PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
+    { "PUT", "/sandboxes/{sandbox_id}/network", .kind = PLANE_CONTROL,
       .unsupported = "in cellblock a sandbox's network is set by its profile, and cannot change while it runs" },
     { 0 },
 };

@@ -1,13 +1,11 @@
 #include "broker/doors/jupyter/attachments.h"
 
-#include "base/clock.h"
 #include "base/crypto.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/doors/jupyter/connection.h"
-#include "broker/sandboxes/registry.h"
+#include "broker/broker.h"
+#include "broker/calls/frontend.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -22,9 +20,15 @@ static void send_to_kernel(struct hub *self, enum jmsg_channel channel, const ch
                            json_t *content)
 {
     auto_jmsg struct jmsg *message = jmsg_new(type, JUPYTER_DOOR, parent, content);
-    struct error err;
-    if (self->context && context_send(self->context, channel, message, &err) < 0)
-        log_warning("jupyter_send_failed", "context", self->name, "type", type, "error", err.message);
+    struct frontend_cell cell = { message, channel };
+    if (!self->has_ended)
+        chain_start(&self->chain, "pass_frontend_message", (struct call_request){ .frontend = &cell }, NULL);
+}
+
+bool frontend_is_addressee(const struct frontend *self, const struct jmsg *message)
+{
+    const char *session = json_get_text(message->parent, "session");
+    return self->attachment && session && json_object_get(self->sessions, session);
 }
 
 void hub_end_input(struct hub *self)
@@ -37,9 +41,9 @@ void hub_end_input(struct hub *self)
 void hub_release_kernel(struct hub *self)
 {
     bool is_debugged = false, is_asked = false;
-    list_each (connection, &self->connections, struct connection, link) {
-        is_debugged |= connection->attachment && connection->attachment->debugs;
-        is_asked |= self->input_request && connection_is_addressee(connection, self->input_request);
+    list_each (frontend, &self->frontends, struct frontend, link) {
+        is_debugged |= frontend->attachment && frontend->attachment->debugs;
+        is_asked |= self->input_request && frontend_is_addressee(frontend, self->input_request);
     }
     if (!is_asked)
         hub_end_input(self);
@@ -51,16 +55,16 @@ void hub_release_kernel(struct hub *self)
                              "restart", false, "terminateDebuggee", false));
 }
 
-static void on_message(struct context_observer *observer, enum jmsg_channel channel, struct jmsg *message)
+static void on_message(struct sink *sink, enum jmsg_channel channel, struct jmsg *message)
 {
-    struct hub *self = container_of(observer, struct hub, observer);
+    struct hub *self = container_of(sink, struct hub, chain.sink);
     bool asks = channel == JMSG_STDIN && jmsg_is(message, "input_request");
     if (asks || jmsg_is(message, "execute_reply")) {
         jmsg_unref(&self->input_request);
         self->input_request = asks ? jmsg_ref(message) : NULL;
     }
-    list_each (connection, &self->connections, struct connection, link)
-        connection_deliver(connection, channel, message);
+    list_each (frontend, &self->frontends, struct frontend, link)
+        frontend->hooks->deliver(frontend, channel, message);
     if (asks)
         hub_release_kernel(self);
 }
@@ -68,17 +72,17 @@ static void on_message(struct context_observer *observer, enum jmsg_channel chan
 static void announce(struct hub *self, const char *state)
 {
     /* A frontend takes a restart that it is told of for a crash. */
-    list_each (connection, &self->connections, struct connection, link)
-        if (connection->attachment && !connection->attachment->restarting)
-            outlet_status(&connection->outlet, NULL, state);
+    list_each (frontend, &self->frontends, struct frontend, link)
+        if (frontend->attachment && !frontend->attachment->restarting)
+            outlet_status(&frontend->outlet, NULL, state);
 }
 
 static void forget_context(struct hub *self)
 {
-    if (!self->context)
+    if (self->has_ended)
         return;
-    self->context = NULL;
-    context_unobserve(&self->observer);
+    self->has_ended = true;
+    chain_leave(&self->chain);
     map_remove(&self->owner->hubs_by_name, self->name);
 }
 
@@ -91,43 +95,49 @@ static void end_hub(struct hub *self, const char *reason)
     hub_unref(&self);
 }
 
-static void on_event(struct context_observer *observer, enum context_event event)
+static void on_event(struct sink *sink, const json_t *event)
 {
-    struct hub *self = container_of(observer, struct hub, observer);
-    if (event == CONTEXT_ENDED) {
+    struct hub *self = container_of(sink, struct hub, chain.sink);
+    const char *type = json_get_text(event, "type");
+    if (strcmp(type, "context_ended") == 0) {
         announce(self, "dead");
         end_hub(self, "the context has ended");
-    } else if (event == CONTEXT_KERNEL_READY) {
-        announce(self, context_info(self->context).state == CONTEXT_BUSY ? "busy" : "idle");
-    } else {
+    } else if (strcmp(type, "kernel_ready") == 0) {
+        announce(self, json_get_bool(event, "busy") ? "busy" : "idle");
+    } else if (strcmp(type, "accepted") != 0) {
         /* A rollback needs no announcement, unless a debugger has to start over. */
-        if (event == CONTEXT_KERNEL_LOST || self->debugging)
+        if (strcmp(type, "kernel_lost") == 0 || self->debugging)
             announce(self, "restarting");
         self->debugging = false;
         jmsg_unref(&self->input_request);
     }
 }
 
-/* Returns a new reference. */
-static struct hub *hub_for(struct attachments *owner, struct sandbox *sandbox, struct context *context,
-                           const char *context_id)
+static void on_followed(struct chain *chain, int status, const json_t *reply, const struct error *err)
 {
-    auto_free char *name = xasprintf("%s.%s", sandbox->id, context_id);
+    (void)status, (void)reply;
+    end_hub(container_of(chain, struct hub, chain), err ? "the context has ended" : "the server is stopping");
+}
+
+/* Returns a new reference. */
+static struct hub *hub_for(struct attachments *owner, const char *sandbox_id, const char *context_id)
+{
+    auto_free char *name = xasprintf("%s.%s", sandbox_id, context_id);
     struct hub *self = map_get(&owner->hubs_by_name, name);
     if (self)
         return hub_ref(self);
     self = xnew(struct hub);
     self->owner = owner;
     self->name = take_ptr(&name);
-    self->context_id = xstrdup(context_id);
-    self->sandbox = sandbox_ref(sandbox);
-    self->context = context;
-    self->observer = (struct context_observer){ .message = on_message, .event = on_event };
+    chain_init(&self->chain, owner->broker, JUPYTER_DOOR, access_local_admin(owner->broker->access), NULL);
+    self->chain.scope = json_pack("{ss ss}", "sandbox_id", sandbox_id, "context_id", context_id);
+    self->chain.sink.message = on_message;
+    self->chain.sink.event = on_event;
     list_init(&self->attachments);
-    list_init(&self->connections);
+    list_init(&self->frontends);
     list_append(&owner->hubs, &self->link);
     map_put(&owner->hubs_by_name, self->name, self);
-    context_observe(context, &self->observer);
+    chain_call(&self->chain, "follow_context", NULL, on_followed);
     return hub_ref(self);
 }
 
@@ -144,23 +154,22 @@ void hub_unref(struct hub **self)
         return;
     forget_context(hub);
     list_remove(&hub->link);
-    sandbox_unref(&hub->sandbox);
+    chain_free(&hub->chain);
     jmsg_unref(&hub->input_request);
     free(hub->name);
-    free(hub->context_id);
     free(hub);
 }
 
 json_t *hub_args(const struct hub *self)
 {
-    return json_pack("{ss ss}", "sandbox_id", self->sandbox->id, "context_id", self->context_id);
+    return json_copy(self->chain.scope);
 }
 
 static json_int_t count_connections(const struct attachment *self)
 {
     json_int_t count = 0;
-    list_each (connection, &self->hub->connections, struct connection, link)
-        count += connection->attachment == self;
+    list_each (frontend, &self->hub->frontends, struct frontend, link)
+        count += frontend->attachment == self;
     return count;
 }
 
@@ -185,7 +194,7 @@ static int make_room(struct hub *self, struct error *err)
 static void make_id(char out[ATTACHMENT_ID_SIZE], const char *sandbox_id)
 {
     const char *dash = strrchr(sandbox_id, '-');
-    size_t size = (size_t)snprintf(out, SANDBOX_ID_SIZE, "%.*s", dash ? (int)(dash - sandbox_id) : 1, sandbox_id);
+    size_t size = (size_t)snprintf(out, NODE_PREFIX_SIZE, "%.*s", dash ? (int)(dash - sandbox_id) : 1, sandbox_id);
     size_t groups = 1;
     for (const char *at = out; *at; at++)
         groups += *at == '-';
@@ -199,20 +208,14 @@ static void make_id(char out[ATTACHMENT_ID_SIZE], const char *sandbox_id)
 struct attachment *attachments_add(struct attachments *self, struct principal *principal, const char *sandbox_id,
                                    const char *context_id, const char *spec_name, struct error *err)
 {
-    struct sandbox *sandbox = registry_find(self->broker->registry, sandbox_id);
-    struct context *context = sandbox ? sandbox_context(sandbox, context_id) : NULL;
-    if (!context) {
-        error_set(err, ERR_GONE, "the context has ended");
-        return NULL;
-    }
-    struct hub *hub = hub_for(self, sandbox, context, context_id);
+    struct hub *hub = hub_for(self, sandbox_id, context_id);
     if (make_room(hub, err) < 0) {
         hub_unref(&hub);
         return NULL;
     }
     struct attachment *attachment = xnew(struct attachment);
     do
-        make_id(attachment->id, sandbox->id);
+        make_id(attachment->id, sandbox_id);
     while (map_get(&self->by_id, attachment->id));
     attachment->spec_name = xstrdup(spec_name);
     attachment->principal = principal_ref(principal);
@@ -231,9 +234,9 @@ struct attachment *attachments_find(const struct attachments *self, const struct
 
 void attachment_remove(struct attachment *self, const char *reason)
 {
-    list_each (connection, &self->hub->connections, struct connection, link)
-        if (connection->attachment == self)
-            connection_detach(connection, reason);
+    list_each (frontend, &self->hub->frontends, struct frontend, link)
+        if (frontend->attachment == self)
+            frontend->hooks->detach(frontend, reason);
     map_remove(&self->hub->owner->by_id, self->id);
     list_remove(&self->link);
     list_remove(&self->hub_link);
@@ -243,19 +246,12 @@ void attachment_remove(struct attachment *self, const char *reason)
     free(self);
 }
 
-json_t *attachment_describe(const struct attachment *self)
+json_t *attachment_describe(const struct attachment *self, const json_t *kernel)
 {
-    /* A stopped kernel starts again for the next cell. */
-    static const char *const states[] = {
-        [CONTEXT_STOPPED] = "idle", [CONTEXT_STARTING] = "starting", [CONTEXT_IDLE] = "idle", [CONTEXT_BUSY] = "busy"
-    };
-    struct context_info info = context_info(self->hub->context);
-    char last_activity[TIMESTAMP_SIZE];
-    clock_format(last_activity, info.last_activity_us);
-    json_t *model =
-        json_pack("{ss ss ss ss sI}", "id", self->id, "name", self->spec_name, "last_activity", last_activity,
-                  "execution_state", states[info.state], "connections", count_connections(self));
-    json_object_update_new(model, hub_args(self->hub));
+    json_t *model = json_pack("{ss ss sO sO sI}", "id", self->id, "name", self->spec_name, "last_activity",
+                              json_object_get(kernel, "last_activity"), "execution_state",
+                              json_object_get(kernel, "execution_state"), "connections", count_connections(self));
+    json_object_update(model, self->hub->chain.scope);
     return model;
 }
 
@@ -271,8 +267,8 @@ void attachments_free(struct attachments *self)
     list_each (hub, &self->hubs, struct hub, link) {
         struct hub *held = hub_ref(hub);
         end_hub(hub, "the server is stopping");
-        list_each (connection, &hub->connections, struct connection, link)
-            connection_abandon(connection);
+        list_each (frontend, &hub->frontends, struct frontend, link)
+            frontend->hooks->abandon(frontend);
         /* A connection that is still parsing outlives the door, and keeps the hub. */
         list_remove(&hub->link);
         hub_unref(&held);

@@ -1,15 +1,17 @@
 /* attachments.h: which frontends are attached to which contexts. Loop thread only.
  *
  * An attachment is what the gateway API calls a kernel. Each has an id of its own, so that deleting one only detaches.
- * It has any number of connections (WebSockets). All attachments to one context share a hub, which observes it. */
+ * It has any number of frontends (WebSockets). All attachments to one context share a hub, which follows it. */
 #pragma once
 
+#include "base/list.h"
 #include "base/map.h"
-#include "broker/sandboxes/sandbox.h"
-#include "kernel_mgr/context/context.h"
+#include "broker/doors/chain.h"
+#include "broker/doors/jupyter/outlet.h"
 
 #define JUPYTER_DOOR "jupyter"
-#define ATTACHMENT_ID_SIZE (SANDBOX_ID_SIZE + 40)
+#define NODE_PREFIX_SIZE 64
+#define ATTACHMENT_ID_SIZE (NODE_PREFIX_SIZE + 40)
 
 struct attachments {
     struct broker *broker;
@@ -21,11 +23,11 @@ struct hub {
     struct list link;
     struct attachments *owner;
     char *name; /* SANDBOX_ID.CONTEXT_ID */
-    char *context_id;
-    struct sandbox *sandbox;
-    struct context *context; /* NULL once it has ended. */
-    struct context_observer observer;
-    struct list attachments, connections;
+    /* Its call is follow_context, and its scope names the context. It is the broker's own, since it outlasts any one
+     * key; each attachment has passed attach_frontend. */
+    struct chain chain;
+    bool has_ended;
+    struct list attachments, frontends;
     unsigned references;
 
     struct jmsg *input_request; /* The one that the kernel is waiting on, or NULL. */
@@ -44,6 +46,30 @@ struct attachment {
     bool restarting;     /* It asked for the restart that is under way. */
 };
 
+struct frontend;
+
+struct frontend_hooks {
+    /* Each of the kernel's messages, whoever it is for. */
+    void (*deliver)(struct frontend *self, enum jmsg_channel channel, struct jmsg *message);
+    /* Close the socket, and clear `attachment`. */
+    void (*detach)(struct frontend *self, const char *reason);
+    /* At shutdown, once detached: leave any call. */
+    void (*abandon)(struct frontend *self);
+};
+
+/* A connection, as its hub sees it. */
+struct frontend {
+    struct list link; /* In the hub. */
+    const struct frontend_hooks *hooks;
+    struct hub *hub;
+    struct attachment *attachment; /* NULL once detached. */
+    struct outlet outlet;
+    json_t *sessions; /* The set of session ids that it has used. Replies find it by these. */
+};
+
+/* Whether `message` answers this frontend. */
+bool frontend_is_addressee(const struct frontend *self, const struct jmsg *message);
+
 void attachments_init(struct attachments *self, struct broker *broker);
 /* Also leaves the calls that closed connections still had running. */
 void attachments_free(struct attachments *self);
@@ -55,8 +81,8 @@ struct attachment *attachments_add(struct attachments *self, struct principal *p
 struct attachment *attachments_find(const struct attachments *self, const struct principal *principal, const char *id);
 /* Closes its connections and frees it. */
 void attachment_remove(struct attachment *self, const char *reason);
-/* The gateway's model of a kernel. */
-json_t *attachment_describe(const struct attachment *self);
+/* The gateway's model of a kernel, from what describe_kernel gave. */
+json_t *attachment_describe(const struct attachment *self, const json_t *kernel);
 
 struct hub *hub_ref(struct hub *self);
 void hub_unref(struct hub **self);

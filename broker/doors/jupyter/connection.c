@@ -5,6 +5,8 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "broker/access/access.h"
+#include "broker/broker.h"
+#include "broker/calls/frontend.h"
 #include "broker/doors/jupyter/screening.h"
 
 #include <string.h>
@@ -18,6 +20,39 @@
 /* Roughly what a parsed message takes, beyond its text. */
 #define MESSAGE_WEIGHT 4096
 #define VALUE_WEIGHT 128
+
+struct lane_request {
+    struct list link;
+    struct jmsg *message; /* Screened. */
+    bool stops_on_error;
+    size_t weight; /* The memory that it holds. */
+};
+
+/* One channel's requests, served in order. Only one at a time is with the context, so other callers take turns with a
+ * frontend's "run all", and the cells behind a failure can be aborted. */
+struct lane {
+    struct connection *connection;
+    struct list waiting;
+    size_t waiting_weight;
+
+    /* The request that has a call, if any. */
+    struct chain chain;
+    struct frontend_cell current;
+    struct jmsg *answered_prompt; /* For an input_reply. */
+    bool stops_on_error;
+    bool started, replied, idled; /* What the kernel has said of it. */
+};
+
+struct connection {
+    struct frontend frontend;
+    struct chain hold; /* A sandbox with a frontend on it is not idle. */
+    /* Each channel has a second lane, for kernel_info_request, so that one can attach while a cell runs. */
+    struct lane lanes[2 * JMSG_CHANNEL_COUNT];
+    bool parsing; /* A large message is on the thread pool. */
+};
+
+#define each_lane(lane, connection)                                                                                    \
+    for (struct lane *lane = (connection)->lanes; lane < (connection)->lanes + COUNT_OF((connection)->lanes); lane++)
 
 /* One incoming message, from its bytes to a screened request. */
 struct arrival {
@@ -47,52 +82,298 @@ static json_t *offered_kernel_info(const json_t *info)
     return offered;
 }
 
-static bool answer_kernel_info(struct connection *self, enum jmsg_channel channel, const struct jmsg *request)
+/* Frees it if its socket is closed and its work is done. */
+static void settle(struct connection *self)
 {
-    const json_t *info = context_kernel_info(self->hub->context);
-    if (!info || screening_handling(channel, request) != HANDLE_KERNEL_INFO)
+    if (self->frontend.outlet.socket || self->parsing)
+        return;
+    each_lane (lane, self)
+        if (lane->chain.call)
+            return;
+    each_lane (lane, self)
+        chain_free(&lane->chain);
+    chain_free(&self->hold);
+    list_remove(&self->frontend.link);
+    hub_unref(&self->frontend.hub);
+    json_decref(self->frontend.sessions);
+    free(self);
+}
+
+static void advance(struct lane *self);
+
+static struct outlet *outlet_of(const struct lane *self)
+{
+    return &self->connection->frontend.outlet;
+}
+
+static struct hub *hub_of(const struct lane *self)
+{
+    return self->connection->frontend.hub;
+}
+
+static void remove_waiting(struct lane *self, struct lane_request *request)
+{
+    self->waiting_weight -= request->weight;
+    list_remove(&request->link);
+    jmsg_unref(&request->message);
+    free(request);
+}
+
+static void answer(struct lane *self, const struct jmsg *request, json_t *content)
+{
+    outlet_answer(outlet_of(self), self->current.channel, request, content);
+}
+
+static void abort_cell(struct lane *self, const struct jmsg *request)
+{
+    answer(self, request, json_pack("{ss}", "status", "aborted"));
+}
+
+static void abort_waiting_cells(struct lane *self)
+{
+    list_each (request, &self->waiting, struct lane_request, link) {
+        if (jmsg_is(request->message, "execute_request")) {
+            abort_cell(self, request->message);
+            remove_waiting(self, request);
+        }
+    }
+}
+
+static void fail(struct lane *self, const struct jmsg *request, const char *name, const char *reason)
+{
+    if (jmsg_is(request, "input_reply")) {
+        outlet_note(outlet_of(self), NULL, reason);
+        hub_end_input(hub_of(self));
+        return;
+    }
+    outlet_fail(outlet_of(self), self->current.channel, request, name, reason);
+    if (jmsg_is(request, "execute_request") && self->stops_on_error)
+        abort_waiting_cells(self);
+}
+
+/* Says what the kernel did not, so that the frontend never waits for ever. */
+static void finish_cell(struct lane *self, const struct jmsg *request, const json_t *reply)
+{
+    const json_t *error = json_object_get(reply, "error");
+    if (!self->replied && json_is_object(error))
+        fail(self, request, json_get_text(error, "name"), json_get_text(error, "value"));
+    else if (!self->replied)
+        answer(self, request,
+               json_pack("{ss sO?}", "status", "ok", "execution_count", json_object_get(reply, "execution_count")));
+    else if (!self->idled)
+        outlet_status(outlet_of(self), request, "idle");
+}
+
+static void note_sent(struct lane *self, const struct jmsg *request)
+{
+    const char *command = jmsg_is(request, "debug_request") ? json_get_text(request->content, "command") : NULL;
+    /* JupyterLab asks every kernel for its debugInfo. */
+    if (!command || strcmp(command, "debugInfo") == 0)
+        return;
+    self->connection->frontend.attachment->debugs = true;
+    if (strcmp(command, "initialize") == 0 || strcmp(command, "disconnect") == 0)
+        hub_of(self)->debugging = strcmp(command, "initialize") == 0;
+}
+
+static void on_done(struct chain *chain, int status, const json_t *reply, const struct error *err)
+{
+    (void)status;
+    struct lane *self = container_of(chain, struct lane, chain);
+    auto_jmsg struct jmsg *request = take_ptr(&self->current.request);
+    if (err && !self->replied)
+        fail(self, request, "Refused", err->message);
+    else if (jmsg_is(request, "execute_request"))
+        finish_cell(self, request, reply);
+    else if (jmsg_is(request, "interrupt_request"))
+        answer(self, request, json_pack("{ss}", "status", "ok"));
+    else if (jmsg_is(request, "shutdown_request"))
+        answer(self, request, json_pack("{ss sb}", "status", "ok", "restart", true));
+    else if (jmsg_is(request, "input_reply") && hub_of(self)->input_request == self->answered_prompt)
+        jmsg_unref(&hub_of(self)->input_request);
+    jmsg_unref(&self->answered_prompt);
+    advance(self);
+    settle(self->connection);
+}
+
+/* Steals `code`, which is NULL for an operation that takes none. */
+static void start_call(struct lane *self, struct jmsg *request, const char *operation, json_t *code,
+                       chain_next_fn *next)
+{
+    self->current.request = jmsg_ref(request);
+    self->started = self->replied = self->idled = false;
+    struct call_request call = { .args = json_pack("{so*}", "code", code), .frontend = &self->current };
+    chain_start(&self->chain, operation, call, next);
+}
+
+static void pass_on(struct lane *self, struct jmsg *request)
+{
+    note_sent(self, request);
+    start_call(self, request, "pass_frontend_message", NULL, on_done);
+}
+
+static void on_kernel_described(struct chain *chain, int status, const json_t *kernel, const struct error *err)
+{
+    struct lane *self = container_of(chain, struct lane, chain);
+    const json_t *info = json_object_get(kernel, "kernel_info");
+    if (json_is_object(info)) {
+        answer(self, self->current.request, offered_kernel_info(info));
+        if (strcmp(json_get_text(kernel, "execution_state"), "busy") == 0)
+            outlet_status(outlet_of(self), NULL, "busy");
+    } else if (!err) {
+        auto_jmsg struct jmsg *request = take_ptr(&self->current.request);
+        pass_on(self, request);
+        return;
+    }
+    on_done(chain, status, kernel, err);
+}
+
+/* An answer that nothing asked for would wait in the kernel for the next prompt, whoever's that is. */
+static void answer_prompt(struct lane *self, struct jmsg *request)
+{
+    struct jmsg *prompt = hub_of(self)->input_request;
+    if (!prompt || !frontend_is_addressee(&self->connection->frontend, prompt))
+        return;
+    self->answered_prompt = jmsg_ref(prompt);
+    bool is_secret = json_get_bool(prompt->content, "password");
+    start_call(self, request, "send_frontend_message",
+               is_secret ? json_string("input_reply (a password)") : screening_code(request), on_done);
+}
+
+static void serve(struct lane *self, struct jmsg *request)
+{
+    enum handling handling = screening_handling(self->current.channel, request);
+    if (handling == HANDLE_CELL)
+        start_call(self, request, "run_code", screening_code(request), on_done);
+    else if (handling == HANDLE_CHECKED && jmsg_is(request, "input_reply"))
+        answer_prompt(self, request);
+    else if (handling == HANDLE_CHECKED)
+        start_call(self, request, "send_frontend_message", screening_code(request), on_done);
+    else if (handling == HANDLE_KERNEL_INFO)
+        start_call(self, request, "describe_kernel", NULL, on_kernel_described);
+    else if (handling == HANDLE_PASS)
+        pass_on(self, request);
+    else if (handling == HANDLE_INTERRUPT && connections_withdraw_cells(self->connection->frontend.attachment))
+        answer(self, request, json_pack("{ss}", "status", "ok"));
+    else if (handling == HANDLE_INTERRUPT)
+        start_call(self, request, "interrupt_context", NULL, on_done);
+    else if (handling == HANDLE_SHUTDOWN && json_get_bool(request->content, "restart"))
+        start_call(self, request, "restart_context", NULL, on_done);
+    else if (handling == HANDLE_SHUTDOWN) /* The frontend is leaving, and the context is not its to end. */
+        answer(self, request, json_pack("{ss sb}", "status", "ok", "restart", false));
+    else
+        fail(self, request, "Unsupported", "the gateway does not pass on this type of message on this channel");
+}
+
+static void advance(struct lane *self)
+{
+    while (!self->chain.call && !list_empty(&self->waiting)) {
+        struct lane_request *next = container_of(self->waiting.next, struct lane_request, link);
+        auto_jmsg struct jmsg *request = jmsg_ref(next->message);
+        self->stops_on_error = next->stops_on_error;
+        remove_waiting(self, next);
+        serve(self, request);
+    }
+}
+
+static void lane_init(struct lane *self, struct connection *connection, enum jmsg_channel channel)
+{
+    *self = (struct lane){ .connection = connection, .current.channel = channel };
+    list_init(&self->waiting);
+    chain_branch(&self->chain, &connection->hold);
+    self->chain.scope = hub_args(hub_of(self));
+}
+
+/* Takes the request, and its message. */
+static void lane_push(struct lane *self, struct lane_request *request)
+{
+    list_append(&self->waiting, &request->link);
+    self->waiting_weight += request->weight;
+    advance(self);
+}
+
+/* Sees each of the kernel's messages before the frontend does. */
+static void lane_observe(struct lane *self, const struct jmsg *message)
+{
+    if (!self->chain.call || strcmp(message->parent_id, self->current.request->id) != 0)
+        return;
+    self->started = true;
+    self->idled |= jmsg_is_status(message, "idle");
+    if (!jmsg_is(message, "execute_reply"))
+        return;
+    self->replied = true;
+    const char *status = json_get_text(message->content, "status");
+    if (self->stops_on_error && status && strcmp(status, "error") == 0)
+        abort_waiting_cells(self);
+}
+
+static void lane_leave(struct lane *self)
+{
+    chain_leave(&self->chain);
+    jmsg_unref(&self->current.request);
+    jmsg_unref(&self->answered_prompt);
+}
+
+/* Aborts the lane's cells if none of them is running yet. Returns whether there were any. */
+static bool lane_withdraw(struct lane *self)
+{
+    if (!self->chain.call || self->started || !jmsg_is(self->current.request, "execute_request"))
         return false;
-    outlet_answer(&self->outlet, channel, request, offered_kernel_info(info));
-    if (context_info(self->hub->context).state == CONTEXT_BUSY)
-        outlet_status(&self->outlet, NULL, "busy");
+    abort_cell(self, self->current.request);
+    lane_leave(self);
+    abort_waiting_cells(self);
+    advance(self);
     return true;
 }
 
-bool connection_is_addressee(const struct connection *self, const struct jmsg *message)
+/* Forgets what waits. The current call goes on. */
+static void lane_clear(struct lane *self)
 {
-    const char *session = json_get_text(message->parent, "session");
-    return self->attachment && session && json_object_get(self->sessions, session);
+    list_each (request, &self->waiting, struct lane_request, link)
+        remove_waiting(self, request);
+}
+
+static void detach(struct frontend *frontend, const char *reason)
+{
+    struct connection *self = container_of(frontend, struct connection, frontend);
+    if (self->frontend.outlet.socket)
+        websocket_close(self->frontend.outlet.socket, WEBSOCKET_GOING_AWAY, reason);
+    self->frontend.attachment = NULL;
+    each_lane (lane, self)
+        lane_clear(lane);
+    chain_leave(&self->hold);
+    hub_release_kernel(self->frontend.hub);
 }
 
 /* A revoked key's own sandboxes end, but an admin's key may be watching someone else's. */
 static void detach_if_revoked(struct connection *self)
 {
-    if (self->attachment && self->attachment->principal->revoked)
-        connection_detach(self, "the key was revoked");
+    if (self->frontend.attachment && self->frontend.attachment->principal->revoked)
+        detach(&self->frontend, "the key was revoked");
 }
 
-void connection_deliver(struct connection *self, enum jmsg_channel channel, struct jmsg *message)
+static void deliver(struct frontend *frontend, enum jmsg_channel channel, struct jmsg *message)
 {
+    struct connection *self = container_of(frontend, struct connection, frontend);
     lane_observe(&self->lanes[JMSG_SHELL], message);
     detach_if_revoked(self);
-    if (channel != JMSG_IOPUB && !connection_is_addressee(self, message))
+    if (channel != JMSG_IOPUB && !frontend_is_addressee(frontend, message))
         return;
     if (jmsg_is(message, "kernel_info_reply")) {
         json_auto_t *info = offered_kernel_info(message->content);
         auto_jmsg struct jmsg *reply = jmsg_from_parts(message->header, message->parent, message->metadata, info);
-        outlet_send(&self->outlet, channel, reply);
+        outlet_send(&self->frontend.outlet, channel, reply);
     } else {
-        outlet_send(&self->outlet, channel, message);
+        outlet_send(&self->frontend.outlet, channel, message);
     }
 }
 
 static void remember_session(struct connection *self, const char *session)
 {
-    if (!session || json_object_get(self->sessions, session))
+    if (!session || json_object_get(self->frontend.sessions, session))
         return;
-    if (json_object_size(self->sessions) == MAX_SESSIONS)
-        json_object_del(self->sessions, json_object_iter_key(json_object_iter(self->sessions)));
-    json_object_set_new(self->sessions, session, json_true());
+    if (json_object_size(self->frontend.sessions) == MAX_SESSIONS)
+        json_object_del(self->frontend.sessions, json_object_iter_key(json_object_iter(self->frontend.sessions)));
+    json_object_set_new(self->frontend.sessions, session, json_true());
 }
 
 static size_t weight_of(const struct buffer *bytes)
@@ -128,14 +409,16 @@ static void admit(struct connection *self, struct arrival *arrival)
 {
     if (!arrival->request) {
         bool too_large = arrival->err.kind == ERR_TOO_LARGE;
-        websocket_close(self->outlet.socket, too_large ? WEBSOCKET_TOO_BIG : WEBSOCKET_BAD_DATA, arrival->err.message);
+        websocket_close(self->frontend.outlet.socket, too_large ? WEBSOCKET_TOO_BIG : WEBSOCKET_BAD_DATA,
+                        arrival->err.message);
         return;
     }
-    struct lane *lane = &self->lanes[arrival->channel];
+    bool asks_info = screening_handling(arrival->channel, arrival->request->message) == HANDLE_KERNEL_INFO;
+    struct lane *lane = &self->lanes[arrival->channel + (asks_info ? JMSG_CHANNEL_COUNT : 0)];
     remember_session(self, json_get_text(arrival->request->message->header, "session"));
     if (lane->waiting_weight > MAX_WAITING_WEIGHT)
-        websocket_close(self->outlet.socket, WEBSOCKET_POLICY, "too many requests are waiting for the kernel");
-    else if (!answer_kernel_info(self, arrival->channel, arrival->request->message))
+        websocket_close(self->frontend.outlet.socket, WEBSOCKET_POLICY, "too many requests are waiting for the kernel");
+    else
         lane_push(lane, take_ptr(&arrival->request));
 }
 
@@ -145,15 +428,15 @@ static void finish_arrival(void *arg)
     struct connection *self = arrival->connection;
     self->parsing = false;
     detach_if_revoked(self);
-    if (self->attachment) {
-        websocket_set_paused(self->outlet.socket, false);
+    if (self->frontend.attachment) {
+        websocket_set_paused(self->frontend.outlet.socket, false);
         admit(self, arrival);
     }
     if (arrival->request)
         jmsg_unref(&arrival->request->message);
     free(arrival->request);
     buffer_free(&arrival->bytes);
-    connection_settle(self);
+    settle(self);
 }
 
 static void on_message(void *arg, const struct websocket_message *message)
@@ -167,74 +450,51 @@ static void on_message(void *arg, const struct websocket_message *message)
     if (arrival->must_be_utf8)
         arrival->form = JMSG_PACKET_TEXT;
     else
-        arrival->form = self->outlet.dialect == DIALECT_V1 ? JMSG_PACKET_V1 : JMSG_PACKET_BINARY;
+        arrival->form = self->frontend.outlet.dialect == DIALECT_V1 ? JMSG_PACKET_V1 : JMSG_PACKET_BINARY;
 
     if (message->size < PARSE_ON_POOL_BYTES) {
         parse_arrival(arrival);
         finish_arrival(arrival);
     } else {
         self->parsing = true;
-        websocket_set_paused(self->outlet.socket, true);
-        pool_run(self->hub->sandbox->broker->loop, parse_arrival, finish_arrival, arrival);
+        websocket_set_paused(self->frontend.outlet.socket, true);
+        pool_run(self->hold.broker->loop, parse_arrival, finish_arrival, arrival);
     }
-}
-
-void connection_detach(struct connection *self, const char *reason)
-{
-    if (self->outlet.socket)
-        websocket_close(self->outlet.socket, WEBSOCKET_GOING_AWAY, reason);
-    self->attachment = NULL;
-    for (enum jmsg_channel channel = 0; channel < JMSG_CHANNEL_COUNT; channel++)
-        lane_clear(&self->lanes[channel]);
-    sandbox_release(&self->held_sandbox);
-    hub_release_kernel(self->hub);
 }
 
 static void on_closed(void *arg)
 {
     struct connection *self = arg;
-    struct attachment *attachment = self->attachment;
-    self->outlet.socket = NULL;
+    struct attachment *attachment = self->frontend.attachment;
+    self->frontend.outlet.socket = NULL;
     if (attachment)
-        connection_detach(self, "");
+        detach(&self->frontend, "");
     if (attachment && attachment->for_one_socket)
         attachment_remove(attachment, "the frontend has detached");
-    connection_settle(self);
+    settle(self);
 }
 
-void connection_settle(struct connection *self)
+static void abandon(struct frontend *frontend)
 {
-    if (self->outlet.socket || self->parsing)
-        return;
-    for (enum jmsg_channel channel = 0; channel < JMSG_CHANNEL_COUNT; channel++)
-        if (self->lanes[channel].call)
-            return;
-    list_remove(&self->link);
-    hub_unref(&self->hub);
-    json_decref(self->sessions);
-    free(self);
-}
-
-void connection_abandon(struct connection *self)
-{
-    for (enum jmsg_channel channel = 0; channel < JMSG_CHANNEL_COUNT; channel++)
-        lane_leave(&self->lanes[channel]);
-    connection_settle(self);
+    struct connection *self = container_of(frontend, struct connection, frontend);
+    each_lane (lane, self)
+        lane_leave(lane);
+    settle(self);
 }
 
 bool connections_withdraw_cells(struct attachment *attachment)
 {
     bool any = false;
-    list_each (connection, &attachment->hub->connections, struct connection, link)
-        if (connection->attachment == attachment)
+    list_each (connection, &attachment->hub->frontends, struct connection, frontend.link)
+        if (connection->frontend.attachment == attachment)
             any |= lane_withdraw(&connection->lanes[JMSG_SHELL]);
     return any;
 }
 
 void connections_drop_requests(struct attachment *attachment)
 {
-    list_each (connection, &attachment->hub->connections, struct connection, link)
-        if (connection->attachment == attachment)
+    list_each (connection, &attachment->hub->frontends, struct connection, frontend.link)
+        if (connection->frontend.attachment == attachment)
             lane_clear(&connection->lanes[JMSG_SHELL]);
     connections_withdraw_cells(attachment);
 }
@@ -242,7 +502,7 @@ void connections_drop_requests(struct attachment *attachment)
 int connection_check(const struct attachment *attachment, const struct http_request *request, struct error *err)
 {
     size_t count = 0;
-    list_each (connection, &attachment->hub->connections, struct connection, link)
+    list_each (connection, &attachment->hub->frontends, struct connection, frontend.link)
         count++;
     if (count >= MAX_CONNECTIONS_PER_CONTEXT)
         return error_set(err, ERR_RATE_LIMITED, "the context has %zu connections, which is the limit", count);
@@ -257,25 +517,34 @@ static enum dialect dialect_of(const struct http_request *request)
     return agent && strncmp(agent, "Tornado/", strlen("Tornado/")) == 0 ? DIALECT_TEXT_ONLY : DIALECT_JSON;
 }
 
+static void on_hold_ended(struct chain *hold, int status, const json_t *reply, const struct error *err)
+{
+    (void)status, (void)reply, (void)err;
+    detach_if_revoked(container_of(hold, struct connection, hold));
+}
+
 void connection_open(struct attachment *attachment, struct http_request *request)
 {
     static const struct websocket_hooks hooks = { .message = on_message, .closed = on_closed };
     struct connection *self = xnew(struct connection);
-    self->hub = hub_ref(attachment->hub);
-    self->attachment = attachment;
-    self->held_sandbox = sandbox_hold(self->hub->sandbox);
-    self->sessions = json_object();
-    self->outlet.dialect = dialect_of(request);
-    for (enum jmsg_channel channel = 0; channel < JMSG_CHANNEL_COUNT; channel++)
-        lane_init(&self->lanes[channel], self, channel);
-    list_append(&self->hub->connections, &self->link);
+    static const struct frontend_hooks frontend_hooks = { .deliver = deliver, .detach = detach, .abandon = abandon };
+    struct hub *hub = hub_ref(attachment->hub);
+    self->frontend =
+        (struct frontend){ .hooks = &frontend_hooks, .hub = hub, .attachment = attachment, .sessions = json_object() };
+    outlet_init(&self->frontend.outlet, dialect_of(request));
+    chain_init(&self->hold, hub->chain.broker, JUPYTER_DOOR, attachment->principal, NULL);
+    chain_call(&self->hold, "hold_sandbox",
+               json_pack("{sO}", "sandbox_id", json_object_get(hub->chain.scope, "sandbox_id")), on_hold_ended);
+    each_lane (lane, self)
+        lane_init(lane, self, (enum jmsg_channel)((lane - self->lanes) % JMSG_CHANNEL_COUNT));
+    list_append(&self->frontend.hub->frontends, &self->frontend.link);
     remember_session(self, http_query(request, "session_id"));
 
     struct websocket_options options = {
-        .protocol = self->outlet.dialect == DIALECT_V1 ? JMSG_V1_SUBPROTOCOL : NULL,
+        .protocol = self->frontend.outlet.dialect == DIALECT_V1 ? JMSG_V1_SUBPROTOCOL : NULL,
         .max_message_bytes = MAX_MESSAGE_BYTES,
         .hooks = &hooks,
         .arg = self,
     };
-    self->outlet.socket = websocket_accept(self->hub->sandbox->broker->loop, request, &options);
+    self->frontend.outlet.socket = websocket_accept(self->hold.broker->loop, request, &options);
 }

@@ -14,6 +14,11 @@
 #define SESSION "cellblock"
 #define REQUEST_SUFFIX "_request"
 
+void outlet_init(struct outlet *self, enum dialect dialect)
+{
+    *self = (struct outlet){ .dialect = dialect, .skipping = { SKIP_ABOVE_BYTES, .resume_bytes = RESUME_BELOW_BYTES } };
+}
+
 static void send_packet(struct outlet *self, enum jmsg_channel channel, struct jmsg *message)
 {
     if (websocket_queued_bytes(self->socket) > CLOSE_ABOVE_BYTES) {
@@ -58,11 +63,10 @@ static bool is_plain_output(const struct jmsg *message)
 
 static bool skips(struct outlet *self, const struct jmsg *message)
 {
-    bool was_skipping = self->skipping;
-    self->skipping = websocket_queued_bytes(self->socket) > (was_skipping ? RESUME_BELOW_BYTES : SKIP_ABOVE_BYTES);
-    if (self->skipping && !was_skipping)
+    bool was_skipping = self->skipping.active;
+    if (skipping_applies(&self->skipping, websocket_queued_bytes(self->socket)) && !was_skipping)
         send_note(self, message->parent, "Output was skipped: this frontend is not keeping up.");
-    return self->skipping;
+    return self->skipping.active;
 }
 
 static void send_stand_in(struct outlet *self, enum jmsg_channel channel, const struct jmsg *message)

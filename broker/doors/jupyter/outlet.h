@@ -1,6 +1,7 @@
 /* outlet.h: messages on their way to one frontend, in bounded memory however slowly it reads. */
 #pragma once
 
+#include "broker/doors/skipping.h"
 #include "broker/http/websocket.h"
 #include "jmsg/packet.h"
 
@@ -14,8 +15,10 @@ enum dialect {
 struct outlet {
     struct websocket *socket; /* NULL once it has closed; nothing is sent then. */
     enum dialect dialect;
-    bool skipping;
+    struct skipping skipping;
 };
+
+void outlet_init(struct outlet *self, enum dialect dialect);
 
 /* While the frontend is far behind, its output is skipped and it is told so; further behind, it is disconnected. */
 void outlet_send(struct outlet *self, enum jmsg_channel channel, struct jmsg *message);

@@ -2,11 +2,11 @@
  * sandbox. They are how a frontend comes to see kernels that it did not start. */
 #pragma once
 
-#include "broker/sandboxes/sandbox.h"
+#include <jansson.h>
+#include <stdbool.h>
 
 /* The name that ordinary notebooks ask for. */
 #define NEW_SANDBOX_SPEC "python3"
 
-/* A new {default, kernelspecs}. With `only`, it holds that sandbox's contexts and nothing else.
- * It shows what list_sandboxes and list_contexts would, and counts against their rates. */
-json_t *specs_list(struct broker *broker, struct principal *principal, const struct sandbox *only, struct error *err);
+/* A new {default, kernelspecs}, from the contexts that list_attachable gave. */
+json_t *specs_describe(const json_t *contexts, bool offers_new_sandbox);

@@ -1,25 +1,23 @@
-#include "broker/doors/mcp/door.h"
-
+/* The Model Context Protocol over Streamable HTTP, at /mcp. */
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
-#include "broker/doors/exchange.h"
 #include "broker/doors/mcp/server.h"
 #include "broker/doors/mcp/sessions.h"
-#include "broker/http/server.h"
+#include "broker/doors/visit.h"
+#include "broker/http/origin.h"
 
 #include <string.h>
 
 #define EVENT_STREAM_TYPE "text/event-stream"
 
 struct mcp_door {
-    struct broker *broker;
     struct mcp_server *server;
     struct sessions sessions;
 };
 
 struct post {
-    struct exchange exchange;
+    struct visit *visit;
     struct mcp_door *door;
     struct mcp_channel channel;
     struct mcp_options options;
@@ -54,7 +52,7 @@ static void send_event(struct http_request *request, const json_t *message)
 
 static void notify(struct mcp_channel *channel, const json_t *notification)
 {
-    struct http_request *request = container_of(channel, struct post, channel)->exchange.request;
+    struct http_request *request = container_of(channel, struct post, channel)->visit->request;
     if (!http_header_has(request, "Accept", EVENT_STREAM_TYPE) || http_stream_queued(request) > HTTP_QUEUE_FULL_BYTES)
         return;
     open_stream(request);
@@ -64,10 +62,10 @@ static void notify(struct mcp_channel *channel, const json_t *notification)
 static void respond(struct mcp_channel *channel, int status, const json_t *response)
 {
     struct post *self = container_of(channel, struct post, channel);
-    struct http_request *request = self->exchange.request;
+    struct http_request *request = self->visit->request;
     if (json_object_get(json_object_get(response, "result"), "protocolVersion")) {
         char session[SESSION_ID_SIZE];
-        session_make_id(session, self->exchange.principal->key_id);
+        session_make_id(session, self->visit->chain.principal->key_id);
         http_add_header(request, "Mcp-Session-Id", session);
     }
     /* A cancelled request gets a stream that ends with no response in it. */
@@ -84,9 +82,9 @@ static void respond(struct mcp_channel *channel, int status, const json_t *respo
 
 static bool check_session(struct post *self)
 {
-    struct http_request *request = self->exchange.request;
+    struct http_request *request = self->visit->request;
     const char *session = http_header(request, "Mcp-Session-Id");
-    if (!session || session_is_open(&self->door->sessions, session, self->exchange.principal->key_id)) {
+    if (!session || session_is_open(&self->door->sessions, session, self->visit->chain.principal->key_id)) {
         self->session = session;
         return true;
     }
@@ -96,38 +94,37 @@ static bool check_session(struct post *self)
     return false;
 }
 
-static void on_json(struct exchange *exchange, json_t *body)
+static void on_json(struct visit *visit)
 {
-    struct post *self = container_of(exchange, struct post, exchange);
+    struct post *self = visit->state;
+    json_t *body = visit->body;
     struct mcp_headers headers = {
-        .version = http_header(exchange->request, "MCP-Protocol-Version"),
-        .method = http_header(exchange->request, "Mcp-Method"),
-        .name = http_header(exchange->request, "Mcp-Name"),
+        .version = http_header(visit->request, "MCP-Protocol-Version"),
+        .method = http_header(visit->request, "Mcp-Method"),
+        .name = http_header(visit->request, "Mcp-Name"),
     };
     const char *method = json_get_text(body, "method");
     bool starts_afresh = method && strcmp(method, "initialize") == 0;
     if (!mcp_is_modern(body, &headers) && !starts_afresh && !check_session(self))
         return;
     struct mcp_client client = {
-        .principal = exchange->principal,
+        .principal = visit->chain.principal,
         .options = &self->options,
         .session = self->session,
         .headers = &headers,
-        .request_id = http_request_id(exchange->request),
+        .request_id = http_request_id(visit->request),
         .may_batch = !headers.version || strcmp(headers.version, MCP_BATCH_VERSION) == 0,
     };
     mcp_server_receive(self->door->server, &client, body, &self->channel);
 }
 
 /* A client with a session cancels by notification, and a lost connection must not. For others it is the only way. */
-static void release(struct exchange *exchange)
+static void post_free(void *state)
 {
-    struct post *self = container_of(exchange, struct post, exchange);
+    struct post *self = state;
     mcp_channel_leave(&self->channel, !self->session);
     free(self);
 }
-
-static const struct exchange_hooks hooks = { .json = on_json, .release = release };
 
 static void end_session(struct post *self)
 {
@@ -135,53 +132,75 @@ static void end_session(struct post *self)
         return;
     mcp_server_cancel_session(self->door->server, self->session);
     session_end(&self->door->sessions, self->session);
-    http_reply_json(self->exchange.request, 200, NULL);
+    http_reply_json(self->visit->request, 200, NULL);
 }
 
 static int read_options(const struct http_request *request, struct mcp_options *options, struct error *err)
 {
-    if (*http_path(request) && strcmp(http_path(request), "/") != 0)
-        return error_set(err, ERR_NOT_FOUND, "the endpoint is /mcp, with the Streamable HTTP transport");
     const char *structured = http_query(request, "structured");
     options->structured = structured && strcmp(structured, "0") != 0 && strcmp(structured, "false") != 0;
     return mcp_options_read(options, http_query(request, "tools"), http_query(request, "sandbox"), err);
 }
 
-static void handle(void *arg, struct http_request *request)
+static bool admit(struct visit *visit)
 {
     struct post *self = xnew(struct post);
-    self->door = arg;
-    self->channel = (struct mcp_channel){ .notify = notify, .respond = respond };
-    exchange_begin(&self->exchange, self->door->broker, request, "mcp", &hooks);
-
+    *self = (struct post){ .visit = visit, .door = visit->shared, .channel = { .notify = notify, .respond = respond } };
+    visit->state = self;
+    visit->free_state = post_free;
     struct error err;
-    if (http_check_host(request, &err) < 0 || read_options(request, &self->options, &err) < 0) {
-        http_refuse(request, &err);
-    } else if (!exchange_authenticate(&self->exchange, http_api_key(request))) {
-        return;
-    } else if (http_method_is(request, "POST")) {
-        http_read_json(request, 0);
-    } else if (http_method_is(request, "DELETE") && http_header(request, "Mcp-Session-Id")) {
-        end_session(self);
-    } else {
-        error_set(&err, ERR_INVALID, "send each message in a POST; this server opens no stream of its own");
-        http_add_header(request, "Allow", "POST");
-        http_refuse_as(request, 405, &err);
-    }
+    if (http_check_host(visit->request, &err) == 0 && read_options(visit->request, &self->options, &err) == 0)
+        return visit_authenticate(visit, http_api_key(visit->request));
+    visit_refuse(visit, &err);
+    return false;
 }
 
-struct mcp_door *mcp_door_new(struct broker *broker, struct http_server *server)
+static void handle_post(struct visit *visit)
+{
+    visit_read_json(visit, on_json);
+}
+
+static void handle_other(struct visit *visit)
+{
+    if (http_method_is(visit->request, "DELETE") && http_header(visit->request, "Mcp-Session-Id")) {
+        end_session(visit->state);
+        return;
+    }
+    struct error err;
+    error_set(&err, ERR_INVALID, "send each message in a POST; this server opens no stream of its own");
+    http_add_header(visit->request, "Allow", "POST");
+    http_refuse_as(visit->request, 405, &err);
+}
+
+static void refuse_route(struct visit *visit)
+{
+    visit_refuse_with(visit, ERR_NOT_FOUND, "the endpoint is /mcp, with the Streamable HTTP transport");
+}
+
+static void *open_door(struct broker *broker)
 {
     struct mcp_door *self = xnew(struct mcp_door);
-    self->broker = broker;
     self->server = mcp_server_new(broker);
-    http_server_mount(server, &(struct http_mount){ "/mcp", handle, self, describe_error });
     return self;
 }
 
-void mcp_door_destroy(struct mcp_door **self)
+static void close_door(void *shared)
 {
-    if (*self)
-        mcp_server_destroy(&(*self)->server);
-    free(take_ptr(self));
+    auto_free struct mcp_door *self = shared;
+    mcp_server_destroy(&self->server);
 }
+
+static const struct route routes[] = { { "POST", "", .handle = handle_post },
+                                       { NULL, "", .handle = handle_other },
+                                       { 0 } };
+
+const struct door mcp_door = {
+    .name = "mcp",
+    .prefixes = { "/mcp" },
+    .routes = { routes },
+    .open = open_door,
+    .close = close_door,
+    .admit = admit,
+    .unrouted = refuse_route,
+    .describe_error = describe_error,
+};

@@ -3,15 +3,15 @@
 #include "base/crypto.h"
 #include "base/events.h"
 #include "base/json.h"
+#include "base/list.h"
 #include "base/memory.h"
-#include "broker/access/access.h"
 #include "broker/broker.h"
-#include "broker/calls/call.h"
-#include "broker/doors/mcp/answer.h"
-#include "broker/doors/mcp/images.h"
+#include "broker/doors/chain.h"
+#include "broker/doors/mcp/answers/answer.h"
+#include "broker/doors/mcp/answers/images.h"
+#include "broker/doors/mcp/answers/render.h"
+#include "broker/doors/mcp/answers/structured.h"
 #include "broker/doors/mcp/progress.h"
-#include "broker/doors/mcp/render.h"
-#include "broker/doors/mcp/structured.h"
 
 #include <string.h>
 
@@ -23,20 +23,14 @@
 /* What a page of a file leaves of the text limit, for its notes. */
 #define PAGE_MARGIN_BYTES 2000
 
-enum step { STEP_OPERATE, STEP_FIT, STEP_SAVE };
-
 struct tool_call {
     struct tool_request request;
     bool structured;
-    char *request_id;
     struct progress *progress;
 
-    enum step step;
-    struct sink sink;
-    struct call *call;
+    struct chain chain;
     struct timer *deadline;
 
-    json_t *scope; /* The `sandbox_id` and `agent_id` for the later steps. */
     struct answer answer;
     json_t *image_blocks;
     json_t *structured_content;
@@ -52,31 +46,30 @@ static void finish(struct tool_call *self)
                                                     self->structured_content, "isError", self->answer.failed));
 }
 
-static void start(struct tool_call *self, const struct operation *operation, json_t *args)
+static void follow_up(struct tool_call *self, const char *operation, json_t *args, chain_next_fn *next,
+                      uint64_t timeout_ms)
 {
-    struct call_request request = {
-        .operation = operation,
-        .principal = self->request.principal,
-        .args = args,
-        .door = "mcp",
-        .request_id = self->request_id,
-    };
-    self->call = call_start(self->request.broker, &request, &self->sink);
-}
-
-static void follow_up(struct tool_call *self, enum step step, const char *operation, json_t *args, uint64_t timeout_ms)
-{
-    json_auto_t *owned = args;
-    json_object_update(owned, self->scope);
-    self->step = step;
-    self->sink.event = NULL;
-    start(self, operation_named(operation), owned);
+    self->chain.sink.event = NULL;
+    chain_call(&self->chain, operation, args, next);
     timer_start(self->deadline, timeout_ms);
 }
 
 static bool has_sandbox(const struct tool_call *self)
 {
     return schema_find(self->request.operation->fields, "sandbox_id") != NULL;
+}
+
+static void after_saving(struct chain *chain, int status, const json_t *reply, const struct error *err)
+{
+    (void)status, (void)reply;
+    struct tool_call *self = container_of(chain, struct tool_call, chain);
+    timer_stop(self->deadline);
+    if (err)
+        answer_note(&self->answer, "The output was cut, and could not be saved: %s", err->message);
+    else
+        answer_note(&self->answer, "The output was cut. Read the rest with read_file, or search it with grep: %s",
+                    self->saved_path);
+    finish(self);
 }
 
 static void save_cut_text(struct tool_call *self)
@@ -91,7 +84,22 @@ static void save_cut_text(struct tool_call *self)
     random_hex(name, sizeof name);
     self->saved_path = xasprintf(SAVED_OUTPUT_FOLDER "/%s.txt", name);
     json_t *args = json_pack("{ss so}", "path", self->saved_path, "content", answer_whole_text(&self->answer));
-    follow_up(self, STEP_SAVE, "write_file", args, SAVE_TIMEOUT_MS);
+    follow_up(self, "write_file", args, after_saving, SAVE_TIMEOUT_MS);
+}
+
+static void after_fitting(struct chain *chain, int status, const json_t *reply, const struct error *err)
+{
+    (void)status;
+    struct tool_call *self = container_of(chain, struct tool_call, chain);
+    timer_stop(self->deadline);
+    json_t *fitted = json_object_get(reply, "images");
+    if (err) {
+        answer_note(&self->answer, "Images could not be scaled: %s", err->message);
+    } else if (json_is_array(fitted)) {
+        json_array_clear(self->answer.images);
+        json_array_extend(self->answer.images, fitted);
+    }
+    save_cut_text(self);
 }
 
 static void fit_images(struct tool_call *self)
@@ -103,11 +111,13 @@ static void fit_images(struct tool_call *self)
     json_t *args =
         json_pack("{sO sI sI}", "images", self->answer.images, "max_side", (json_int_t)self->answer.limits.image_side,
                   "max_total_bytes", (json_int_t)self->answer.limits.image_bytes);
-    follow_up(self, STEP_FIT, "fit_images", args, FIT_TIMEOUT_MS);
+    follow_up(self, "fit_images", args, after_fitting, FIT_TIMEOUT_MS);
 }
 
-static void after_operation(struct tool_call *self, const json_t *reply, const struct error *err)
+static void after_operation(struct chain *chain, int status, const json_t *reply, const struct error *err)
 {
+    (void)status;
+    struct tool_call *self = container_of(chain, struct tool_call, chain);
     if (err) {
         render_refusal(&self->answer, err);
         finish(self);
@@ -118,44 +128,8 @@ static void after_operation(struct tool_call *self, const json_t *reply, const s
         self->structured_content = structured_content(reply, self->answer.limits.text_bytes);
     /* `default` would make a new sandbox if this one has just ended. */
     if (json_get_text(reply, "sandbox_id"))
-        json_object_set(self->scope, "sandbox_id", json_object_get(reply, "sandbox_id"));
+        json_object_set(self->chain.scope, "sandbox_id", json_object_get(reply, "sandbox_id"));
     fit_images(self);
-}
-
-static void after_saving(struct tool_call *self, const struct error *err)
-{
-    if (err)
-        answer_note(&self->answer, "The output was cut, and could not be saved: %s", err->message);
-    else
-        answer_note(&self->answer, "The output was cut. Read the rest with read_file, or search it with grep: %s",
-                    self->saved_path);
-    finish(self);
-}
-
-static void after_fitting(struct tool_call *self, const json_t *reply, const struct error *err)
-{
-    json_t *fitted = json_object_get(reply, "images");
-    if (err) {
-        answer_note(&self->answer, "Images could not be scaled: %s", err->message);
-    } else if (json_is_array(fitted)) {
-        json_array_clear(self->answer.images);
-        json_array_extend(self->answer.images, fitted);
-    }
-    save_cut_text(self);
-}
-
-static void on_done(struct sink *sink, int status, const json_t *reply, const struct error *err)
-{
-    (void)status;
-    struct tool_call *self = container_of(sink, struct tool_call, sink);
-    self->call = NULL;
-    timer_stop(self->deadline);
-    if (self->step == STEP_OPERATE)
-        after_operation(self, reply, err);
-    else if (self->step == STEP_SAVE)
-        after_saving(self, err);
-    else
-        after_fitting(self, reply, err);
 }
 
 static void on_deadline(void *arg)
@@ -163,13 +137,13 @@ static void on_deadline(void *arg)
     struct tool_call *self = arg;
     struct error err;
     error_set(&err, ERR_UNAVAILABLE, "it took too long");
-    call_leave(take_ptr(&self->call));
-    on_done(&self->sink, 0, NULL, &err);
+    chain_leave(&self->chain);
+    self->chain.next(&self->chain, 0, NULL, &err);
 }
 
 static void on_event(struct sink *sink, const json_t *event)
 {
-    progress_note_event(container_of(sink, struct tool_call, sink)->progress, event);
+    progress_note_event(container_of(sink, struct tool_call, chain.sink)->progress, event);
 }
 
 static json_t *arguments_for(const struct tool_call *self)
@@ -192,21 +166,19 @@ struct tool_call *tool_call_new(const struct tool_request *request)
     struct tool_call *self = xnew(struct tool_call);
     uv_loop_t *loop = request->broker->loop;
     self->request = *request;
-    principal_ref(request->principal);
+    chain_init(&self->chain, request->broker, "mcp", request->principal, request->request_id);
     self->structured = request->options->structured;
-    self->request_id = xstrdup(request->request_id);
     self->deadline = timer_new(loop, on_deadline, self);
-    self->sink.done = on_done;
     answer_init(&self->answer, answer_limits_from(json_object_get(request->broker->config, "mcp")));
     if (request->progress_token) {
         self->progress = progress_new(loop, request->progress_token, request->progress, request->arg);
-        self->sink.event = on_event;
+        self->chain.sink.event = on_event;
     }
 
-    json_auto_t *args = arguments_for(self);
-    self->scope = json_pack("{sO* sO*}", "sandbox_id", json_object_get(args, "sandbox_id"), "agent_id",
-                            json_object_get(args, "agent_id"));
-    start(self, request->operation, args);
+    json_t *args = arguments_for(self);
+    self->chain.scope = json_pack("{sO* sO*}", "sandbox_id", json_object_get(args, "sandbox_id"), "agent_id",
+                                  json_object_get(args, "agent_id"));
+    chain_call(&self->chain, request->operation->name, args, after_operation);
     return self;
 }
 
@@ -215,15 +187,11 @@ void tool_call_destroy(struct tool_call **self)
     auto_free struct tool_call *call = take_ptr(self);
     if (!call)
         return;
-    if (call->call)
-        call_leave(call->call);
+    chain_free(&call->chain);
     timer_destroy(&call->deadline);
     progress_destroy(&call->progress);
     answer_free(&call->answer);
-    json_decref(call->scope);
     json_decref(call->image_blocks);
     json_decref(call->structured_content);
-    principal_unref(&call->request.principal);
-    free(call->request_id);
     free(call->saved_path);
 }

@@ -3,59 +3,20 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/http/target.h"
 
 #include <string.h>
-
-#define REST_OF_PATH "/{path}"
-
-/* `segment` starts at the "/{". */
-static char *parameter_name(const char *segment)
-{
-    return xmemdup(segment + 2, strcspn(segment + 2, "}"));
-}
-
-static size_t segment_size(const char *segment)
-{
-    return 1 + strcspn(segment + 1, "/");
-}
-
-static bool add_parameter(json_t *params, const char *route_segment, const char *text, size_t size)
-{
-    if (!params)
-        return true;
-    auto_free char *name = parameter_name(route_segment);
-    auto_buffer struct buffer value = { 0 };
-    return percent_decode(&value, text, size) == 0 &&
-           json_object_set_new(params, name, json_text(buffer_text(&value))) == 0;
-}
-
-bool route_match(const char *route, const char *raw_path, json_t *params)
-{
-    const char *path = raw_path;
-    for (; *route; route += segment_size(route), path += segment_size(path)) {
-        if (strcmp(route, REST_OF_PATH) == 0)
-            return !*path || !path[1] || add_parameter(params, route, path + 1, strlen(path + 1));
-        if (!*path)
-            return false;
-        size_t size = segment_size(path);
-        bool fits = route[1] == '{' ? size > 1 && add_parameter(params, route, path + 1, size - 1)
-                                    : size == segment_size(route) && memcmp(route, path, size) == 0;
-        if (!fits)
-            return false;
-    }
-    return !*path || strcmp(path, "/") == 0;
-}
 
 static int fill_parameter(const struct operation *operation, const char *segment, json_t *args, struct buffer *out,
                           struct error *err)
 {
-    auto_free char *name = parameter_name(segment);
+    auto_free char *name = xmemdup(segment + 2, strcspn(segment + 2, "}"));
     const struct field *field = schema_find(operation->fields, name);
     json_auto_t *fallback = field && field->fallback ? json_loads(field->fallback, JSON_DECODE_ANY, NULL) : NULL;
     const json_t *given = json_object_get(args, name);
     const json_t *value = given && !json_is_null(given) ? given : fallback;
 
-    bool optional = strcmp(segment, REST_OF_PATH) == 0;
+    bool optional = strcmp(segment, HTTP_REST_OF_PATH) == 0;
     auto_free char *number = json_is_integer(value) ? xasprintf("%lld", json_integer_value(value)) : NULL;
     const char *text = number ? number : json_string_value(value);
     if (value && !number && (!text || strlen(text) != json_string_length(value)))
@@ -71,9 +32,9 @@ static int fill_parameter(const struct operation *operation, const char *segment
 
 int route_fill(const struct operation *operation, json_t *args, struct buffer *out, struct error *err)
 {
-    for (const char *segment = operation->route; *segment; segment += segment_size(segment)) {
+    for (const char *segment = operation->route; *segment; segment += http_segment_size(segment)) {
         if (segment[1] != '{')
-            buffer_append(out, segment, segment_size(segment));
+            buffer_append(out, segment, http_segment_size(segment));
         else if (fill_parameter(operation, segment, args, out, err) < 0)
             return -1;
     }

@@ -1,12 +1,9 @@
-/* routes.h: an operation's route, read from a path and written into one. Pure. */
+/* routes.h: an operation's route, written into a path. Pure. */
 #pragma once
 
 #include "base/buffer.h"
 #include "broker/calls/operation.h"
 
-/* Whether the path, as it was sent, fits `route`. If so, and `params` is not NULL, adds its decoded parameters.
- * The path must decode to UTF-8. */
-bool route_match(const char *route, const char *raw_path, json_t *params);
 /* Appends the path for `args`, removing the parameters from it. An absent one takes its field's default. */
 MUST_USE int route_fill(const struct operation *operation, json_t *args, struct buffer *out, struct error *err);
 bool route_has_parameter(const char *route, const char *name);

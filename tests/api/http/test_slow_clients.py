@@ -192,6 +192,32 @@ def test_a_call_that_waits_long_in_the_queue_is_kept_alive(hasty):
     assert {"type": "keepalive"} in earlier and (done.status, done.error["code"]) == (409, "context_busy")
 
 
+def test_a_stream_that_waits_for_approval_is_kept_alive(hasty):
+    policy = {"operations": {"run_code": {"action": "approve", "timeout_s": 20}}, "default": "allow"}
+    user = hasty.with_key(hasty.call("POST", "/v1/keys", {"policy": policy}).key)
+    with user.sandbox() as sandbox, sandbox.stream(code="6 * 7") as events:
+        assert next(events) == {"type": "keepalive"}
+        (approval,) = hasty.call("GET", "/v1/approvals").approvals
+        hasty.call("POST", f"/v1/approvals/{approval['approval_id']}/approve", {})
+        assert list(events)[-1].text == "42"
+
+
+def test_a_stream_that_joins_an_earlier_call_is_kept_alive(hasty):
+    code = "import os, time\nfor _ in range(2000):\n    if os.path.exists('go'): break\n    time.sleep(0.01)\n6 * 7"
+    retry = {"Idempotency-Key": "joined"}
+    with hasty.sandbox() as sandbox, sandbox.stream(headers=retry, code=code):
+        with sandbox.stream(headers=retry, code=code) as events:
+            assert next(events) == {"type": "keepalive"}
+            sandbox.put("go", b"")
+            assert list(events)[-1].text == "42"
+
+
+def test_a_quick_refusal_of_a_stream_keeps_its_status(patient):
+    user = patient.with_key(patient.call("POST", "/v1/keys", {"policy": {"default": "deny"}}).key)
+    stream = {"Accept": "application/x-ndjson"}
+    assert user.request("POST", "/v1/sandboxes/default/run", {"code": "1"}, stream)[0] == 403
+
+
 def test_unfinished_bodies_share_one_budget_and_give_it_back(patient, connect):
     wires = [connect(patient) for _ in range(3)]
     for wire in wires:

@@ -235,3 +235,19 @@ def test_values_of_the_wrong_type_never_break_the_door(server, client):
         for route in ("", f"/{client.sandbox.sandboxID}/timeout"):
             status, data = server.request("POST", f"/e2b/sandboxes{route}", body)
             assert status == json.loads(data)["code"] == 400, (route, value)
+
+
+def test_a_dropped_message_is_admitted_on_stderr(client):
+    events = client.execute("get_ipython().kernel.iopub_socket.socket.send(b'not a message'); print('after')")
+    assert "A message from the kernel was dropped" in "".join(e["text"] for e in events if e["type"] == "stderr")
+
+
+def test_an_execution_that_waits_for_approval_is_kept_alive():
+    policy = {"operations": {"run_code": {"action": "approve", "timeout_s": 20}}, "default": "allow"}
+    with start_server(config={"http": {"keepalive_s": 0.1}}) as server:
+        client = Client(server.with_key(server.call("POST", "/v1/keys", {"policy": policy}).key))
+        with server.with_key(None).open("POST", "/e2b/execute", {"code": "6 * 7"}, client.headers) as response:
+            assert (response.status, json.loads(response.readline())) == (200, {"type": "keepalive"})
+            (approval,) = server.call("GET", "/v1/approvals").approvals
+            server.call("POST", f"/v1/approvals/{approval['approval_id']}/approve", {})
+            assert "42" in [json.loads(line).get("text") for line in response]

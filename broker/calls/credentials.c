@@ -1,0 +1,57 @@
+#include "broker/calls/credentials.h"
+
+#include "broker/access/access.h"
+#include "broker/audit/audit.h"
+#include "broker/sandboxes/registry.h"
+
+#include <stdio.h>
+
+_Static_assert(PASS_ID_SIZE >= SANDBOX_ID_SIZE, "a pass holds a sandbox's id");
+
+struct principal *credentials_check_key(struct broker *broker, const char *door, const char *key, struct error *err)
+{
+    struct principal *principal = access_authenticate(broker->access, key, err);
+    if (principal)
+        return principal_ref(principal);
+    audit_refusal(broker->audit, &(struct audit_subject){ .door = door }, err);
+    return NULL;
+}
+
+struct principal *credentials_reject(struct broker *broker, const char *door, const char *message, struct error *err)
+{
+    error_set(err, ERR_UNAUTHENTICATED, "%s", message);
+    audit_refusal(broker->audit, &(struct audit_subject){ .door = door }, err);
+    return NULL;
+}
+
+static const struct sandbox *find_proven(const struct registry *registry, const struct sandbox_claim *claim)
+{
+    const struct sandbox *sandbox = NULL;
+    while ((sandbox = registry_next(registry, sandbox)) && !claim->proves(claim->arg, sandbox->record.access_token))
+        continue;
+    return sandbox;
+}
+
+struct principal *credentials_check_claim(struct broker *broker, const char *door, const struct sandbox_claim *claim,
+                                          struct sandbox_pass *pass, struct error *err)
+{
+    const struct sandbox *sandbox =
+        claim->sandbox_id ? registry_find(broker->registry, claim->sandbox_id) : find_proven(broker->registry, claim);
+    if (claim->sandbox_id ? sandbox && !claim->proves(claim->arg, sandbox->record.access_token) : !sandbox)
+        return credentials_reject(broker, door, claim->otherwise, err);
+    if (sandbox && sandbox->state == SANDBOX_RUNNING) {
+        snprintf(pass->sandbox_id, sizeof pass->sandbox_id, "%s", sandbox->id);
+        pass->home = sandbox->record.home;
+        return principal_ref(sandbox->owner);
+    }
+    if (sandbox && sandbox->state == SANDBOX_PAUSED)
+        error_set_code(err, ERR_GONE, "sandbox_paused", "the sandbox is paused");
+    else
+        error_set(err, ERR_GONE, "the sandbox is not running");
+    return NULL;
+}
+
+bool credentials_have_lapsed(const struct broker *broker, const struct sandbox_pass *pass)
+{
+    return !registry_find(broker->registry, pass->sandbox_id);
+}

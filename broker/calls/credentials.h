@@ -1,0 +1,37 @@
+/* credentials.h: from what a client shows to the principal that its calls are made for. It is all that a door may ask
+ * without a call. A refusal of the kind ERR_UNAUTHENTICATED is audited under `door`. Loop thread only. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+
+#define PASS_ID_SIZE 64
+
+struct broker;
+struct principal;
+
+/* What a sandbox's own token gives: its owner's rights, on that sandbox alone. The door must keep to it. */
+struct sandbox_pass {
+    char sandbox_id[PASS_ID_SIZE];
+    const char *home; /* A literal. */
+};
+
+struct sandbox_claim {
+    const char *sandbox_id; /* NULL tries every sandbox. */
+    /* Whether the client has shown that it holds `token`. It must compare in constant time. */
+    bool (*proves)(const void *arg, const char *token);
+    const void *arg;
+    const char *otherwise; /* The message if it has not. */
+};
+
+/* These return a new reference, or NULL. `key` may be NULL. */
+struct principal *credentials_check_key(struct broker *broker, const char *door, const char *key, struct error *err);
+/* Fails with ERR_GONE if the named sandbox takes no calls, with the code `sandbox_paused` if that is why. */
+struct principal *credentials_check_claim(struct broker *broker, const char *door, const struct sandbox_claim *claim,
+                                          struct sandbox_pass *pass, struct error *err);
+/* For credentials that the door has found wanting by itself. Fills `err`, and returns NULL. */
+struct principal *credentials_reject(struct broker *broker, const char *door, const char *message, struct error *err);
+
+/* Whether its sandbox has ended since. */
+bool credentials_have_lapsed(const struct broker *broker, const struct sandbox_pass *pass);
