@@ -67,18 +67,19 @@ for name in usr etc var; do
 done
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs "$1"
+dpkg="dpkg --no-triggers --force-unsafe-io"  # Indexing every man page and syncing take most of the time.
 mkdir -p /run/systemd/system
 rm -f /usr/bin/systemctl
 printf '#!/bin/sh\\necho "$@" >> %s/systemctl.log\\n' "$PWD" > /usr/bin/systemctl
 chmod +x /usr/bin/systemctl
-dpkg -i cellblock_*.deb >&2
+$dpkg -i cellblock_*.deb >&2
 echo upgrade >> systemctl.log
-dpkg -i cellblock_*.deb >&2
+$dpkg -i cellblock_*.deb >&2
 dpkg -L cellblock | grep -x /usr/share/doc/cellblock/copyright
 job="/usr/bin/cellblock run --input sales.csv job.py"
 (cd root && $job > output)
 (cd user && HOME=$PWD setpriv --reuid nobody --regid "$2" --clear-groups $job > output)
-dpkg -r cellblock >&2
+$dpkg -r cellblock >&2
 test ! -e /usr/bin/cellblock
 """
 
