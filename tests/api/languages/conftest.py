@@ -29,6 +29,7 @@ def few_languages(tmp_path_factory):
     overrides = [row | {"requires": ["/absent"] * (row["name"] not in kept)} for row in rows]
     for row in overrides:
         row.pop("kernel", None)
+        row.pop("kernel_of", None)
     broken = {"name": "broken", "file": "main.broken", "version": ["false"], "run": ["cat", "{file}"]}
     path = tmp_path_factory.mktemp("table") / "few.json"
     path.write_text(json.dumps({"version": 1, "languages": [*overrides, broken]}))
