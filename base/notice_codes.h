@@ -27,6 +27,13 @@ NOTICE(ROLLBACK_FAILED, "rollback_failed", BROKER,
 NOTICE(ROLLBACK_UNAVAILABLE, "rollback_unavailable", BROKER,
        "The cell ran without the protection of rollback_on_error.")
 NOTICE(CHECKPOINT_LOST, "checkpoint_lost", BROKER, "A checkpoint's process was killed.")
+NOTICE(SAVE_FAILED, "save_failed", BROKER, "An automatic save failed. Any earlier one is kept.")
+NOTICE(KERNEL_RECOVERED, "kernel_recovered", BROKER, "The kernel ended between calls, and a new one has its variables.")
+NOTICE(RESTORE_AVAILABLE, "restore_available", BROKER, "The context is empty, and restore_context has an older save.")
+NOTICE(NOT_RESTORED, "not_restored", BROKER, "The context came back from a save without some variables.")
+NOTICE(RESTORED_WITH_CHANGES, "restored_with_changes", BROKER,
+       "Variables came back under other versions of Python or its packages, or as copies.")
+NOTICE(LOAD_FAILED, "load_failed", BROKER, "A context's saved variables or history could not be loaded.")
 NOTICE(FILE_NOT_UTF8, "file_not_utf8", BROKER, "The file is not UTF-8, and some bytes were replaced.")
 NOTICE(FILE_NOT_TEXT, "file_not_text", BROKER, "The file is neither text nor an image.")
 NOTICE(IMAGE_TOO_LARGE, "image_too_large", BROKER, "The image is too large to return.")

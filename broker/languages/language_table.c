@@ -44,6 +44,8 @@ static const char *const interrupt_modes[] = { "signal", "message", NULL };
     { .name = "raw_output", .type = FIELD_BOOLEAN }, \
     { .name = "signal_first", .type = FIELD_BOOLEAN }, \
     { .name = "set_stdin", .type = FIELD_STRING }, \
+    { .name = "save", .type = FIELD_STRING }, \
+    { .name = "load", .type = FIELD_STRING }, \
     { .name = "init", .type = FIELD_STRING }, \
     { .name = "set_env", .type = FIELD_STRING }, \
     { .name = "unset_env", .type = FIELD_STRING }

@@ -232,6 +232,8 @@ static void fill_kernel_spec(const json_t *kernel, struct kernel_spec *out)
     out->interrupt_by_message = interrupt && strcmp(interrupt, "message") == 0;
     out->signal_first = json_get_bool(kernel, "signal_first");
     out->raw_output = json_get_bool(kernel, "raw_output");
+    out->save_code = xstrdup(json_get_text(kernel, "save"));
+    out->load_code = xstrdup(json_get_text(kernel, "load"));
     out->init_code = xstrdup(json_get_text(kernel, "init"));
     out->set_env_code = xstrdup(json_get_text(kernel, "set_env"));
     out->unset_env_code = xstrdup(json_get_text(kernel, "unset_env"));

@@ -55,7 +55,18 @@ const struct shape context_shape = { "Context", MEMBERS(
     { "cwd", FIELD_STRING, .nullable = true },
     { "state", .type = FIELD_STRING },
     { "generation", FIELD_INTEGER, .help = "Rises whenever its variables are lost." },
-    { "execution_count", .type = FIELD_INTEGER }) };
+    { "execution_count", .type = FIELD_INTEGER },
+    { "saved_count", FIELD_INTEGER, .nullable = true, .help = "The execution count that its last save covers." }) };
+
+const struct shape loss_shape = { "Loss", MEMBERS(
+    { "context_id", .type = FIELD_STRING },
+    { "name", FIELD_TEXT, .help = "A variable, a setting such as os.environ, or * for many." },
+    { "type", .type = FIELD_TEXT },
+    { "reason", .type = FIELD_TEXT }) };
+
+static const struct shape restored_shape = { "Restored", MEMBERS(
+    { "cause", FIELD_STRING, CHOICES("sleep", "restart", "crash", "snapshot") },
+    { "lost", ARRAY_OF(.shape = &loss_shape), .help = "What could not be saved or loaded." }) };
 
 static const struct shape result_shape = { "Result", MEMBERS(
     { "is_main_result", FIELD_BOOLEAN, .help = "It is the value of the last expression." },
@@ -93,6 +104,7 @@ const struct shape run_shape = { "Run", MEMBERS(
     { "timed_out", .type = FIELD_BOOLEAN },
     { "truncated", FIELD_BOOLEAN, .help = "Something was past a limit. Its head and tail are kept." },
     { "state_lost", FIELD_BOOLEAN, .help = "True in the first reply after variables were lost." },
+    { "restored", .shape = &restored_shape, .nullable = true, .help = "Set in the first reply after a save was loaded." },
     { "files", ARRAY_OF(.type = FIELD_STRING), .help = "Created or changed during the call." },
     NOTICE_MEMBERS) };
 

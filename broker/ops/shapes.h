@@ -16,7 +16,7 @@
 // clang-format on
 
 extern const struct shape refusal_shape;
-extern const struct shape sandbox_shape, sandbox_metrics_shape, context_shape;
+extern const struct shape sandbox_shape, sandbox_metrics_shape, context_shape, loss_shape;
 extern const struct shape run_shape, exit_shape, command_shape;
 extern const struct shape task_started_shape, task_summary_shape, task_shape;
 extern const struct shape process_started_shape, process_shape, process_exit_shape;

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "kernel_mgr/context/saves.h"
 #include "kernel_mgr/context/silent_call.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 
@@ -24,6 +25,7 @@ enum cell_phase {
 struct cell {
     struct turn turn;
     struct journal *journal;
+    struct saves *saves;
     struct frontends *frontends;
     const struct recipe *recipe;
     enum cell_phase phase;
@@ -237,10 +239,12 @@ static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
     auto_free char *cause = self->timed_out ? xasprintf("the cell ran past its timeout of %g s, and %s",
                                                         self->timeout_s, end->cause.message)
                                             : xstrdup(end->cause.message);
-    const char *outcome = is_closing(self) ? "The context is gone."
-                          : self->turn.spare
-                              ? "A copy from before the cell takes over."
-                              : "Variables are lost and files are kept; the next call gets a new kernel.";
+    const char *outcome =
+        is_closing(self)   ? "The context is gone."
+        : self->turn.spare ? "A copy from before the cell takes over."
+        : saves_will_load(self->saves)
+            ? "The next call gets a new kernel, with the variables from before this cell. Files are kept as they are."
+            : "Variables are lost and files are kept; the next call gets a new kernel.";
     bool reaches_agent = !turn->from_frontend;
     set_error(self, name, cause, outcome);
     conclude(self);
@@ -334,6 +338,7 @@ static void on_answered(struct turn *turn)
     }
     if (turn_is_insisting(turn))
         kernel_kill_new_children(turn_kernel(&self->turn));
+    saves_note_change(self->saves);
     note_outcome(self);
     conclude(self);
 }
@@ -464,6 +469,7 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
                   .arg = cell },
         .arg = arg,
         .journal = context_journal(self),
+        .saves = context_saves(self),
         .frontends = context_frontends(self),
         .recipe = turn_queue_config(queue)->recipe,
         .listener = listener,

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "kernel_mgr/context/checkpoints.h"
+#include "kernel_mgr/context/saves.h"
 #include "kernel_mgr/context/silent_call.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 
@@ -20,6 +21,7 @@ struct context {
     struct journal journal;
     struct frontends *frontends;
     struct checkpoints checkpoints;
+    struct saves *saves;
 };
 
 /* What the kernel does */
@@ -29,6 +31,7 @@ static void on_kernel_ready(void *arg)
     struct context *self = arg;
     if (self->recipe.spec.init_code)
         silent_run_first(self->queue, self->recipe.spec.init_code);
+    saves_note_kernel_ready(self->saves);
     frontends_tell(self->frontends, CONTEXT_KERNEL_READY);
 }
 
@@ -39,6 +42,7 @@ static void on_kernel_unblocked(void *arg)
 
 static void on_kernel_replaced(void *arg)
 {
+    saves_note_kernel_replaced(context_saves(arg));
     frontends_tell(context_frontends(arg), CONTEXT_KERNEL_REPLACED);
 }
 
@@ -47,7 +51,7 @@ static void on_kernel_ended(void *arg, bool is_loss)
     struct context *self = arg;
     frontends_flush(self->frontends);
     if (is_loss)
-        journal_lose_state(&self->journal);
+        saves_note_loss(self->saves);
     const struct turn *running = turn_queue_status(self->queue).running;
     if (!turn_queue_end_reason(self->queue) && !(running && running->spare))
         frontends_tell(self->frontends, CONTEXT_KERNEL_LOST);
@@ -56,7 +60,13 @@ static void on_kernel_ended(void *arg, bool is_loss)
 static void on_loss_settled(void *arg, const char *untold_cause)
 {
     struct context *self = arg;
-    if (untold_cause)
+    if (!untold_cause)
+        saves_offer_kept(self->saves);
+    else if (saves_will_load(self->saves))
+        context_add_notice(self, NOTICE_KERNEL_RECOVERED,
+                           "The kernel ended before this call (%s), and a new one was given the saved variables.",
+                           untold_cause);
+    else
         context_add_notice(self, NOTICE_VARIABLES_LOST, "The context's variables were lost before this call: %s.",
                            untold_cause);
     /* A frontend waits for the next kernel, and would not ask for it. */
@@ -68,6 +78,13 @@ static bool answers_session(const struct jmsg *message, const char *name)
 {
     const char *session = json_get_text(message->parent, "session");
     return session && strcmp(session, name) == 0;
+}
+
+/* A widget's callback or a debugger can change variables too. */
+static bool answers_code_outside_cells(const struct jmsg *message)
+{
+    const char *type = json_get_text(message->parent, "msg_type");
+    return type && (strcmp(type, "comm_msg") == 0 || strcmp(type, "debug_request") == 0);
 }
 
 static void keep_kernel_info(struct context *self, struct jmsg *message)
@@ -82,6 +99,8 @@ static void on_message(void *arg, enum jmsg_channel channel, struct jmsg *messag
 {
     struct context *self = arg;
     bool from_api = answers_session(message, API_SESSION);
+    if (jmsg_is_status(message, "idle") && answers_code_outside_cells(message))
+        saves_note_change(self->saves);
     if (answers_session(message, HOUSEKEEPING_SESSION))
         keep_kernel_info(self, message);
     else if (channel == JMSG_IOPUB || !from_api)
@@ -111,6 +130,7 @@ static void on_closed(void *arg)
 {
     struct context *self = arg;
     frontends_destroy(&self->frontends);
+    saves_destroy(&self->saves);
     journal_free(&self->journal);
     recipe_free(&self->recipe);
     free(self->id);
@@ -137,6 +157,7 @@ struct context *context_new(struct kernel_host *host, struct jail *jail, const s
     self->queue = turn_queue_new(
         &(struct turn_queue_config){ host, jail, self->id, self->sandbox_id, &self->recipe, &events, self });
     self->frontends = frontends_new(self->queue);
+    self->saves = saves_new(self->queue, &self->journal);
     self->checkpoints = (struct checkpoints){ .context_id = self->id, .journal = &self->journal };
     list_init(&self->checkpoints.all);
     return self;
@@ -147,6 +168,7 @@ void context_destroy(struct context **self, const char *reason)
     struct context *context = take_ptr(self);
     if (!context)
         return;
+    saves_close(context->saves);
     turn_queue_close(context->queue, reason);
     checkpoints_clear(&context->checkpoints);
 }
@@ -159,7 +181,7 @@ static void answer_with_generation(struct turn *turn)
 
 static struct turn *await_kernel(struct context *self, context_done_fn *done, void *arg)
 {
-    static const struct turn_type type = { .begin = answer_with_generation };
+    static const struct turn_type type = { .is_setup = true, .begin = answer_with_generation };
     struct turn *turn = xnew(struct turn);
     *turn = (struct turn){ .type = &type, .done = done, .arg = arg };
     turn_enqueue(self->queue, turn, 0);
@@ -174,6 +196,7 @@ void context_start(struct context *self, context_done_fn *done, void *arg)
 void context_restart(struct context *self, context_done_fn *done, void *arg)
 {
     journal_lose_state(&self->journal);
+    saves_forget(self->saves);
     turn_queue_discard_kernel(self->queue, "the context was restarted");
     turn_hurry(await_kernel(self, done, arg));
 }
@@ -225,6 +248,11 @@ void context_observe(struct context *self, struct context_observer *observer)
 int context_send(struct context *self, enum jmsg_channel channel, struct jmsg *message, struct error *err)
 {
     int sent = frontends_send(self->frontends, channel, message, err);
+    /* The kernel's end is then no crash to recover from; and until it ends, no save matches it. */
+    if (sent >= 0 && jmsg_is(message, "shutdown_request")) {
+        saves_forget(self->saves);
+        saves_note_change(self->saves);
+    }
     if (sent > 0)
         context_start(self, NULL, NULL);
     return sent < 0 ? -1 : 0;
@@ -258,9 +286,11 @@ json_t *context_describe(const struct context *self)
         [CONTEXT_STOPPED] = "stopped", [CONTEXT_STARTING] = "starting", [CONTEXT_IDLE] = "idle", [CONTEXT_BUSY] = "busy"
     };
     struct context_info info = context_info(self);
-    return json_pack("{s:s, s:s, s:o, s:s, s:I, s:I}", "context_id", info.id, "language", info.language, "cwd",
+    int64_t saved_count = saves_count(self->saves);
+    return json_pack("{s:s, s:s, s:o, s:s, s:I, s:I, s:o}", "context_id", info.id, "language", info.language, "cwd",
                      json_text(info.cwd), "state", names[info.state], "generation", (json_int_t)info.generation,
-                     "execution_count", (json_int_t)info.execution_count);
+                     "execution_count", (json_int_t)info.execution_count, "saved_count",
+                     saved_count < 0 ? json_null() : json_integer(saved_count));
 }
 
 const struct kernel_spec *context_spec(const struct context *self)
@@ -296,4 +326,9 @@ struct frontends *context_frontends(struct context *self)
 struct checkpoints *context_checkpoints(struct context *self)
 {
     return &self->checkpoints;
+}
+
+struct saves *context_saves(const struct context *self)
+{
+    return self->saves;
 }

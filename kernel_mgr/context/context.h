@@ -14,6 +14,7 @@ struct checkpoints;
 struct context;
 struct history;
 struct journal;
+struct saves;
 
 struct context_config {
     const char *id;                    /* For logs and context_describe. */
@@ -64,7 +65,7 @@ struct context_info {
 };
 
 struct context_info context_info(const struct context *self);
-/* A new {context_id, language, cwd, state, generation, execution_count}. */
+/* A new {context_id, language, cwd, state, generation, execution_count, saved_count}. */
 json_t *context_describe(const struct context *self);
 const struct kernel_spec *context_spec(const struct context *self);
 const struct history *context_history(const struct context *self);
@@ -85,3 +86,4 @@ struct turn_queue *context_queue(struct context *self);
 struct journal *context_journal(struct context *self);
 struct frontends *context_frontends(struct context *self);
 struct checkpoints *context_checkpoints(struct context *self);
+struct saves *context_saves(const struct context *self);

@@ -6,19 +6,7 @@
 #pragma once
 
 #include "kernel_mgr/context/context.h"
-#include "kernel_mgr/context/save_store.h"
-
-/* Shared by the contexts of one sandbox, so that together they spend at most a tenth of its time on automatic saves.
- * Start it zeroed. */
-struct save_pace {
-    uint64_t not_before_ms;
-};
-
-struct save_config {
-    const struct save_store *store; /* This, `arg` and `pace` must last until context_destroy. */
-    void *arg;
-    struct save_pace *pace; /* NULL means no automatic saves. */
-};
+#include "kernel_mgr/context/saves.h"
 
 /* Once, before the context's first cell; its kernel may already run. A fork needs a call of its own. */
 void context_keep_saves(struct context *self, const struct save_config *config);
@@ -27,12 +15,6 @@ void context_keep_saves(struct context *self, const struct save_config *config);
  * after the store's `saved`; each of `lost` is {context_id, name, type, reason}. A failure leaves the last save as it
  * was. */
 void context_save(struct context *self, uint64_t deadline_ms, context_done_fn *done, void *arg);
-
-struct resumption {
-    const json_t *record; /* As `saved` gave it. It is checked, so it may come from an imported snapshot. */
-    const char *cause;    /* A literal, for a run's `restored`: "sleep", "restart", "crash" or "snapshot". */
-    bool outdated;        /* The store's `outdated` ran after this record's `saved`. */
-};
 
 /* For a context that has run nothing, after context_keep_saves. `done` (may be NULL) gets {} once the history is back,
  * or an error for a damaged or newer record, which the next run is told of too. Cells may be submitted at once. The

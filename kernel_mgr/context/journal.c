@@ -18,6 +18,7 @@ void journal_free(struct journal *self)
 {
     history_destroy(&self->history);
     json_decref(self->kernel_info);
+    json_decref(self->restored);
     notices_free(&self->notices);
     clip_free(&self->stray_output);
 }
@@ -89,6 +90,7 @@ void journal_tell(struct journal *self, struct run_outcome *outcome)
     notices_move(&notices, &outcome->notices);
     outcome->notices = notices;
     outcome->state_lost = self->state_lost;
+    outcome->restored = take_ptr(&self->restored);
     self->frontend_cells = 0;
     self->state_lost = false;
     clip_free(&self->stray_output);
@@ -105,6 +107,8 @@ void journal_retell(struct journal *self, const struct run_outcome *unread)
     for (size_t i = 0; i < unread->notices.count; i++)
         retell(self, unread->notices.items[i]);
     self->state_lost |= unread->state_lost;
+    if (!self->restored)
+        self->restored = json_incref(unread->restored);
     if (unread->state_lost && unread->error_is_ours)
         retell(self, (struct notice){ NOTICE_VARIABLES_LOST, json_object_get(unread->error, "value"), false });
 }

@@ -11,6 +11,7 @@ struct journal {
     int64_t generation, execution_count;
 
     bool state_lost;
+    json_t *restored; /* {cause, lost}, or NULL. */
     struct notices notices;
     struct clip stray_output;
     unsigned frontend_cells;
@@ -27,7 +28,7 @@ void journal_add_notice(struct journal *self, enum notice_code code, json_t *sen
 /* Output of a cell that has already been answered, as from one of its threads. */
 void journal_add_stray_message(struct journal *self, struct jmsg *message);
 
-/* Puts the news before the outcome's own notices, sets its `state_lost`, and forgets both. */
+/* Puts the news before the outcome's own notices, sets its `state_lost` and `restored`, and forgets all three. */
 void journal_tell(struct journal *self, struct run_outcome *outcome);
 /* Takes back the news in an outcome that nobody will read. */
 void journal_retell(struct journal *self, const struct run_outcome *unread);

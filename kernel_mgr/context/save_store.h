@@ -40,7 +40,7 @@ struct save_store {
     /* `record` replaces the context's earlier one: store it, and keep its blobs. Keep a reference or a copy; it never
      * changes. It is opaque but for `blobs`, [{name, size}], and `lost`, [{name, type, reason}]. */
     void (*saved)(void *arg, const char *context_id, json_t *record);
-    /* The variables have moved on from the last record. Once for each record at most, and before the reply of the cell
-     * that did it: what is noted here must survive a kill -9, to be given to context_resume. */
+    /* The variables have moved on from the last record, if there is one. Once for each record at most, and before the
+     * reply of the cell that did it: what is noted here must survive a kill -9, to be given to context_resume. */
     void (*outdated)(void *arg, const char *context_id);
 };

@@ -127,7 +127,7 @@ static void on_done(struct turn *turn)
 void silent_run_first(struct turn_queue *queue, const char *code)
 {
     static const struct turn_type type = {
-        .begin = send_request, .overdue = on_overdue, .answered = on_done, .release = release
+        .is_setup = true, .begin = send_request, .overdue = on_overdue, .answered = on_done, .release = release
     };
     turn_hurry(enqueue(queue, &type, silent_request(code), clock_monotonic_ms() + SNIPPET_TIMEOUT_MS));
 }
@@ -166,7 +166,7 @@ static void on_env_set(struct turn *turn)
 void silent_set_env(struct turn_queue *queue, struct journal *journal, const json_t *args)
 {
     static const struct turn_type type = {
-        .begin = begin_set_env, .overdue = on_overdue, .answered = on_env_set, .release = release
+        .is_setup = true, .begin = begin_set_env, .overdue = on_overdue, .answered = on_env_set, .release = release
     };
     call_of(enqueue(queue, &type, remote_request("set_env", args), 0))->journal = journal;
 }

@@ -186,6 +186,15 @@ void turn_hurry(struct turn *turn)
     list_append(turn->queue->turns.next, &turn->link);
 }
 
+void turn_follow_setup(struct turn *turn)
+{
+    list_remove(&turn->link);
+    struct list *end = &turn->queue->turns, *place = end->next;
+    while (place != end && container_of(place, struct turn, link)->type->is_setup)
+        place = place->next;
+    list_append(place, &turn->link);
+}
+
 /* The kernel's life */
 
 static void on_kernel_unblocked(void *arg)

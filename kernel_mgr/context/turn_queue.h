@@ -17,6 +17,7 @@ typedef void context_done_fn(void *arg, json_t *reply, const struct error *err);
 /* All but `begin` are optional. The others reach only the running turn, except `release`. */
 struct turn_type {
     bool needs_no_kernel; /* Otherwise `begin` waits for one that is ready. */
+    bool is_setup;        /* It neither reads nor changes variables, so a save is loaded after it. */
     void (*begin)(struct turn *turn);
     /* Its deadline has passed. */
     void (*overdue)(struct turn *turn);
@@ -111,6 +112,8 @@ void turn_enqueue(struct turn_queue *queue, struct turn *turn, uint64_t deadline
 void turn_set_deadline(struct turn *turn, uint64_t deadline_ms);
 /* Moves a waiting turn ahead of the others. */
 void turn_hurry(struct turn *turn);
+/* The same, but behind the set-up turns at the front. */
+void turn_follow_setup(struct turn *turn);
 /* These end a turn and free it. The first two call its `done` at once; turn_refuse does so later. `reply` is stolen. */
 void turn_reply(struct turn *turn, json_t *reply);
 void turn_fail(struct turn *turn, const struct error *err);

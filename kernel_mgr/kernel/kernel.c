@@ -382,6 +382,11 @@ int kernel_send(struct kernel *self, enum jmsg_channel channel, struct jmsg *mes
     return channels_send(self->channels, channel, message, err);
 }
 
+int kernel_tell(struct kernel *self, const json_t *line, int fd, struct error *err)
+{
+    return kernel_process_tell(self->process, line, fd, err);
+}
+
 void kernel_kill_new_children(struct kernel *self)
 {
     if (kernel_is_ready(self))

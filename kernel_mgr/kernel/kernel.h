@@ -67,6 +67,8 @@ bool kernel_is_ours(const struct kernel *self);
 /* The rest needs a kernel that is ready. */
 
 MUST_USE int kernel_send(struct kernel *self, enum jmsg_channel channel, struct jmsg *message, struct error *err);
+/* Writes a line to our own kernel's side channel, with `fd` (borrowed). */
+MUST_USE int kernel_tell(struct kernel *self, const json_t *line, int fd, struct error *err);
 /* Opens the channel if need be. Returns false until `unblocked`. */
 bool kernel_settle_channel(struct kernel *self, enum jmsg_channel channel);
 /* `attempt` counts from 0: a kernel that takes both kinds of interrupt gets them in turn. */

@@ -280,6 +280,11 @@ int kernel_process_start(struct kernel_process *self, const json_t *line, const 
     return side_channel_send(self->channel, line, fds, 2, err);
 }
 
+int kernel_process_tell(struct kernel_process *self, const json_t *line, int fd, struct error *err)
+{
+    return side_channel_send(self->channel, line, &fd, 1, err);
+}
+
 struct fork_request *kernel_process_fork(struct kernel_process *self, uint64_t timeout_ms, fork_done_fn *done,
                                          void *arg, struct error *err)
 {

@@ -46,6 +46,9 @@ void kernel_process_kill(struct kernel_process *self);
 /* Writes the `start` line, with the write ends of the pipes for stdout and stderr (borrowed). */
 MUST_USE int kernel_process_start(struct kernel_process *self, const json_t *line, const int fds[2], struct error *err);
 
+/* Writes any other line, with `fd` (borrowed). */
+MUST_USE int kernel_process_tell(struct kernel_process *self, const json_t *line, int fd, struct error *err);
+
 /* Gets either a parked `child` to own and `notices` of what it lacks, or `err`. The request is void by then. */
 typedef void fork_done_fn(void *arg, struct kernel_process *child, const struct notices *notices,
                           const struct error *err);

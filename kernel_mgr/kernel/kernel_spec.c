@@ -19,6 +19,8 @@ void kernel_spec_copy(struct kernel_spec *out, const struct kernel_spec *spec)
     out->preload = copy_strings(&spec->preload);
     out->allowed_imports = json_deep_copy(spec->allowed_imports);
     out->argv = copy_strings(&spec->argv);
+    out->save_code = xstrdup(spec->save_code);
+    out->load_code = xstrdup(spec->load_code);
     out->init_code = xstrdup(spec->init_code);
     out->set_env_code = xstrdup(spec->set_env_code);
     out->unset_env_code = xstrdup(spec->unset_env_code);
@@ -33,6 +35,8 @@ void kernel_spec_free(struct kernel_spec *self)
     strings_free(&self->preload);
     json_decref(self->allowed_imports);
     strings_free(&self->argv);
+    free(self->save_code);
+    free(self->load_code);
     free(self->init_code);
     free(self->set_env_code);
     free(self->unset_env_code);

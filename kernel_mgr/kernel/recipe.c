@@ -120,3 +120,8 @@ char *recipe_stdin_code(const struct recipe *self, const json_t *input)
     return fill_in_hex(self->spec.set_stdin_code, "{value}", input ? json_string_value(input) : "",
                        json_string_length(input));
 }
+
+char *recipe_code_with_path(const char *code, const char *path)
+{
+    return replace_all(code, "{path}", path);
+}

@@ -35,3 +35,5 @@ bool recipe_has_env_code(const struct recipe *self);
 char *recipe_env_code(const struct recipe *self, const json_t *names, const json_t *values);
 /* New code that makes the string `input`, or nothing if it is NULL, the kernel's stdin. Needs `set_stdin_code`. */
 char *recipe_stdin_code(const struct recipe *self, const json_t *input);
+/* A new copy of `code` with {path} replaced by a path that needs no quoting. */
+char *recipe_code_with_path(const char *code, const char *path);

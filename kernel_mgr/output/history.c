@@ -4,6 +4,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "jmsg/nbformat.h"
+#include "jmsg/repair.h"
 #include "kernel_mgr/output/collector_bundle.h"
 
 #include <inttypes.h>
@@ -19,6 +20,11 @@
 /* An update is copied to each display with its id, so only the latest few are followed. */
 #define MAX_UPDATED_DISPLAYS 8
 
+#define STORED_VERSION 1
+/* JSON takes up to six bytes for one. */
+#define STORED_FACTOR 8
+
+/* The numbers are stored. */
 enum output_kind { KIND_STDOUT, KIND_STDERR, KIND_DISPLAY, KIND_RESULT, KIND_ERROR };
 
 /* A stream's text, or else a message's content as JSON text, which is far smaller than its parsed form. */
@@ -407,4 +413,75 @@ json_t *history_notebook(const struct history *self, const json_t *metadata)
     json_t *all_metadata = json_is_object(metadata) ? json_deep_copy(metadata) : json_object();
     json_object_set_new(all_metadata, "cellblock", json_pack("{sb}", "truncated", truncated));
     return nbformat_notebook(cells, all_metadata);
+}
+
+/* Stored histories */
+
+void history_store(const struct history *self, struct buffer *out)
+{
+    json_t *cells = json_array();
+    list_each (cell, &self->cells, struct history_cell, link) {
+        json_t *outputs = json_array();
+        list_each (output, &cell->outputs, struct history_output, link)
+            json_array_append_new(outputs, json_pack("[i o o]", (int)output->kind, json_text(output->display_id),
+                                                     json_bytes(output->text, output->size)));
+        json_array_append_new(cells, json_pack("[s? o I b o]", cell->source, json_bytes(cell->text, cell->size),
+                                               (json_int_t)cell->execution_count, cell->cut, outputs));
+    }
+    json_auto_t *stored = json_pack("{si sI so}", "version", STORED_VERSION, "dropped_cells",
+                                    (json_int_t)self->dropped_cells, "cells", cells);
+    json_append(out, stored, 0);
+}
+
+static bool load_output(struct history *self, struct history_cell *cell, json_t *stored)
+{
+    int kind = 0;
+    json_t *display_id = NULL;
+    struct history_output output = { 0 };
+    if (json_unpack(stored, "[i o s%]", &kind, &display_id, &output.text, &output.size) < 0 || kind < KIND_STDOUT ||
+        kind > KIND_ERROR || json_string_length(display_id) >= MAX_DISPLAY_ID_BYTES)
+        return false;
+    output.kind = (enum output_kind)kind;
+    output.display_id = (char *)json_string_value(display_id);
+    append_output(self, cell, &output);
+    return true;
+}
+
+static bool load_cell(struct history *self, json_t *stored)
+{
+    json_t *given_source = NULL, *outputs = NULL;
+    const char *text = NULL;
+    size_t size = 0;
+    json_int_t count = 0;
+    int cut = 0;
+    if (json_unpack(stored, "[o s% I b o]", &given_source, &text, &size, &count, &cut, &outputs) < 0)
+        return false;
+    const char *name = json_string_value(given_source);
+    const char *source = !name ? NULL : strcmp(name, "frontend") == 0 ? "frontend" : "api";
+    struct history_cell *cell = append_cell(self, text, size, source);
+    cell->execution_count = count;
+    cell->cut = cut;
+    bool valid = size <= self->limit;
+    for (size_t i = 0; valid && i < json_array_size(outputs); i++)
+        valid = load_output(self, cell, json_array_get(outputs, i));
+    trim(self);
+    return valid;
+}
+
+struct history *history_load(const char *data, size_t size, size_t limit_bytes, struct error *err)
+{
+    struct history *self = history_new(limit_bytes);
+    auto_buffer struct buffer text = { 0 };
+    bool fits = size <= (self->limit > HISTORY_BYTES ? self->limit : HISTORY_BYTES) * STORED_FACTOR;
+    json_auto_t *stored = fits ? jmsg_parse_object(&text, data, size, JMSG_MAX_VALUES, err) : NULL;
+    const json_t *cells = json_object_get(stored, "cells");
+    bool valid = json_get_integer(stored, "version", 0) == STORED_VERSION && json_is_array(cells);
+    self->cell_count = self->dropped_cells = (uint32_t)json_get_integer(stored, "dropped_cells", 0);
+    for (size_t i = 0; valid && i < json_array_size(cells); i++)
+        valid = load_cell(self, json_array_get(cells, i));
+    if (valid)
+        return self;
+    history_destroy(&self);
+    error_set_code(err, ERR_CONFLICT, "save_unreadable", "it is damaged, too large, or of a newer version");
+    return NULL;
 }

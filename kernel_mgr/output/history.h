@@ -2,6 +2,7 @@
  * oldest cells lose their outputs, and only then go themselves. A history belongs to one thread at a time. */
 #pragma once
 
+#include "base/error.h"
 #include "kernel_mgr/output/collector.h"
 
 #define HISTORY_BYTES ((size_t)4 << 20)
@@ -25,6 +26,11 @@ void history_end(struct history *self);
 
 /* Records an event between cells, such as "The kernel restarted: variables were lost." It exports as Markdown. */
 void history_note(struct history *self, const char *text);
+
+/* Appends a history that has no open cell, as versioned JSON. */
+void history_store(const struct history *self, struct buffer *out);
+/* Reads that back. The bytes may be hostile. */
+struct history *history_load(const char *data, size_t size, size_t limit_bytes, struct error *err);
 
 /* A new nbformat 4.5 notebook whose metadata is `metadata` (kernelspec, language_info; may be NULL) plus
  * `cellblock.truncated`. If anything was cut, its first cell says so. This parses every output: for a long history,

@@ -5,7 +5,7 @@
 json_t *run_outcome_json(const struct run_outcome *self)
 {
     /* clang-format off */
-    return json_pack("{sO sO sO sO? sO? sb sI sb sb ss? sI}",
+    return json_pack("{sO sO sO sO? sO? sb sI sb sb sO? ss? sI}",
                      "results", self->results,
                      "stdout", self->stdout_text,
                      "stderr", self->stderr_text,
@@ -15,6 +15,7 @@ json_t *run_outcome_json(const struct run_outcome *self)
                      "generation", (json_int_t)self->generation,
                      "timed_out", self->timed_out,
                      "state_lost", self->state_lost,
+                     "restored", self->restored,
                      "context_id", self->context_id,
                      "duration_ms", (json_int_t)self->duration_ms);
     /* clang-format on */
@@ -27,6 +28,7 @@ void run_outcome_free(struct run_outcome *self)
     json_decref(self->stderr_text);
     json_decref(self->error);
     json_decref(self->execution_count);
+    json_decref(self->restored);
     notices_free(&self->notices);
     free(self->context_id);
     *self = (struct run_outcome){ 0 };

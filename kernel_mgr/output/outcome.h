@@ -17,6 +17,7 @@ struct run_outcome {
 
     int64_t generation;
     bool timed_out, state_lost;
+    json_t *restored; /* {cause, lost} if the context has just come back from a save, or NULL. */
 
     char *context_id;
     uint64_t duration_ms;

@@ -4,14 +4,16 @@ bash_kernel types a cell into a terminal line by line. That merges stderr into s
 eat the lines after it, and turns tabs into completion. Here the cell is a file that the same shell sources.
 """
 
+import json
 import os
 import re
 import shlex
 import signal
 import tempfile
+import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pexpect
 from bash_kernel.display import build_cmds, extract_contents
@@ -20,12 +22,25 @@ from ipykernel.kernelapp import IPKernelApp
 
 SETUP = Path(__file__).with_suffix(".sh")
 HEX_WORD = re.compile(r"cellblock-hex:([0-9a-f]*)")
+SAVE_REQUEST = re.compile(r"cellblock-(save|load) (\S+)")
+SAVE_FORMAT = 1
 REPORT_RETRY_S = 1
+PIPE_WAIT_S = 10
 
 
 def decode_hex_words(code: str) -> str:
     """Turns the hex in which the broker sends a variable's name and value into quoted words."""
     return HEX_WORD.sub(lambda word: shlex.quote(bytes.fromhex(word[1]).decode()), code)
+
+
+def open_pipe(path: str, flags: int) -> BinaryIO:
+    """The broker makes the pipe while its request is on the way."""
+    deadline = time.monotonic() + PIPE_WAIT_S
+    while not os.path.exists(path) and time.monotonic() < deadline:
+        time.sleep(0.002)
+    fd = os.open(path, flags)
+    os.unlink(path)
+    return open(fd, "wb") if flags == os.O_WRONLY else open(fd, "rb")
 
 
 class ScriptKernel(BashKernel):  # type: ignore[misc]
@@ -39,6 +54,39 @@ class ScriptKernel(BashKernel):  # type: ignore[misc]
         # The display helpers announce a file on stderr, which no longer passes through this process.
         helpers = build_cmds().replace(">&2", ">/dev/tty")
         self.run_script(f"{places}; source {shlex.quote(str(SETUP))}\n{helpers}", "")
+        self.given = self.describe_shell()
+
+    def describe_shell(self) -> dict[str, str]:
+        """The command that would make each variable, function and alias, or set the folder and the options."""
+        self.run_script('__cellblock_list >|"$__cellblock_folder/list"', "")
+        words = os.fsdecode((self.folder / "list").read_bytes()).split("\0")
+        return dict(zip(words[::2], words[1::2], strict=False))
+
+    def save(self, path: str) -> None:
+        """Only what cells have changed, so that a new sandbox's own environment holds."""
+        with open_pipe(path, os.O_WRONLY) as pipe:
+            now = self.describe_shell()
+            removals = [f"builtin unset {name}" for name in self.given.keys() - now.keys() if name.startswith("-")]
+            changes = [command for name, command in now.items() if self.given.get(name) != command]
+            save = {"format": SAVE_FORMAT, "count": self.execution_count, "commands": removals + changes}
+            blob = json.dumps(save).encode()
+            pipe.write(b'{"event":"begun"}\n{"event":"blob","size":%d}\n%b{"event":"done"}\n' % (len(blob), blob))
+
+    def load(self, path: str) -> None:
+        with open_pipe(path, os.O_RDONLY) as pipe:
+            save = json.load(pipe)
+        if save["format"] != SAVE_FORMAT:
+            raise ValueError(f"the save has format {save['format']}, and this version reads format {SAVE_FORMAT}")
+        (self.folder / "saved").write_bytes(os.fsencode("\n".join(save["commands"])))
+        self.run_script('builtin source "$__cellblock_folder/saved"', "")
+        self.execution_count = save["count"]
+
+    def save_or_load(self, action: str, path: str) -> dict[str, Any]:
+        try:
+            (self.save if action == "save" else self.load)(path)
+        except (OSError, ValueError) as error:
+            return {"status": "error", "ename": type(error).__name__, "evalue": str(error), "traceback": []}
+        return {"status": "ok", "execution_count": self.execution_count, "payload": [], "user_expressions": {}}
 
     def process_output(self, output: str) -> None:
         """Takes the rich results from the terminal. The rest of its text is the shell's notes on jobs."""
@@ -86,6 +134,8 @@ class ScriptKernel(BashKernel):  # type: ignore[misc]
         allow_stdin: bool = False,
     ) -> dict[str, Any]:
         self.silent = silent
+        if silent and (request := SAVE_REQUEST.fullmatch(code)):
+            return self.save_or_load(request[1], request[2])
         code = code.removeprefix("\ufeff")
         if code.partition("\n")[0].endswith("\r"):
             code = code.replace("\r\n", "\n")

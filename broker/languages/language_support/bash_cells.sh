@@ -67,6 +67,35 @@ __cellblock_carry_on() {
     builtin exec "$BASH" --rcfile "$__cellblock_folder/state" </dev/tty >/dev/tty 2>&1
 }
 
+# For a save: pairs of a name and the command that makes it, each ended by NUL. Options come before the functions that
+# need them to be parsed. It is a subshell, so that nothing here changes the cells' variables or traces itself.
+__cellblock_list() (
+    { builtin trap - ERR EXIT; builtin set +euxv; } 2>/dev/null
+    builtin printf 'options\0'
+    builtin shopt -p
+    builtin shopt -po allexport noclobber noglob pipefail
+    builtin printf '\0folder\0builtin cd -- %q\0umask\0' "$PWD"
+    builtin umask -p
+    builtin compgen -v | while IFS= builtin read -r __cellblock_name; do
+        case $__cellblock_name in
+        BASH* | FUNCNAME | LINENO | RANDOM | SRANDOM | SECONDS | EPOCH* | HISTCMD | PIPESTATUS | SHELLOPTS | PWD) ;;
+        DIRSTACK | GROUPS | IFS | _ | __cellblock_*) ;;
+        *)
+            builtin printf '\0-v %s\0builtin unset -v %s\n' "$__cellblock_name" "$__cellblock_name"
+            builtin declare -p "$__cellblock_name"
+            ;;
+        esac
+    done
+    builtin printf '\0IFS\0'
+    builtin declare -p IFS 2>/dev/null
+    builtin compgen -A function | while IFS= builtin read -r __cellblock_name; do
+        builtin printf '\0-f %s\0' "$__cellblock_name"
+        builtin declare -fp "$__cellblock_name"
+    done
+    builtin printf '\0aliases\0'
+    builtin alias -p
+)
+
 __cellblock_report() {
     builtin printf '%s:%s;\n' "$1" "${__cellblock_status:-$?}" >/dev/tty
     __cellblock_status=

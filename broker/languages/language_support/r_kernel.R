@@ -120,5 +120,7 @@ local({
   executor$abort_queued_messages <- function() NULL
 
   options(jupyter.display_mimetypes = c("text/plain", "text/html", "application/json", "image/png"))
+  source("/opt/cellblock/languages/r_saves.R", local = TRUE)
+  options(cellblock.saves = make_saves(executor))
   kernel$run()
 })

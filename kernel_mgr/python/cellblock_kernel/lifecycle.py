@@ -1,4 +1,4 @@
-"""A kernel process's life: born parked, started by the broker, and forked between cells.
+"""A kernel process's life: born parked, started by the broker, and forked, saved or loaded between cells.
 
 Everything happens at the top of the stack, so a copy of a copy is no deeper than the original.
 """
@@ -6,10 +6,11 @@ Everything happens at the top of the stack, so a copy of a copy is no deeper tha
 from __future__ import annotations
 
 import os
+import select
 import sys
 from typing import Any, NoReturn
 
-from . import allow_list, forking, interrupts, notices, settling
+from . import allow_list, forking, interrupts, notices, saving, settling
 from .control import ControlThread
 from .kernel import Kernel
 from .limits import Limits
@@ -21,6 +22,7 @@ class Process:
         self._kernel = kernel
         self._channel = SideChannel(side_fd)
         self._control: ControlThread | None = None
+        self._saves: saving.Saves | None = None
         # In a parked copy: the fork that it came from, whose pauses are still to be ended.
         self._origin: forking.Fork | None = None
 
@@ -33,6 +35,8 @@ class Process:
                     self._start(request)
                 elif request["op"] == "fork":
                     self._fork()
+                elif request["op"] in ("save", "load"):
+                    self._save_or_load(request)
         except ConnectionError:
             pass
         # No clean-up: exit handlers and finalizers would act on files that other copies still use.
@@ -51,6 +55,7 @@ class Process:
                 settling.settle(request.get("env") or {}, request.get("cwd"))
                 sys.path.insert(0, "")
                 notices.take()
+                self._saves = saving.Saves(self._kernel)
             else:
                 self._origin.resume()
                 self._origin = None
@@ -75,6 +80,22 @@ class Process:
             self._control = None
             self._kernel.debugging.unload()
             self._kernel.wire.close()
+
+    def _save_or_load(self, request: dict[str, Any]) -> None:
+        assert self._saves is not None and self._control is not None
+        try:
+            [fd] = self._channel.take_descriptors(1)
+        except OSError:  # Linux has closed it, which tells the broker.
+            return
+        if request["op"] == "save":
+            self._saves.save(request, fd, self._control.ident, self._has_work)
+        else:
+            self._saves.load(request, fd)
+
+    def _has_work(self) -> bool:
+        poller = select.poll()
+        poller.register(self._channel, select.POLLIN)
+        return bool(self._channel.has_request() or poller.poll(0) or self._kernel.wire.shell.socket.poll(0))
 
     def _fork(self) -> None:
         was_running = self._control is not None

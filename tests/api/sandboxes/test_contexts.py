@@ -18,6 +18,7 @@ def test_a_reply_has_the_documented_shape(sandbox):
         "context_id": "python",
         "generation": 1,
         "timed_out": False,
+        "restored": None,
         "truncated": False,
         "state_lost": False,
         "files": ["out.txt"],

@@ -25,7 +25,7 @@ class OpenFile:
     position: int
 
 
-def _open_descriptors() -> Iterator[tuple[int, int]]:
+def open_descriptors() -> Iterator[tuple[int, int]]:
     """Each descriptor with its file's mode."""
     for fd in map(int, os.listdir("/proc/self/fd")):
         try:
@@ -40,12 +40,12 @@ def _path(fd: int) -> str:
 
 
 def has_epoll() -> bool:
-    return any(_path(fd) == "anon_inode:[eventpoll]" for fd, mode in _open_descriptors() if not stat.S_ISREG(mode))
+    return any(_path(fd) == "anon_inode:[eventpoll]" for fd, mode in open_descriptors() if not stat.S_ISREG(mode))
 
 
 def refuse_locks() -> None:
     """A lock stays with the original, so the copy would write to a database that it only believes it holds."""
-    for fd, mode in _open_descriptors():
+    for fd, mode in open_descriptors():
         if stat.S_ISREG(mode):
             with open(f"/proc/self/fdinfo/{fd}") as details:
                 if "\nlock:" in details.read():
@@ -57,7 +57,7 @@ def refuse_locks() -> None:
 
 def survey(ignored: set[int], notices: list[Notice]) -> list[OpenFile]:
     """Flushes the files being written, adds notices of what stays shared, and returns the files to separate."""
-    opened = [(fd, mode) for fd, mode in _open_descriptors() if fd not in ignored]
+    opened = [(fd, mode) for fd, mode in open_descriptors() if fd not in ignored]
     flags = {fd: fcntl.fcntl(fd, fcntl.F_GETFL) for fd, mode in opened if stat.S_ISREG(mode) or stat.S_ISDIR(mode)}
     written = [fd for fd in flags if flags[fd] & os.O_ACCMODE != os.O_RDONLY]
     found = []

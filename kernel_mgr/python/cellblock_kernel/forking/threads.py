@@ -32,19 +32,19 @@ class _Busy(Exception):
     pass
 
 
-def idle_pools(control_thread: int) -> list[object]:
+def idle_pools(control_thread: int, settle_s: float = SETTLE_S) -> list[object]:
     """The pools whose threads are all waiting for work. Any other thread may hold a lock for ever in the copy."""
     for module, pattern, library, remedy in _INCURABLE:
         if module in sys.modules and any(re.fullmatch(pattern, name) for name in _read_per_thread("comm")):
             raise Refused(f"{library} has started its thread pool, which would hang in a copy; {remedy}")
-    deadline = time.monotonic() + SETTLE_S
+    deadline = time.monotonic() + settle_s
     while True:
         frames = sys._current_frames()
         try:
             others = frames.keys() - {control_thread, threading.get_ident()}
             return [pool for ident in others if (pool := _pool_of_idle(ident, frames[ident])) is not None]
         except _Busy as busy:
-            if time.monotonic() > deadline:
+            if time.monotonic() >= deadline:
                 raise Refused(f"the thread {busy} is running, and a copy could hang; stop or join it first") from None
             time.sleep(0.005)
         finally:

@@ -1,0 +1,126 @@
+"""The pickler: cloudpickle, but for the objects that it would refuse or quietly change."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import gc
+import importlib
+import operator
+import pickle
+import sys
+import types
+import typing
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..tracebacks import library_of
+from . import arrays, definitions, files
+from .losses import Unsavable
+from .stream import Writer
+
+try:
+    from cloudpickle import CloudPickler as _Base
+except ImportError:
+    _Base = pickle.Pickler
+
+_modules: dict[str, Any] = sys.modules
+_CACHED_FUNCTION = type(functools.lru_cache(len))
+
+
+def _refuse(reason: str) -> Callable[[Any], Any]:
+    def refuse(_value: Any) -> Any:
+        raise Unsavable(reason)
+
+    return refuse
+
+
+def _view_of(method: str) -> Callable[[Any], Any]:
+    return lambda view: (operator.methodcaller(method), (gc.get_referents(view)[0],))
+
+
+_REDUCERS: dict[Any, Callable[[Any], Any]] = {
+    types.CodeType: definitions.reduce_code,
+    types.CellType: definitions.reduce_cell,
+    functools.cached_property: definitions.reduce_cached_property,
+    getattr(typing, "NewType"): lambda new: (typing.NewType, (new.__name__, new.__supertype__), vars(new)),  # noqa: B009
+    types.GeneratorType: _refuse("a generator cannot be saved"),
+    memoryview: _refuse("a memoryview would come back as a copy"),
+    weakref.WeakKeyDictionary: lambda weak: (type(weak), (), None, None, iter(list(weak.items()))),
+    weakref.WeakValueDictionary: lambda weak: (type(weak), (), None, None, iter(list(weak.items()))),
+    **{type(getattr({}, method)()): _view_of(method) for method in ("keys", "values", "items")},
+    **dict.fromkeys(files.TYPES, files.reduce_file),
+}
+
+
+def live_objects() -> list[Any]:
+    """What every kernel has its own of. A reference to one comes back as a reference to the new kernel's."""
+    return [vars(_modules["__main__"]), vars(builtins), sys.path, sys.modules, sys.stdin, sys.stdout, sys.stderr]
+
+
+def _live_object(number: int) -> Any:
+    return live_objects()[number]
+
+
+class Pickler(_Base):  # type: ignore[misc]
+    """Its pickles share one memo, so they must be loaded in order by one unpickler. The first is the prologue."""
+
+    def __init__(self, writer: Writer, check: Callable[[], None]) -> None:
+        super().__init__(writer, protocol=5, buffer_callback=writer.keeps_in_band)
+        self.arrays = arrays.Arrays()
+        self.packages: set[str] = set()
+        self._check = check
+        self._namespace = live_objects()[0]
+        self._constants: dict[str, dict[int, str]] = {}
+        # A `persistent_id` hook would do the same, at the cost of a call for each object.
+        live = {id(value): (number, value) for number, value in reversed(list(enumerate(live_objects())))}
+        self.memo = {key: (place, value) for place, (key, (_, value)) in enumerate(live.items())}
+        call = pickle.GLOBAL + f"{__name__}\n{_live_object.__name__}\n".encode() + pickle.BININT1
+        steps = (call + bytes([number]) + pickle.TUPLE1 + pickle.REDUCE + pickle.MEMOIZE for number, _ in live.values())
+        writer.write(b"".join(steps) + pickle.STOP)
+
+    def reducer_override(self, value: Any) -> Any:
+        self._check()
+        kind = type(value)
+        if issubclass(kind, types.ModuleType) and _modules.get(value.__name__) is value:
+            self._note_package(value.__name__)
+            return importlib.import_module, (value.__name__,)
+        if issubclass(kind, type) or kind in (types.FunctionType, _CACHED_FUNCTION):
+            return self._reduce_definition(value)
+        if name := self._constants_of(kind.__module__).get(id(value)):
+            return getattr, (_modules[kind.__module__], name)
+        if reduce := _REDUCERS.get(kind):
+            return reduce(value)
+        if "numpy" in _modules and issubclass(kind, _modules["numpy"].ndarray):
+            return self.arrays.reduce(value) or NotImplemented
+        if "pandas" in _modules and any(str(base.__module__).partition(".")[0] == "pandas" for base in kind.__mro__):
+            return arrays.reduce_pandas(value) or NotImplemented
+        return NotImplemented
+
+    def _reduce_definition(self, value: Any) -> Any:
+        if definitions.is_importable(value):
+            self._note_package(value.__module__)
+            return NotImplemented
+        if type(value) is _CACHED_FUNCTION:
+            return definitions.reduce_cached_function(value)
+        if type(value) is types.FunctionType and (reduction := definitions.reduce_function(value, self._namespace)):
+            return reduction
+        if _Base is pickle.Pickler:
+            raise Unsavable(f"saving {value.__name__} needs the cloudpickle package, which {sys.executable} lacks")
+        reduction = super().reducer_override(value)
+        is_new_class = isinstance(value, type) and reduction is not NotImplemented and len(reduction) == 6
+        return definitions.amend_class(value, reduction) if is_new_class else reduction
+
+    def _note_package(self, module: str) -> None:
+        self.packages.add(module.partition(".")[0])
+
+    def _constants_of(self, name: Any) -> dict[int, str]:
+        """A library's own instances, such as `os.environ` and `dataclasses.MISSING`, are known by their identity."""
+        if type(name) is not str:
+            return {}
+        if name not in self._constants:
+            members = getattr(_modules.get(name), "__dict__", {})
+            is_library = name != "__main__" and library_of(members.get("__file__") or "")
+            self._constants[name] = {id(value): key for key, value in list(members.items())} if is_library else {}
+        return self._constants[name]
