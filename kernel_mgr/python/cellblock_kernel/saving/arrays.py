@@ -141,7 +141,8 @@ def reduce_pandas(value: Any) -> Reduction | None:
     if isinstance(value, (pandas.DataFrame, pandas.Series)):
         make, arguments, state = value.__reduce_ex__(5)[:3]
         return make, arguments, (state, [block.refs for block in value._mgr.blocks]), None, None, _fill_frame
-    if isinstance(value, pandas.Index) and (sharers := getattr(value, "_references", None)) is not None:
+    has_values = isinstance(value, pandas.Index) and not isinstance(value, pandas.RangeIndex)
+    if has_values and (sharers := getattr(value, "_references", None)) is not None:
         return _make_index, (*value.__reduce__()[:2], sharers)
     return None
 
