@@ -9,6 +9,7 @@
 #include "broker/calls/calls.h"
 #include "broker/calls/operation.h"
 #include "broker/config.h"
+#include "broker/environments/environments.h"
 #include "broker/jobs/jobs.h"
 #include "broker/languages/languages.h"
 #include "broker/metrics/metrics.h"
@@ -76,8 +77,14 @@ static int apply_options(json_t *config, const struct broker_options *options, s
             json_object_set_new(config, overrides[i][0], json_text(overrides[i][1]));
     }
     json_t *standard = member(json_object_get(config, "profiles"), "standard", json_object());
-    if (options->python)
+    if (options->python && options->environment)
+        return error_set(err, ERR_INVALID, "give --python or --environment, not both");
+    if (options->python || options->environment) {
         json_object_del(standard, "python");
+        json_object_del(standard, "environment");
+    }
+    if (options->environment)
+        json_object_set_new(standard, "environment", json_text(options->environment));
     for (const char *const *mount = options->mounts; mount && *mount; mount++) {
         if (add_mount_flag(standard, *mount, err) < 0)
             return -1;
@@ -132,8 +139,11 @@ static void on_spawner_died(void *arg)
 
 static int build_sandboxing(struct broker *self, struct error *err)
 {
+    const char *given = json_get_text(self->config, "state_dir");
+    auto_free char *state_folder = given ? xstrdup(given) : store_default_folder();
     bool built = (self->spawner = spawner_new(self->loop, section(self, "confinement"), on_spawner_died, self, err)) &&
                  (self->languages = languages_new(section(self, "languages"), err)) &&
+                 (self->environments = environments_new(self->loop, self->languages, state_folder)) &&
                  (self->kernels = kernel_host_new(self->loop, self->spawner, section(self, "kernel"), err)) &&
                  (self->profiles = profiles_new(self, err));
     return built ? 0 : -1;
@@ -309,6 +319,7 @@ void broker_destroy(struct broker **pointer)
     registry_destroy(&self->registry);
     file_watcher_destroy(&self->file_watcher);
     profiles_destroy(&self->profiles);
+    environments_destroy(&self->environments);
     languages_destroy(&self->languages);
     metrics_destroy(&self->metrics);
     json_decref(self->config);

@@ -19,7 +19,7 @@ struct broker_options {
     const char *listen; /* Lands in config["listen"]. */
     const char *python;
     /* For the `default` sandbox and the `standard` profile. Lists end with NULL. */
-    const char *workspace;
+    const char *workspace, *environment;
     const char *const *mounts;        /* "HOST_PATH" or "HOST_PATH:INSIDE_PATH", read-only. */
     const char *const *allowed_hosts; /* "HOST" or "HOST:PORT". */
 };

@@ -15,6 +15,8 @@ struct broker {
     struct kernel_host *kernels;
     struct file_watcher *file_watcher;
     struct languages *languages;
+    struct environments *environments;
+    struct builds *builds; /* Of environments. */
     struct profiles *profiles;
     struct store *store;
     struct access *access;

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "broker/languages/shown_paths.h"
 
@@ -16,15 +17,30 @@
 #define DISTRIBUTION_PYTHON "/usr/bin/python3"
 #define ANSWER_MARK "cellblock-interpreter"
 
-enum { ANSWER_TIMEOUT_MS = 20000, MAX_ANSWER_BYTES = 64 << 10 };
-enum fact { FACT_EXECUTABLE, FACT_PREFIX, FACT_BASE_PREFIX, FACT_IPYKERNEL, FACT_VERSION, FACT_COUNT };
+enum { ANSWER_TIMEOUT_MS = 20000, MAX_ANSWER_BYTES = 256 << 10 };
+enum fact {
+    FACT_EXECUTABLE,
+    FACT_PREFIX,
+    FACT_BASE_PREFIX,
+    FACT_IPYKERNEL,
+    FACT_VERSION,
+    FACT_PACKAGES,
+    FACT_SOURCES,
+    FACT_COUNT
+};
 
-/* Only the interpreter knows where a shim or a venv leads. The mark sets the answer apart from a wrapper's chatter. */
+/* Only the interpreter knows where a shim or a venv leads. The mark sets the answer apart from a wrapper's chatter.
+ * An editable install leaves its sources on sys.path or, with setuptools, in a finder's MAPPING. */
 static const char question[] =
     "import os, sys\n"
     "found = [p for p in sys.path if os.path.isdir(os.path.join(p, 'ipykernel'))]\n"
     "facts = ['" ANSWER_MARK "', sys.executable, sys.prefix, sys.base_prefix, found[0] if found else '']\n"
-    "facts += ['%d.%d.%d' % sys.version_info[:3], '']\n"
+    "folders = [p for p in sys.path if os.path.isdir(p) and os.access(p, os.R_OK)]\n"
+    "records = [n for p in folders for n in os.listdir(p) if n.endswith(('.dist-info', '.egg-info'))]\n"
+    "names = {n.rsplit('.', 1)[0].split('-')[0].lower().replace('_', '-') for n in records}\n"
+    "finders = [m for name, m in list(sys.modules.items()) if name.startswith('__editable__')]\n"
+    "mapped = [p + end for m in finders for p in getattr(m, 'MAPPING', {}).values() for end in ('', '.py')]\n"
+    "facts += ['%d.%d.%d' % sys.version_info[:3], '\\n'.join(names), '\\n'.join(folders + mapped), '']\n"
     "os.write(1, b'\\0'.join(map(os.fsencode, facts)))\n";
 
 static bool is_program(const char *path)
@@ -125,11 +141,28 @@ static int check_readable(const struct strings *shown, struct error *err)
     return 0;
 }
 
+static void split_lines(const char *text, struct strings *out)
+{
+    auto_free char *copy = xstrdup(text);
+    char *rest = NULL;
+    for (char *line = strtok_r(copy, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        strings_add(out, line);
+}
+
+static json_t *activation(const char *prefix, const char *base_prefix)
+{
+    auto_free char *conda_mark = xasprintf("%s/conda-meta", prefix);
+    if (strcmp(prefix, base_prefix) != 0)
+        return json_pack("{so}", "VIRTUAL_ENV", json_text(prefix));
+    return access(conda_mark, F_OK) == 0 ? json_pack("{so}", "CONDA_PREFIX", json_text(prefix)) : json_object();
+}
+
 static int describe(const char *const facts[FACT_COUNT], struct interpreter *out, struct error *err)
 {
     *out = (struct interpreter){ .prefix = xstrdup(facts[FACT_PREFIX]),
                                  .version = xstrdup(facts[FACT_VERSION]),
-                                 .is_venv = strcmp(facts[FACT_PREFIX], facts[FACT_BASE_PREFIX]) != 0 };
+                                 .env = activation(facts[FACT_PREFIX], facts[FACT_BASE_PREFIX]) };
+    split_lines(facts[FACT_PACKAGES], &out->packages);
     /* A venv is recognised by the name that it is started under; any other link is of no use inside. */
     if (!path_is_within(facts[FACT_EXECUTABLE], out->prefix))
         out->path = realpath(facts[FACT_EXECUTABLE], NULL);
@@ -142,6 +175,10 @@ static int describe(const char *const facts[FACT_COUNT], struct interpreter *out
     if (result == 0 && !path_is_shown(&out->shown, facts[FACT_IPYKERNEL]))
         result = error_set(err, ERR_INVALID, "the ipykernel of %s is in %s, outside its prefix, where no sandbox looks",
                            out->path, facts[FACT_IPYKERNEL]);
+    auto_strings struct strings sources = { 0 };
+    split_lines(facts[FACT_SOURCES], &sources);
+    for (size_t i = 0; i < sources.count; i++)
+        show_modules(&out->shown, sources.items[i]);
     if (result < 0)
         interpreter_free(out);
     return result;
@@ -210,6 +247,8 @@ void interpreter_free(struct interpreter *self)
     free(self->path);
     free(self->prefix);
     free(self->version);
+    json_decref(self->env);
+    strings_free(&self->packages);
     strings_free(&self->shown);
     *self = (struct interpreter){ 0 };
 }

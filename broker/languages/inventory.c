@@ -2,11 +2,11 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/languages/interpreter.h"
 #include "broker/languages/kernelspecs.h"
 #include "broker/languages/shown_paths.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
 #include <string.h>
@@ -16,51 +16,75 @@
 
 enum { MAX_CONTEXT_ID_BYTES = 64 };
 
-static bool something_matches(const char *pattern)
+static bool is_in_environment(const struct inventory *self, const char *path)
 {
+    return self->host_folder && path_is_within(path, self->inside_folder);
+}
+
+/* An image brings a whole system, so nothing of the host's is shown beside it. */
+static bool is_image(const struct inventory *self)
+{
+    return is_in_environment(self, "/");
+}
+
+/* A new string: where the host has what a sandbox sees at `path`. */
+static char *on_host(const struct inventory *self, const char *path)
+{
+    return is_in_environment(self, path) ? xasprintf("%s%s", self->host_folder, path + strlen(self->inside_folder))
+                                         : xstrdup(path);
+}
+
+/* `prefix` is a sandbox's path, and "" for its root. */
+static bool prefix_has(const struct inventory *self, const char *prefix, const char *pattern)
+{
+    auto_free char *folder = on_host(self, prefix);
+    auto_buffer struct buffer whole = { 0 };
+    for (const char *at = folder; *at; at++)
+        buffer_printf(&whole, "%s%c", strchr("*?[]{}\\", *at) ? "\\" : "", *at);
+    buffer_printf(&whole, "/%s", pattern);
     glob_t found;
-    bool matched = glob(pattern, GLOB_NOSORT | GLOB_BRACE, NULL, &found) == 0;
+    bool matched = glob(buffer_text(&whole), GLOB_NOSORT | GLOB_BRACE, NULL, &found) == 0;
     globfree(&found);
     return matched;
 }
 
-static bool prefix_has(const char *prefix, const char *pattern)
-{
-    auto_buffer struct buffer whole = { 0 };
-    for (const char *at = prefix; *at; at++)
-        buffer_printf(&whole, "%s%c", strchr("*?[]{}\\", *at) ? "\\" : "", *at);
-    buffer_printf(&whole, "/%s", pattern);
-    return something_matches(buffer_text(&whole));
-}
-
 static json_t *make_env(const struct interpreter *python, const struct strings *toolchains)
 {
-    json_t *env = json_object();
+    json_t *env = json_copy(python->env);
     auto_buffer struct buffer path = { 0 };
     auto_free char *bin = path_parent(python->path);
-    if (strcmp(bin, "/usr/bin") != 0 && strcmp(bin, "/usr/local/bin") != 0)
+    const char *own_path = json_get_text(python->env, "PATH");
+    if (!own_path && strcmp(bin, "/usr/bin") != 0 && strcmp(bin, "/usr/local/bin") != 0)
         buffer_printf(&path, "%s:", bin);
     /* Toolchains come last: a conda prefix brings its own python, bash and more, which should shadow nothing. */
-    buffer_append_text(&path, SANDBOX_DEFAULT_PATH ":" PYTHON_SHIMS_INSIDE);
+    buffer_printf(&path, "%s:" PYTHON_SHIMS_INSIDE, own_path ? own_path : SANDBOX_DEFAULT_PATH);
     for (size_t i = 0; i < toolchains->count; i++)
         buffer_printf(&path, ":%s/bin", toolchains->items[i]);
     json_object_set_new(env, "PATH", json_text(buffer_text(&path)));
-    if (python->is_venv)
-        json_object_set_new(env, "VIRTUAL_ENV", json_text(python->prefix));
-    else if (prefix_has(python->prefix, "conda-meta"))
-        json_object_set_new(env, "CONDA_PREFIX", json_text(python->prefix));
     return env;
+}
+
+/* An environment's links lead to a sandbox's paths, so they are not followed. */
+static bool take_program(struct inventory *self, const char *path)
+{
+    auto_free char *host_path = on_host(self, path);
+    if (is_in_environment(self, path))
+        return faccessat(AT_FDCWD, host_path, X_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    auto_free char *found = find_program(path, NULL);
+    if (found)
+        show_program(&self->shown, path);
+    return found != NULL;
 }
 
 /* NULL if it is not installed. Programs outside /usr are added to what sandboxes see. */
 static const char *locate(struct inventory *self, const char *command)
 {
-    if (!json_object_get(self->programs, command)) {
-        auto_free char *path = find_program(command, json_get_text(self->runtime.env, "PATH"));
-        if (!path)
-            return NULL;
-        show_program(&self->shown, path);
-        json_object_set_new(self->programs, command, json_text(path));
+    auto_free char *folders = xstrdup(*command == '/' ? "/" : json_get_text(self->runtime.env, "PATH"));
+    char *rest = folders;
+    for (const char *folder; !json_object_get(self->programs, command) && (folder = strsep(&rest, ":"));) {
+        auto_free char *path = *command == '/' ? xstrdup(command) : xasprintf("%s/%s", folder, command);
+        if (*folder == '/' && take_program(self, path))
+            json_object_set_new(self->programs, command, json_text(path));
     }
     return json_get_text(self->programs, command);
 }
@@ -77,7 +101,7 @@ static bool row_is_installed(struct inventory *self, const json_t *row)
     size_t i;
     json_t *item;
     json_array_foreach (json_object_get(row, "requires"), i, item)
-        if (!something_matches(json_string_value(item)))
+        if (!prefix_has(self, "", json_string_value(item)))
             return false;
     json_array_foreach (json_object_get(row, "compile"), i, item)
         if (!has_program(self, item))
@@ -130,7 +154,7 @@ static void add_row_kernel(struct inventory *self, const json_t *row, const stru
     const json_t *kernel = json_object_get(row, "kernel");
     const char *mark = json_get_text(kernel, "prefix_has");
     for (size_t i = 0; json_object_get(kernel, "argv") && i < prefixes->count; i++) {
-        if (mark && !prefix_has(prefixes->items[i], mark))
+        if (mark && !prefix_has(self, prefixes->items[i], mark))
             continue;
         json_t *resolved = resolve_kernel(self, kernel, "prefix", prefixes->items[i]);
         if (resolved) {
@@ -220,36 +244,45 @@ static void make_mounts(struct inventory *self, const char *support_folder)
     runtime->mounts[runtime->mount_count++] = (struct jail_mount){ support_folder, LANGUAGE_SUPPORT_INSIDE };
 }
 
-struct inventory *inventory_new(const struct inventory_sources *sources, const char *interpreter, struct error *err)
+struct inventory *inventory_new(const struct inventory_sources *sources, const struct interpreter *python)
 {
-    struct interpreter python;
-    if (interpreter_find(interpreter, &python, err) < 0)
-        return NULL;
     struct inventory *self = xnew(struct inventory);
     *self = (struct inventory){
-        .runtime = { .python = xstrdup(python.path), .env = make_env(&python, sources->toolchains) },
-        .python_version = take_ptr(&python.version),
-        .values = json_pack("{s:o,s:s}", "python", json_text(python.path), "support", LANGUAGE_SUPPORT_INSIDE),
+        .runtime.python = xstrdup(python->path),
+        .python_version = xstrdup(python->version),
+        .values = json_pack("{s:o,s:s}", "python", json_text(python->path), "support", LANGUAGE_SUPPORT_INSIDE),
         .programs = json_object(),
         .jobs = json_object(),
         .kernels = json_object(),
         .kernel_names = json_object(),
-        .shown = python.shown,
+        .host_folder = python->host_folder,
+        .inside_folder = python->inside_folder,
     };
-    python.shown = (struct strings){ 0 };
-    for (size_t i = 0; i < sources->toolchains->count; i++)
-        show_prefix(&self->shown, sources->toolchains->items[i]);
+    json_auto_t *no_folders = json_array();
+    struct inventory_sources own = *sources;
+    struct strings no_toolchains = { 0 };
+    if (is_image(self)) {
+        own.toolchains = &no_toolchains;
+        own.kernelspec_folders = no_folders;
+    }
+    self->runtime.env = make_env(python, own.toolchains);
+    for (size_t i = 0; i < python->packages.count; i++)
+        strings_add(&self->runtime.packages, python->packages.items[i]);
+    for (size_t i = 0; i < python->shown.count; i++)
+        strings_add(&self->shown, python->shown.items[i]);
+    for (size_t i = 0; i < own.toolchains->count; i++)
+        show_prefix(&self->shown, own.toolchains->items[i]);
     const char *name;
     json_t *row;
     json_object_foreach (sources->table->rows, name, row)
         if (row_is_installed(self, row))
             json_object_set(self->jobs, name, row);
-    add_kernels(self, sources, python.prefix);
+    add_kernels(self, &own, python->prefix);
     self->first_row_mount = self->shown.count;
     json_object_foreach (self->jobs, name, row)
-        show_row_mounts(self, row);
+        if (!is_image(self))
+            show_row_mounts(self, row);
     make_mounts(self, sources->support_folder);
-    interpreter_free(&python);
     return self;
 }
 
@@ -267,6 +300,7 @@ void inventory_destroy(struct inventory **self)
     json_decref(inventory->jobs);
     json_decref(inventory->kernels);
     json_decref(inventory->kernel_names);
+    strings_free(&inventory->runtime.packages);
     strings_free(&inventory->shown);
     free(inventory);
 }

@@ -1,6 +1,7 @@
 /* inventory.h: which rows and kernels are installed beside one Python interpreter, judged by their files alone. */
 #pragma once
 
+#include "broker/languages/interpreter.h"
 #include "broker/languages/language_table.h"
 #include "broker/languages/languages.h"
 
@@ -15,7 +16,8 @@ struct inventory {
     json_t *kernels;      /* {name: kernel}, with the command ready to run. Python is not among them. */
     json_t *kernel_names; /* {alias: name}, for kernelspecs that no row names. */
     struct strings shown;
-    size_t first_row_mount; /* Entries of `shown` from here on serve only the rows that list them. */
+    const char *host_folder, *inside_folder; /* As in `struct interpreter`. */
+    size_t first_row_mount;                  /* Entries of `shown` from here on serve only the rows that list them. */
 };
 
 struct inventory_sources {
@@ -25,8 +27,8 @@ struct inventory_sources {
     const json_t *kernelspec_folders; /* NULL means Jupyter's own. */
 };
 
-/* `interpreter` is as for interpreter_find. Borrows `support_folder` and the rows. Blocks. */
-struct inventory *inventory_new(const struct inventory_sources *sources, const char *interpreter, struct error *err);
+/* Borrows `support_folder` and the rows. Blocks. */
+struct inventory *inventory_new(const struct inventory_sources *sources, const struct interpreter *python);
 void inventory_destroy(struct inventory **self);
 
 const struct inventory *inventory_of(const struct runtime *runtime);

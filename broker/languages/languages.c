@@ -17,7 +17,7 @@
 enum { MAX_SUGGESTIONS = 5 };
 
 struct known_runtime {
-    char *request; /* NULL for the default. */
+    char *request; /* "" for the default; NULL for an environment's. */
     struct inventory *inventory;
 };
 
@@ -115,23 +115,31 @@ void languages_destroy(struct languages **self)
     free(languages);
 }
 
-const struct runtime *languages_runtime(struct languages *self, const char *interpreter, struct error *err)
+const struct runtime *languages_add_runtime(struct languages *self, const struct interpreter *python)
 {
-    for (size_t i = 0; i < self->runtime_count; i++) {
-        const char *request = self->runtimes[i].request;
-        if (request && interpreter ? strcmp(request, interpreter) == 0 : request == interpreter)
-            return &self->runtimes[i].inventory->runtime;
-    }
     struct inventory_sources sources = { .table = &self->table,
                                          .toolchains = &self->toolchains,
                                          .support_folder = self->support_folder,
                                          .kernelspec_folders = self->kernelspec_folders };
-    struct inventory *inventory = inventory_new(&sources, interpreter, err);
-    if (!inventory)
-        return NULL;
+    struct inventory *inventory = inventory_new(&sources, python);
     self->runtimes = xrealloc(self->runtimes, (self->runtime_count + 1) * sizeof *self->runtimes);
-    self->runtimes[self->runtime_count++] = (struct known_runtime){ xstrdup(interpreter), inventory };
+    self->runtimes[self->runtime_count++] = (struct known_runtime){ .inventory = inventory };
     return &inventory->runtime;
+}
+
+const struct runtime *languages_runtime(struct languages *self, const char *interpreter, struct error *err)
+{
+    const char *request = interpreter ? interpreter : "";
+    for (size_t i = 0; i < self->runtime_count; i++)
+        if (self->runtimes[i].request && strcmp(self->runtimes[i].request, request) == 0)
+            return &self->runtimes[i].inventory->runtime;
+    struct interpreter python;
+    if (interpreter_find(interpreter, &python, err) < 0)
+        return NULL;
+    const struct runtime *runtime = languages_add_runtime(self, &python);
+    self->runtimes[self->runtime_count - 1].request = xstrdup(request);
+    interpreter_free(&python);
+    return runtime;
 }
 
 const char *languages_canonical_name(const struct languages *self, const char *name)

@@ -9,6 +9,7 @@
 /* The descriptor from which an inline command reads its code. */
 #define LANGUAGE_CODE_FD 3
 
+struct interpreter;
 struct languages;
 
 /* What every sandbox of one Python interpreter is given. It lives as long as the `struct languages`. */
@@ -18,6 +19,7 @@ struct runtime {
     struct jail_mount *mounts;
     size_t mount_count;
     json_t *env; /* {name: value}: PATH, and VIRTUAL_ENV or CONDA_PREFIX. It goes beneath every other environment. */
+    struct strings packages; /* The names of the installed packages. */
 };
 
 /* The config file's section "languages". */
@@ -30,6 +32,9 @@ void languages_destroy(struct languages **self);
 /* `interpreter` is a path, a prefix or a command; NULL finds one that has ipykernel. The first call for each runs it
  * once (some 20 ms), so make that call at start-up, for every profile. Later calls are look-ups. */
 const struct runtime *languages_runtime(struct languages *self, const char *interpreter, struct error *err);
+
+/* The same for an interpreter that is already known, such as an environment's. It runs nothing. */
+const struct runtime *languages_add_runtime(struct languages *self, const struct interpreter *python);
 
 /* The name that `name` stands for, installed or not: a valid context id. NULL if it is unknown. */
 const char *languages_canonical_name(const struct languages *self, const char *name);

@@ -2,11 +2,12 @@
 
 #include "base/memory.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <pwd.h>
 #include <string.h>
 
-enum { MAX_LINK_HOPS = 16 };
+enum { MAX_LINK_HOPS = 16, MAX_NAMESPACE_DEPTH = 3 };
 
 static const char *const base_system[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives" };
 static const char *const program_parts[] = { "bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg" };
@@ -112,6 +113,40 @@ void show_prefix(struct strings *shown, const char *prefix)
         return;
     show_prefix_as_named(shown, real);
     show_prefix_as_named(shown, prefix);
+}
+
+/* Whether `name` in `folder` is a module, or holds one within `depth` levels, as a namespace package does. */
+static bool is_importable(const char *folder, const char *name, int depth)
+{
+    const char *dot = strchr(name, '.');
+    if (dot)
+        return dot != name && (strcmp(dot, ".py") == 0 || strcmp(strrchr(name, '.'), ".so") == 0);
+    auto_free char *path = xasprintf("%s/%s", folder, name);
+    DIR *listing = depth > 0 ? opendir(path) : NULL;
+    bool found = false;
+    for (const struct dirent *entry; listing && !found && (entry = readdir(listing));)
+        found = is_importable(path, entry->d_name, depth - 1);
+    if (listing)
+        closedir(listing);
+    return found;
+}
+
+void show_modules(struct strings *shown, const char *path)
+{
+    if (*path != '/' || path_is_shown(shown, path))
+        return;
+    if (!holds_more_than_programs(path)) {
+        show_path(shown, path);
+        return;
+    }
+    DIR *listing = opendir(path);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        auto_free char *module = xasprintf("%s/%s", path, entry->d_name);
+        if (is_importable(path, entry->d_name, MAX_NAMESPACE_DEPTH))
+            show_path(shown, module);
+    }
+    if (listing)
+        closedir(listing);
 }
 
 /* NULL unless `path` is a link. */

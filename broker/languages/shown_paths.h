@@ -16,5 +16,7 @@ void show_path(struct strings *shown, const char *path);
 /* An installation prefix, under its own name and its real one. Where the prefix is also a home or a project folder,
  * only the folders that hold programs are shown. */
 void show_prefix(struct strings *shown, const char *prefix);
+/* A place that Python imports from. Of a home or a project folder, only the modules and packages are shown. */
+void show_modules(struct strings *shown, const char *path);
 /* A program, each link on the way to it, and the prefix of each that lies in a `bin` folder. */
 void show_program(struct strings *shown, const char *program);

@@ -26,6 +26,7 @@ const struct shape sandbox_shape = { "Sandbox", MEMBERS(
     { "state", FIELD_STRING, CHOICES("starting", "running", "paused", "ended") },
     { "key_id", .type = FIELD_STRING },
     { "profile", .type = FIELD_STRING },
+    { "environment", FIELD_STRING, .optional = true },
     { "workspace", FIELD_STRING, .nullable = true },
     { "home", .type = FIELD_STRING },
     { "is_default", .type = FIELD_BOOLEAN },

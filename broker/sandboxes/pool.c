@@ -3,12 +3,9 @@
 #include "base/events.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "kernel_mgr/kernel/kernel_host.h"
 #include "kernel_mgr/kernel/kernel_spec.h"
 #include "sandbox/egress/egress.h"
 #include "sandbox/wire/spec.h"
-
-#include <string.h>
 
 /* The caller that emptied a place gets the CPU first. */
 #define REFILL_DELAY_MS 10
@@ -101,13 +98,8 @@ struct pool *pool_new(struct broker *broker, const struct profile *profile)
     list_init(&self->places);
 
     struct error err;
-    struct jail_spec jail;
-    __attribute__((cleanup(kernel_spec_free))) struct kernel_spec kernel = { 0 };
-    profile_jail_spec(profile, &profile->limits, &jail);
-    if (profile_kernel_spec(profile, broker->languages, "python", &kernel, &err) < 0)
+    if (profile_warm(profile, broker, on_template_settled, self, &err) < 0)
         log_warning("pool_failed", "cause", err.message);
-    else
-        kernel_host_warm(broker->kernels, &kernel, &jail, on_template_settled, self);
     return self;
 }
 
@@ -127,12 +119,12 @@ void pool_destroy(struct pool **pointer)
         timer_destroy(&self->refill);
 }
 
-bool pool_fits(const struct pool *self, const struct sandbox_record *record)
+bool pool_fits(const struct pool *self, const struct profile *profile, const struct sandbox_record *record)
 {
     const struct sandbox_limits *own = &self->profile->limits, *limits = &record->limits;
-    return strcmp(record->profile, self->profile->name) == 0 && !record->workspace &&
-           record->network == egress_wanted(self->profile->network) && limits->memory_mb == own->memory_mb &&
-           limits->cpus == own->cpus && limits->processes == own->processes && limits->disk_mb == own->disk_mb;
+    return profile == self->profile && !record->workspace && record->network == egress_wanted(self->profile->network) &&
+           limits->memory_mb == own->memory_mb && limits->cpus == own->cpus && limits->processes == own->processes &&
+           limits->disk_mb == own->disk_mb;
 }
 
 struct sandbox *pool_take(struct pool *self)

@@ -13,7 +13,7 @@ void pool_resize(struct pool *self, size_t size);
 void pool_destroy(struct pool **self);
 
 /* Whether the pool's sandboxes are of this kind. */
-bool pool_fits(const struct pool *self, const struct sandbox_record *record);
+bool pool_fits(const struct pool *self, const struct profile *profile, const struct sandbox_record *record);
 /* The oldest, with its reference, or NULL. It may still be starting. */
 struct sandbox *pool_take(struct pool *self);
 /* How many have a started kernel. */

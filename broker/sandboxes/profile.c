@@ -1,10 +1,11 @@
 #include "broker/sandboxes/profile.h"
 
 #include "base/json.h"
+#include "base/list.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/broker.h"
-#include "broker/languages/languages.h"
+#include "broker/environments/environments.h"
 #include "broker/sandboxes/env.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/client/jail.h"
@@ -67,6 +68,8 @@ static const struct field module_field = { .type = FIELD_STRING, .min = 1, .max 
 const struct field profile_fields[] = {
     { "limits", FIELD_OBJECT, .fields = limit_fields, .help = "Those left out come from the top-level `limits`." },
     { "python", FIELD_STRING, .min = 1, .help = "Its interpreter, in place of the top-level `python`." },
+    { "environment", FIELD_STRING, .check = check_environment_name,
+      .help = "The environment of its sandboxes and jobs, in place of an interpreter. A request may name another." },
     { "preload", FIELD_ARRAY, .max = 64, .item = &module_field,
       .help = "Modules to import before a kernel is handed out." },
     { "mounts", FIELD_ARRAY, .max = 64, .item = &mount_field,
@@ -92,7 +95,15 @@ static const char shipped_profiles[] =
     "\"textwrap\", \"time\", \"typing\", \"unicodedata\", \"uuid\", \"warnings\", \"zoneinfo\", \"IPython\", \"PIL\","
     "\"matplotlib\", \"mpl_toolkits\", \"numpy\", \"pandas\", \"scipy\", \"seaborn\", \"sklearn\", \"sympy\"]}}";
 
+/* A profile with another environment than its own. */
+struct variant {
+    struct list link;
+    struct profile profile;
+};
+
 struct profiles {
+    const struct broker *broker;
+    struct list variants;
     json_t *entries;
     struct profile *all;
     size_t count;
@@ -107,11 +118,14 @@ static struct sandbox_limits limits_over(const struct sandbox_limits *base, cons
                                     .contexts = json_get_integer(given, "contexts", base->contexts) };
 }
 
-static int gather_mounts(struct profile *self, const struct broker *broker, const json_t *own, struct error *err)
+static int gather_mounts(struct profile *self, const struct broker *broker, struct error *err)
 {
+    const json_t *own = self->own_mounts;
     const struct runtime *runtime = self->runtime;
-    self->mounts = xcalloc(1 + runtime->mount_count + json_array_size(own), sizeof(*self->mounts));
+    self->mounts = xcalloc(2 + runtime->mount_count + json_array_size(own), sizeof(*self->mounts));
     self->mounts[self->mount_count++] = kernel_host_package_mount(broker->kernels);
+    if (self->environment)
+        self->mounts[self->mount_count++] = self->environment->mount;
     for (size_t i = 0; i < runtime->mount_count; i++)
         self->mounts[self->mount_count++] = runtime->mounts[i];
     for (size_t i = 0; i < json_array_size(own); i++)
@@ -132,10 +146,17 @@ static int fill_profile(struct profile *self, const struct broker *broker, const
                               .network = json_object_get(entry, "network"),
                               .env = json_object_get(entry, "env"),
                               .preload = json_object_get(entry, "preload"),
-                              .runtime = languages_runtime(broker->languages, python, err) };
+                              .own_mounts = json_object_get(entry, "mounts") };
+    const char *environment = json_get_text(entry, "environment");
+    if (environment && json_object_get(entry, "python"))
+        return error_set(err, ERR_INVALID, "profiles.%s: give `python` or `environment`, not both", name);
+    if (environment &&
+        !(self->environment = environment_hold(environments_find(broker->environments, environment, err))))
+        return -1;
+    self->runtime = environment ? self->environment->runtime : languages_runtime(broker->languages, python, err);
     if (!self->runtime)
         return json_object_get(entry, "python") ? error_wrap(err, "profiles.%s.python", name) : -1;
-    if (gather_mounts(self, broker, json_object_get(entry, "mounts"), err) < 0)
+    if (gather_mounts(self, broker, err) < 0)
         return error_wrap(err, "profiles.%s.mounts", name);
     return 0;
 }
@@ -143,6 +164,8 @@ static int fill_profile(struct profile *self, const struct broker *broker, const
 struct profiles *profiles_new(struct broker *broker, struct error *err)
 {
     struct profiles *self = xnew(struct profiles);
+    self->broker = broker;
+    list_init(&self->variants);
     self->entries = json_loads(shipped_profiles, 0, NULL);
     json_object_update_recursive(self->entries, json_object_get(broker->config, "profiles"));
     self->all = xcalloc(json_object_size(self->entries), sizeof(*self->all));
@@ -162,8 +185,14 @@ void profiles_destroy(struct profiles **pointer)
     auto_free struct profiles *self = take_ptr(pointer);
     if (!self)
         return;
-    for (size_t i = 0; i < self->count; i++)
+    for (size_t i = 0; i < self->count; i++) {
+        environment_release(&self->all[i].environment);
         free(self->all[i].mounts);
+    }
+    list_each (variant, &self->variants, struct variant, link) {
+        free(variant->profile.mounts);
+        free(variant);
+    }
     free(self->all);
     json_decref(self->entries);
 }
@@ -199,6 +228,42 @@ const struct profile *profiles_choose(const struct profiles *self, const struct 
         error_set_code(err, ERR_INVALID, "unknown_profile", "there is no profile %s; this key may use: %s", name,
                        buffer_text(&usable));
     return NULL;
+}
+
+const struct profile *profiles_resolve(struct profiles *self, const struct principal *principal, const char *name,
+                                       const char *environment_name, struct error *err)
+{
+    const struct profile *base = profiles_choose(self, principal, name, err);
+    if (!base || !environment_name)
+        return base;
+    const struct environment *environment = environments_find(self->broker->environments, environment_name, err);
+    if (!environment) {
+        /* The request's path names nothing that is missing: its body is at fault. */
+        err->kind = err->kind == ERR_NOT_FOUND ? ERR_INVALID : err->kind;
+        return NULL;
+    }
+    if (environment == base->environment)
+        return base;
+    list_each (variant, &self->variants, struct variant, link)
+        if (variant->profile.name == base->name && variant->profile.environment == environment)
+            return &variant->profile;
+    auto_free struct variant *variant = xnew(struct variant);
+    struct profile *profile = &variant->profile;
+    *profile = *base;
+    profile->environment = environment;
+    profile->runtime = environment->runtime;
+    profile->mount_count = 0;
+    if (gather_mounts(profile, self->broker, err) < 0) {
+        free(profile->mounts);
+        return NULL;
+    }
+    list_append(&self->variants, &take_ptr(&variant)->link);
+    return profile;
+}
+
+const struct profile *profiles_at(const struct profiles *self, size_t index)
+{
+    return index < self->count ? &self->all[index] : NULL;
 }
 
 static int check_lowered(const struct profile *self, const char *name, double wanted, double most, struct error *err)
@@ -244,13 +309,31 @@ int profile_kernel_spec(const struct profile *self, const struct languages *lang
     if (self->forbid_programs && canonical && strcmp(canonical, "python") != 0)
         return error_set_code(err, ERR_FORBIDDEN, "exec_forbidden",
                               "the profile %s forbids starting programs, so it runs Python only", self->name);
+    if (self->environment && !self->environment->has_kernel && canonical && strcmp(canonical, "python") == 0)
+        return error_set_code(err, ERR_INVALID, "language_not_installed",
+                              "the image of the environment %s has no Python with ipykernel on its PATH, so it runs "
+                              "commands (exec_command) but no cells. Its operator can add ipykernel to the image",
+                              self->environment->name);
     if (languages_kernel(languages, self->runtime, language, out, err) < 0)
         return -1;
     env_for_kernel(self, &out->env);
     if (!out->python)
         return 0;
     out->allowed_imports = json_incref((json_t *)self->allowed_imports);
-    for (size_t i = 0; i < json_array_size(self->preload); i++)
-        strings_add(&out->preload, json_string_value(json_array_get(self->preload, i)));
+    const json_t *preload = self->preload || !self->environment ? self->preload : self->environment->preload;
+    for (size_t i = 0; i < json_array_size(preload); i++)
+        strings_add(&out->preload, json_string_value(json_array_get(preload, i)));
+    return 0;
+}
+
+int profile_warm(const struct profile *self, const struct broker *broker, void (*done)(void *arg), void *arg,
+                 struct error *err)
+{
+    struct jail_spec jail;
+    __attribute__((cleanup(kernel_spec_free))) struct kernel_spec kernel = { 0 };
+    profile_jail_spec(self, &self->limits, &jail);
+    if (profile_kernel_spec(self, broker->languages, "python", &kernel, err) < 0)
+        return -1;
+    kernel_host_warm(broker->kernels, &kernel, &jail, done, arg);
     return 0;
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 struct broker;
+struct environment;
 struct kernel_spec;
 struct languages;
 struct principal;
@@ -24,8 +25,10 @@ struct profile {
     const json_t *allowed_imports; /* NULL allows all. */
     const json_t *network;         /* NULL allows none. */
     const json_t *env;
-    const json_t *preload;         /* NULL means the kernel.preload setting. */
-    const struct runtime *runtime; /* Its interpreter: see languages.h. */
+    const json_t *preload;                 /* NULL means the kernel.preload setting. */
+    const struct runtime *runtime;         /* Its interpreter: see languages.h. */
+    const struct environment *environment; /* NULL for the host's software. */
+    const json_t *own_mounts;              /* Those that the operator listed: [{host, inside}], or NULL. */
     struct jail_mount *mounts;
     size_t mount_count;
 };
@@ -44,11 +47,21 @@ bool profiles_exist(const struct profiles *self, const char *name);
  * `principal` may use any. */
 const struct profile *profiles_choose(const struct profiles *self, const struct principal *principal, const char *name,
                                       struct error *err);
+/* The same profile with the software of `environment`, unless that is NULL. Hold its environment to use it beyond
+ * this turn of the loop, as sandbox_new does. */
+const struct profile *profiles_resolve(struct profiles *self, const struct principal *principal, const char *name,
+                                       const char *environment, struct error *err);
+/* The configured profiles in order; NULL past the end. */
+const struct profile *profiles_at(const struct profiles *self, size_t index);
+
 /* The profile's limits, lowered by `requested` (checked by limit_fields; may be NULL). Raising one is a 403. */
 MUST_USE int profile_limits(const struct profile *self, const json_t *requested, struct sandbox_limits *out,
                             struct error *err);
 /* A spec with the profile's mounts and rules, no network and no named workspace. It borrows from the profile. */
 void profile_jail_spec(const struct profile *self, const struct sandbox_limits *limits, struct jail_spec *out);
+/* Starts its template, if there is none. `done` is as for kernel_host_warm. */
+MUST_USE int profile_warm(const struct profile *self, const struct broker *broker, void (*done)(void *arg), void *arg,
+                          struct error *err);
 /* Overwrites `out` with how this profile starts a kernel for `language`. */
 MUST_USE int profile_kernel_spec(const struct profile *self, const struct languages *languages, const char *language,
                                  struct kernel_spec *out, struct error *err);

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/environments/environments.h"
 #include "broker/sandboxes/env.h"
 #include "broker/workspaces/workspaces.h"
 #include "sandbox/egress/egress.h"
@@ -18,6 +19,7 @@
 void record_init(struct sandbox_record *out, const json_t *config, const struct profile *profile)
 {
     *out = (struct sandbox_record){ .profile = xstrdup(profile->name),
+                                    .environment = xstrdup(profile->environment ? profile->environment->name : NULL),
                                     .home = SANDBOX_WORKSPACE,
                                     .limits = profile->limits,
                                     .created_us = clock_unix_us(),
@@ -97,6 +99,7 @@ void record_free(struct sandbox_record *self)
 {
     free(self->key_id);
     free(self->profile);
+    free(self->environment);
     free(self->workspace);
     json_decref(self->env);
     json_decref(self->metadata);
@@ -106,15 +109,16 @@ void record_free(struct sandbox_record *self)
 json_t *record_to_json(const struct sandbox_record *self)
 {
     const struct sandbox_limits *limits = &self->limits;
-    return json_pack("{si ss ss ss ss ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb}", "version",
+    return json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb}", "version",
                      FORMAT_VERSION, "id", self->id, "access_token", self->access_token, "key_id", self->key_id,
-                     "profile", self->profile, "workspace", self->workspace, "home", self->home, "env",
-                     json_copy(self->env), "metadata", json_copy(self->metadata), "limits", "memory_mb",
-                     (json_int_t)limits->memory_mb, "cpus", limits->cpus, "processes", (json_int_t)limits->processes,
-                     "disk_mb", (json_int_t)limits->disk_mb, "contexts", (json_int_t)limits->contexts, "ttl_s",
-                     self->ttl_s, "idle_s", self->idle_s, "created_us", (json_int_t)self->created_us, "expires_us",
-                     (json_int_t)self->expires_us, "paused_us", (json_int_t)self->paused_us, "network", self->network,
-                     "is_default", self->is_default, "pauses_on_expiry", self->pauses_on_expiry);
+                     "profile", self->profile, "environment", self->environment, "workspace", self->workspace, "home",
+                     self->home, "env", json_copy(self->env), "metadata", json_copy(self->metadata), "limits",
+                     "memory_mb", (json_int_t)limits->memory_mb, "cpus", limits->cpus, "processes",
+                     (json_int_t)limits->processes, "disk_mb", (json_int_t)limits->disk_mb, "contexts",
+                     (json_int_t)limits->contexts, "ttl_s", self->ttl_s, "idle_s", self->idle_s, "created_us",
+                     (json_int_t)self->created_us, "expires_us", (json_int_t)self->expires_us, "paused_us",
+                     (json_int_t)self->paused_us, "network", self->network, "is_default", self->is_default,
+                     "pauses_on_expiry", self->pauses_on_expiry);
 }
 
 static int check_every_limit(const json_t *limits, struct error *err)
@@ -133,6 +137,7 @@ static const struct field stored_fields[] = {
     { "access_token", FIELD_STRING, .required = true, .min = SANDBOX_TOKEN_SIZE - 1, .max = SANDBOX_TOKEN_SIZE - 1 },
     { "key_id", FIELD_STRING, .required = true },
     { "profile", FIELD_STRING, .required = true },
+    { "environment", FIELD_STRING, .check = check_environment_name },
     { "workspace", FIELD_STRING, .check = check_workspace_name },
     { "home", FIELD_STRING, .required = true,
       .choices = (const char *const[]){ SANDBOX_WORKSPACE, SANDBOX_HOME, NULL } },
@@ -160,6 +165,7 @@ int record_from_json(struct sandbox_record *out, const json_t *stored, struct er
     const json_t *limits = json_object_get(own, "limits");
     *out = (struct sandbox_record){ .key_id = xstrdup(json_get_text(own, "key_id")),
                                     .profile = xstrdup(json_get_text(own, "profile")),
+                                    .environment = xstrdup(json_get_text(own, "environment")),
                                     .workspace = xstrdup(json_get_text(own, "workspace")),
                                     .home = says(own, "home", SANDBOX_HOME) ? SANDBOX_HOME : SANDBOX_WORKSPACE,
                                     .env = json_incref(json_object_get(own, "env")),

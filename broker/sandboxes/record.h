@@ -12,6 +12,7 @@ struct sandbox_record {
     char access_token[SANDBOX_TOKEN_SIZE]; /* A secret that stands for the owner's key, on this sandbox alone. */
     char *key_id;                          /* NULL in the pool. */
     char *profile;
+    char *environment;      /* NULL for the host's software. */
     char *workspace;        /* NULL unless it has a named one. */
     const char *home;       /* SANDBOX_WORKSPACE or SANDBOX_HOME: the same folder. Relative paths start here. */
     json_t *env, *metadata; /* NULL stands for an empty object. */

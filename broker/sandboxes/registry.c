@@ -253,7 +253,7 @@ static struct sandbox *bring_up(struct registry *self, const struct profile *pro
                                 struct sandbox_record *record, struct error *err)
 {
     struct sandbox *sandbox = NULL;
-    if (self->pool && pool_fits(self->pool, record)) {
+    if (self->pool && pool_fits(self->pool, profile, record)) {
         sandbox = pool_take(self->pool);
         metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");
     }
@@ -270,7 +270,8 @@ static struct sandbox *bring_up(struct registry *self, const struct profile *pro
 static struct sandbox *create(struct registry *self, struct principal *owner, const json_t *args, bool is_default,
                               struct error *err)
 {
-    const struct profile *profile = profiles_choose(self->broker->profiles, owner, json_get_text(args, "profile"), err);
+    const struct profile *profile = profiles_resolve(self->broker->profiles, owner, json_get_text(args, "profile"),
+                                                     json_get_text(args, "environment"), err);
     if (!profile)
         return NULL;
     __attribute__((cleanup(record_free))) struct sandbox_record record = { 0 };
@@ -306,6 +307,11 @@ struct sandbox *registry_default(struct registry *self, struct principal *owner,
         sandbox_mark_state_lost(sandbox);
     }
     return sandbox;
+}
+
+const json_t *registry_default_args(const struct registry *self)
+{
+    return self->default_args;
 }
 
 struct sandbox *registry_find(const struct registry *self, const char *sandbox_id)

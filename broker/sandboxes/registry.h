@@ -25,6 +25,7 @@ void registry_destroy(struct registry **self);
 struct sandbox *registry_create(struct registry *self, struct principal *owner, const json_t *args, struct error *err);
 /* The owner's `default` sandbox, or NULL. With `err` set, it is made if there is none. */
 struct sandbox *registry_default(struct registry *self, struct principal *owner, struct error *err);
+const json_t *registry_default_args(const struct registry *self);
 
 /* These check no owner. They see live sandboxes only, and give NULL for none or past the end. */
 struct sandbox *registry_find(const struct registry *self, const char *sandbox_id);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/environments/environments.h"
 #include "broker/metrics/metrics.h"
 #include "broker/sandboxes/env.h"
 #include "broker/sandboxes/leftovers.h"
@@ -51,6 +52,7 @@ struct inner {
     struct timer *clock;
     uint64_t expires_ms, used_ms, paused_ms; /* On clock_monotonic_ms, which a change of the date does not move. */
 
+    const struct environment *environment; /* Held until it ends. */
     struct workspace *workspace;
     struct jail_request *listening;
     struct egress *egress;
@@ -81,6 +83,7 @@ void sandbox_unref(struct sandbox **pointer)
         return;
     struct inner *inner = inner_of(self);
     timer_destroy(&inner->clock);
+    environment_release(&inner->environment);
     principal_unref(&self->owner);
     record_free(&self->record);
     json_decref(inner->enforced);
@@ -232,6 +235,8 @@ json_t *sandbox_describe(const struct sandbox *self)
         "limits", "memory_mb", (json_int_t)limits->memory_mb, "cpus", amount_or_null(limits->cpus), "processes",
         (json_int_t)limits->processes, "disk_mb", (json_int_t)limits->disk_mb, "contexts", (json_int_t)limits->contexts,
         "enforced", inner->enforced, "network", record->network);
+    if (record->environment)
+        json_object_set_new(description, "environment", json_string(record->environment));
     if (self->state == SANDBOX_ENDED)
         json_object_update_new(description, json_pack("{ss so so}", "reason", inner->ending->reason, "message",
                                                       json_text(inner->ending->told.message), "ended_at",
@@ -286,6 +291,7 @@ static void end_with(struct sandbox *self, const char *reason, const char *detai
     inner->ending = xnew(struct ending);
     *inner->ending = (struct ending){ .reason = reason, .at_us = clock_unix_us(), .told = *told };
     timer_destroy(&inner->clock);
+    environment_release(&inner->environment);
     if (self->owner) {
         store_description(self);
         metrics_count(self->broker->metrics, COUNTER_SANDBOXES_ENDED, reason);
@@ -514,6 +520,7 @@ struct sandbox *sandbox_new(struct broker *broker, const struct profile *profile
     struct sandbox *self = &inner->sandbox;
     *self = (struct sandbox){ .broker = broker, .id = self->record.id, .profile = profile };
     inner->references = 1;
+    inner->environment = environment_hold(profile->environment);
     list_init(&inner->observers);
     list_init(&self->processes);
     list_init(&self->tasks);

@@ -12,6 +12,8 @@
 #define SANDBOX_HOME "/home/user"                /* A second view of the workspace. */
 #define SANDBOX_RUN "/run/cellblock"             /* Writable scratch space, like /tmp, /var/tmp and /dev/shm. */
 #define SANDBOX_LIBEXEC "/opt/cellblock/libexec" /* Our libexec/cellblock, read-only. */
+#define SANDBOX_ENVIRONMENT "/opt/environment"   /* Where an environment is built, and where it is used. */
+#define SANDBOX_IMAGE "/opt/cellblock/image" /* A folder that is mounted here is the root, in place of the host's. */
 #define SANDBOX_DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
 #define JAIL_MAX_MOUNTS 128
 

@@ -13,6 +13,7 @@ int local_broker_open(struct local_broker *self, enum broker_mode mode, const st
         .listen = listen,
         .python = flags->python,
         .workspace = flags->workspace,
+        .environment = flags->environment,
         .mounts = (const char *const *)flags->mounts.items,
         .allowed_hosts = (const char *const *)flags->allowed_hosts.items,
     };

@@ -40,7 +40,7 @@ int report_error(const struct error *err);
 
 /* What a broker is started with, or found by. A zeroed struct holds the defaults. */
 struct broker_flags {
-    const char *state_dir, *config, *python, *workspace;
+    const char *state_dir, *config, *python, *workspace, *environment;
     struct strings mounts, allowed_hosts;
 };
 
@@ -57,6 +57,7 @@ void broker_flags_free(struct broker_flags *self);
     { "python", 0, "PATH", "the interpreter for Python kernels", .text = &(flags).python }
 #define SANDBOX_FLAGS(flags) \
     { "workspace", 0, "NAME", "keep files and packages in this named workspace", .text = &(flags).workspace }, \
+    { "environment", 0, "NAME", "use this environment's software (see `cellblock env`)", .text = &(flags).environment }, \
     { "mount", 0, "DIR[:TARGET]", "show a host folder, read-only (repeatable)", .list = &(flags).mounts }, \
     { "allow-host", 0, "HOST[:PORT]", "allow connections to this host (repeatable)", .list = &(flags).allowed_hosts }
 // clang-format on

@@ -106,7 +106,8 @@ int cli_mcp(int argc, char **argv)
         options.remarks = remarks.data;
         return serve_locally(&flags, &options);
     }
-    if (flags.workspace)
-        return usage_error(&usage, "on a server, create a sandbox with that workspace and name it with --sandbox");
+    if (flags.workspace || flags.environment)
+        return usage_error(&usage, "on a server, create a sandbox with that %s and name it with --sandbox",
+                           flags.workspace ? "workspace" : "environment");
     return serve_from_server(&flags, &options, groups);
 }

@@ -167,6 +167,7 @@ static int enter_sandbox(struct run *self, struct error *err)
     if (client_url(self->client) && !names_place) {
         json_t *args = json_object();
         set_text(args, "workspace", flags->broker.workspace);
+        set_text(args, "environment", flags->broker.environment);
         if (!(created = client_call(self->client, "create_sandbox", args, err)))
             return -1;
     }
@@ -389,6 +390,8 @@ static int parse(struct run_flags *flags, int argc, char **argv)
         return code;
     if (!flags->code && flags->operands.count == 0 && isatty(STDIN_FILENO))
         return usage_error(&usage, "give a FILE or -c CODE, or pipe code in");
+    if (flags->broker.environment && (flags->sandbox || flags->context))
+        return usage_error(&usage, "--environment is for a new sandbox, so it cannot go with --sandbox or --context");
     if (flags->broker.workspace && (flags->sandbox || flags->context))
         return usage_error(&usage, "--workspace is for a new sandbox, so it cannot go with --sandbox or --context");
     return *flags->output ? FLAGS_PARSED : usage_error(&usage, "--output needs a DIR");
