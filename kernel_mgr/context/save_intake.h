@@ -1,4 +1,4 @@
-/* save_intake.h: one save on its way from a sandbox into the store. docs/kernel.md has the lines that the sandbox
+/* save_intake.h: one save on its way from a sandbox into the store. docs/saving.md has the lines that the sandbox
  * sends; all of them are hostile. The reading and writing are done on the thread pool. */
 #pragma once
 

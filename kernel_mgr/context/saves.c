@@ -280,7 +280,7 @@ void saves_save(struct saves *self, uint64_t deadline_ms, context_done_fn *done,
 
 void saves_offer_kept(struct saves *self)
 {
-    if (self->kept && !self->load_cause)
+    if (self->kept && !self->load_cause && !self->journal->restored)
         journal_add_notice(self->journal, NOTICE_RESTORE_AVAILABLE,
                            json_textf("The variables were saved after cell %jd, and restore_context brings that save "
                                       "back. It was not loaded, because %s.",
@@ -312,6 +312,7 @@ static void start_empty(struct saves *self)
     if (save_has_variables(self->latest))
         keep_latest(self, cells_since(count_of(self->latest), self->last_finished_count));
     replace(&self->latest, NULL);
+    replace(&self->journal->restored, NULL);
     journal_lose_state(self->journal);
     saves_offer_kept(self);
 }
@@ -487,10 +488,10 @@ static void take_record(struct saves *self, const struct save_record *record, co
         plan_load(self, from->cause);
     } else {
         self->journal->generation += self->latest != NULL;
-        tell_restored(self, from->cause, json_object_get(self->latest, "lost"));
-        replace(&self->latest, NULL);
         if (record->state_lost)
             saves_offer_kept(self);
+        tell_restored(self, from->cause, json_object_get(self->latest, "lost"));
+        replace(&self->latest, NULL);
     }
 }
 

@@ -13,8 +13,11 @@ make_saves <- function(executor) {
     file(path, mode, raw = TRUE)
   }
 
-  # serialize() keeps a pointer's shell and not what it points to. A data.table makes its own again when it is used.
+  # serialize() keeps a pointer's shell and not what it points to. Those in data frames and S4 classes are only caches.
   holds_pointer <- function(value) {
+    if (is.data.frame(value) || methods::is(value, "classRepresentation") || methods::is(value, "genericFunction")) {
+      return(FALSE)
+    }
     found <- FALSE
     sink <- file("/dev/null", "wb", raw = TRUE)
     on.exit(close(sink))
@@ -22,7 +25,7 @@ make_saves <- function(executor) {
       if (typeof(reference) == "externalptr" && !identical(reference, methods::new("externalptr"))) found <<- TRUE
       NULL
     })
-    found && !inherits(value, "data.table")
+    found
   }
 
   # Only what cells have changed, so that a new sandbox's own settings hold.
@@ -34,7 +37,7 @@ make_saves <- function(executor) {
 
   write_save <- function(pipe) {
     say <- function(...) {
-      line <- jsonlite::toJSON(list(...), auto_unbox = TRUE, digits = NA)
+      line <- jsonlite::toJSON(list(...), auto_unbox = TRUE, json_verbatim = TRUE)
       writeBin(charToRaw(enc2utf8(paste0(line, "\n"))), pipe)
     }
     say(event = "begun")
@@ -46,7 +49,7 @@ make_saves <- function(executor) {
         value <- mget(name, envir = globalenv())
         type <- class(value[[1]])[[1]]
         if (inherits(value[[1]], "connection")) stop("a connection cannot be saved")
-        if (holds_pointer(value[[1]])) stop("it points to memory outside R")
+        if (!startsWith(name, ".__") && holds_pointer(value[[1]])) stop("it points to memory outside R")
         variables[name] <- value
         NULL
       }, error = conditionMessage)
@@ -58,8 +61,10 @@ make_saves <- function(executor) {
       options = Filter(is.atomic, changed(options(), given_options))
     )
     # One stream, so that an environment which several variables share is shared again.
-    blob <- c(serialize(settings, NULL, xdr = FALSE), serialize(variables, NULL, xdr = FALSE))
-    say(event = "blob", size = length(blob))
+    blob <- serialize(variables, NULL, xdr = FALSE)
+    head <- serialize(settings, NULL, xdr = FALSE)
+    say(event = "blob", size = structure(sprintf("%.0f", 0 + length(head) + length(blob)), class = "json"))
+    writeBin(head, pipe)
     for (start in seq(1, length(blob), by = 2^24)) writeBin(blob[start:min(start + 2^24 - 1, length(blob))], pipe)
     say(event = "done")
   }

@@ -116,11 +116,37 @@ static void any_session_stays_bounded_and_keeps_its_last_cell(void **state)
     }
 }
 
+static void a_stored_history_exports_the_same_and_any_part_of_it_is_refused(void **state)
+{
+    (void)state;
+    struct history *history = history_new(0);
+    history_begin(history, "a\0b", 3, "frontend");
+    history_add_text(history, OUTPUT_STDERR, "é\n", 3);
+    add_line(history, "execute_input {'execution_count':7}");
+    add_line(history, "display_data {'data':{'text/plain':'old'},'transient':{'display_id':'d'}}");
+    history_end(history);
+    history_note(history, "A note.");
+    auto_buffer struct buffer stored = { 0 };
+    history_store(history, &stored);
+    struct error err;
+    for (size_t size = 0; size < stored.size; size++)
+        assert_null(history_load(stored.data, size, 0, &err));
+    struct history *loaded = history_load(stored.data, stored.size, 0, &err);
+    const char *update = "update_display_data {'data':{'text/plain':'new'},'transient':{'display_id':'d'}}";
+    add_line(history, update);
+    add_line(loaded, update);
+    json_auto_t *original = finish(history), *again = finish(loaded);
+    assert_true(json_equal(original, again));
+    const char *newer = "{\"version\":2,\"cells\":[]}";
+    assert_null(history_load(newer, strlen(newer), 0, &err));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(outputs_keep_their_order_and_a_later_cell_updates_them),
         cmocka_unit_test(a_copy_goes_its_own_way),
+        cmocka_unit_test(a_stored_history_exports_the_same_and_any_part_of_it_is_refused),
         cmocka_unit_test(old_outputs_go_before_any_code),
         cmocka_unit_test(any_session_stays_bounded_and_keeps_its_last_cell),
     };

@@ -134,7 +134,10 @@ static void add_outcome(struct answer *answer, const json_t *reply)
         answer_note(answer, "Exit code %" PRId64 ".", exit_code);
 
     /* The broker's own errors say what became of the variables. */
-    if (json_get_bool(reply, "state_lost") && !is_from_broker(json_object_get(reply, "error")))
+    /* After a save was loaded, a notice names what is missing. */
+    bool is_explained =
+        json_is_object(json_object_get(reply, "restored")) || is_from_broker(json_object_get(reply, "error"));
+    if (json_get_bool(reply, "state_lost") && !is_explained)
         answer_note(answer, "Earlier variables and imports are gone: define them again.");
     add_files(answer, reply);
     add_notices(answer, reply);

@@ -44,7 +44,7 @@ _REDUCERS: dict[Any, Callable[[Any], Any]] = {
     types.CodeType: definitions.reduce_code,
     types.CellType: definitions.reduce_cell,
     functools.cached_property: definitions.reduce_cached_property,
-    getattr(typing, "NewType"): lambda new: (typing.NewType, (new.__name__, new.__supertype__), vars(new)),  # noqa: B009
+    typing.NewType: lambda new: (typing.NewType, (new.__name__, new.__supertype__), vars(new)),
     types.GeneratorType: _refuse("a generator cannot be saved"),
     memoryview: _refuse("a memoryview would come back as a copy"),
     weakref.WeakKeyDictionary: lambda weak: (type(weak), (), None, None, iter(list(weak.items()))),
@@ -108,9 +108,9 @@ class Pickler(_Base):  # type: ignore[misc]
             return reduction
         if _Base is pickle.Pickler:
             raise Unsavable(f"saving {value.__name__} needs the cloudpickle package, which {sys.executable} lacks")
-        reduction = super().reducer_override(value)
-        is_new_class = isinstance(value, type) and reduction is not NotImplemented and len(reduction) == 6
-        return definitions.amend_class(value, reduction) if is_new_class else reduction
+        by_value = super().reducer_override(value)
+        is_new_class = isinstance(value, type) and by_value is not NotImplemented and len(by_value) == 6
+        return definitions.amend_class(value, by_value) if is_new_class else by_value
 
     def _note_package(self, module: str) -> None:
         self.packages.add(module.partition(".")[0])

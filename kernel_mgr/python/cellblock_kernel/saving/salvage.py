@@ -65,7 +65,7 @@ def _pop(self: Salvager) -> None:
 
 
 class Salvager(_Unpickler):  # type: ignore[misc]
-    dispatch = {
+    dispatch: dict[int, Any] = {
         **_Unpickler.dispatch,
         **{code[0]: _guarded(code, count, True) for code, count in _MAKERS.items()},
         **{code[0]: _guarded(code, count, False) for code, count in _FILLERS.items()},
