@@ -108,8 +108,29 @@ def amend_class(kind: type, reduction: Reduction) -> Reduction:
             arguments[2] = kind.__bases__
             needed.append("__orig_bases__")
         arguments[3] = arguments[3] | {name: vars(kind)[name] for name in needed if name in vars(kind)}
+    if vars(kind).get("__annotate_func__"):
+        state = (state[0] | {"__annotations__": _lazy_annotations(kind)}, *state[1:])
     skeleton = (make, arguments, type(kind), kind.__bases__, kind.__qualname__)
     return _make_class, skeleton, (fill, state, members), None, None, _fill_class
+
+
+def _lazy_annotations(kind: type) -> Any:
+    """From Python 3.14 a function makes them, which cloudpickle drops. Those that name nothing yet become strings."""
+    annotationlib = importlib.import_module("annotationlib")
+    try:
+        return annotationlib.get_annotations(kind)
+    except NameError:
+        return annotationlib.get_annotations(kind, format=annotationlib.Format.STRING)
+
+
+def reduce_type_alias(alias: Any) -> Reduction | None:
+    if alias.__module__ not in ("__main__", __name__):
+        return None
+    return _make_type_alias, (type(alias), alias.__name__, alias.__value__, alias.__type_params__)
+
+
+def _make_type_alias(kind: Any, name: str, value: Any, parameters: Any) -> Any:
+    return kind(name, value, type_params=parameters)
 
 
 def _make_class(make: Any, arguments: list[Any], metaclass: type, bases: tuple[type, ...], qualname: str) -> Any:

@@ -45,6 +45,7 @@ _REDUCERS: dict[Any, Callable[[Any], Any]] = {
     types.CellType: definitions.reduce_cell,
     functools.cached_property: definitions.reduce_cached_property,
     typing.NewType: lambda new: (typing.NewType, (new.__name__, new.__supertype__), vars(new)),
+    getattr(typing, "TypeAliasType", None): definitions.reduce_type_alias,
     types.GeneratorType: _refuse("a generator cannot be saved"),
     memoryview: _refuse("a memoryview would come back as a copy"),
     weakref.WeakKeyDictionary: lambda weak: (type(weak), (), None, None, iter(list(weak.items()))),
@@ -63,6 +64,13 @@ def _live_object(number: int) -> Any:
     return live_objects()[number]
 
 
+def _constant(kind: type, name: str) -> Any:
+    value = getattr(_modules[kind.__module__], name, None)
+    if type(value) is not kind:
+        raise Unsavable(f"it belonged to the module {kind.__module__}, as {name}")
+    return value
+
+
 class Pickler(_Base):  # type: ignore[misc]
     """Its pickles share one memo, so they must be loaded in order by one unpickler. The first is the prologue."""
 
@@ -72,6 +80,7 @@ class Pickler(_Base):  # type: ignore[misc]
         self.packages: set[str] = set()
         self._check = check
         self._namespace = live_objects()[0]
+        self._kinds: dict[int, tuple[type, dict[int, str], Any]] = {}
         self._constants: dict[str, dict[int, str]] = {}
         # A `persistent_id` hook would do the same, at the cost of a call for each object.
         live = {id(value): (number, value) for number, value in reversed(list(enumerate(live_objects())))}
@@ -83,20 +92,32 @@ class Pickler(_Base):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         self._check()
         kind = type(value)
-        if issubclass(kind, types.ModuleType) and _modules.get(value.__name__) is value:
-            self._note_package(value.__name__)
-            return importlib.import_module, (value.__name__,)
+        if id(kind) not in self._kinds:
+            self._kinds[id(kind)] = (kind, self._constants_of(kind.__module__), self._reducer_for(kind))
+        _, constants, reduce = self._kinds[id(kind)]
+        if reduce is Pickler._reduce_module or reduce is Pickler._reduce_definition:
+            return reduce(self, value)
+        if name := constants.get(id(value)):
+            return _constant, (kind, name)
+        return (reduce and reduce(value)) or NotImplemented
+
+    def _reducer_for(self, kind: type) -> Any:
+        """The pickler's own methods are unbound, since a cycle would keep the user's objects after a save."""
+        if issubclass(kind, types.ModuleType):
+            return Pickler._reduce_module
         if issubclass(kind, type) or kind in (types.FunctionType, _CACHED_FUNCTION):
-            return self._reduce_definition(value)
-        if name := self._constants_of(kind.__module__).get(id(value)):
-            return getattr, (_modules[kind.__module__], name)
-        if reduce := _REDUCERS.get(kind):
-            return reduce(value)
+            return Pickler._reduce_definition
         if "numpy" in _modules and issubclass(kind, _modules["numpy"].ndarray):
-            return self.arrays.reduce(value) or NotImplemented
-        if "pandas" in _modules and any(str(base.__module__).partition(".")[0] == "pandas" for base in kind.__mro__):
-            return arrays.reduce_pandas(value) or NotImplemented
-        return NotImplemented
+            return self.arrays.reduce
+        if any(str(base.__module__).partition(".")[0] == "pandas" for base in kind.__mro__):
+            return arrays.reduce_pandas
+        return _REDUCERS.get(kind)
+
+    def _reduce_module(self, module: types.ModuleType) -> Any:
+        if _modules.get(module.__name__) is not module:
+            return NotImplemented
+        self._note_package(module.__name__)
+        return importlib.import_module, (module.__name__,)
 
     def _reduce_definition(self, value: Any) -> Any:
         if definitions.is_importable(value):
