@@ -44,6 +44,10 @@ NOTICE(RESULT_TOO_LARGE, "result_too_large", KERNEL,
 NOTICE(SHELL_COMMAND_FAILED, "shell_command_failed", KERNEL, "A shell command in the cell failed.")
 NOTICE(PACKAGE_NEEDS_RESTART, "package_needs_restart", KERNEL,
        "Another version of an installed package is already loaded.")
+NOTICE(PACKAGE_SHADOWED, "package_shadowed", KERNEL, "A package in the workspace hides the environment's own.")
+NOTICE(PACKAGE_MISSING, "package_missing", KERNEL, "An import failed, and this is how the package can be had.")
+NOTICE(CHART_NOT_DRAWN, "chart_not_drawn", KERNEL, "A chart has no picture, and may have been saved as HTML instead.")
+NOTICE(DISPLAYS_LEFT_OUT, "displays_left_out", KERNEL, "The cell's displays filled the reply, and the rest were not sent.")
 NOTICE(FORK_SHARES_FILES, "fork_shares_files", KERNEL, "Files are open for writing in both the copy and the original.")
 NOTICE(FORK_SHARES_SOCKETS, "fork_shares_sockets", KERNEL, "Open sockets are shared by the copy and the original.")
 NOTICE(FORK_SHARES_PIPES, "fork_shares_pipes", KERNEL,

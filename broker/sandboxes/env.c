@@ -39,6 +39,12 @@ int check_env(const json_t *value, struct error *err)
     return 0;
 }
 
+/* pip would try again for 11 s. Its first retry comes at once, and is what makes it print the cause. */
+static void make_pip_give_up(json_t *env)
+{
+    json_object_set_new(env, "PIP_RETRIES", json_string("1"));
+}
+
 static json_t *env_of_profile(const struct profile *profile)
 {
     /* The system is read-only, so packages go to the workspace, and their programs are found there. */
@@ -47,6 +53,8 @@ static json_t *env_of_profile(const struct profile *profile)
                             SANDBOX_WORKSPACE "/.local", "NPM_CONFIG_UPDATE_NOTIFIER", "false");
     /* The sanitizers' leak check needs ptrace. Refused that, it fails the program before its output is flushed. */
     json_object_set_new(env, "LSAN_OPTIONS", json_string("detect_leaks=0"));
+    if (!egress_wanted(profile->network))
+        make_pip_give_up(env);
     json_object_update(env, profile->runtime->env);
     const char *path = json_get_text(env, "PATH");
     json_object_set_new(env, "PATH",
@@ -58,6 +66,8 @@ static json_t *env_of_profile(const struct profile *profile)
 json_t *env_of_sandbox(const struct sandbox_record *record, const struct profile *profile)
 {
     json_t *env = record->network ? egress_environment(profile->network) : json_object();
+    if (!record->network && egress_wanted(profile->network))
+        make_pip_give_up(env);
     if (strcmp(record->home, SANDBOX_WORKSPACE) != 0)
         json_object_set_new(env, "HOME", json_string(record->home));
     json_object_update(env, record->env);

@@ -65,8 +65,12 @@ json_t *egress_environment(const json_t *network)
 /* What the C library, curl and Node say when there is no resolver or no route. */
 static bool mentions_no_route(const json_t *text)
 {
-    static const char *const symptoms[] = { "Temporary failure in name resolution", "Network is unreachable",
-                                            "Could not resolve host", "EAI_AGAIN", "ENETUNREACH" };
+    static const char *const symptoms[] = { "Temporary failure in name resolution",
+                                            "Name or service not known",
+                                            "Network is unreachable",
+                                            "Could not resolve host",
+                                            "EAI_AGAIN",
+                                            "ENETUNREACH" };
     size_t size = json_string_length(text);
     size_t skipped = size > SEARCHED_TAIL_BYTES ? size - SEARCHED_TAIL_BYTES : 0;
     for (size_t i = 0; size > 0 && i < COUNT_OF(symptoms); i++) {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.utils.text import LSString, SList
 
-from . import notices
+from . import notices, packages
 from .call import memory_file
 
 # These get the script as a file. On standard input, any command in it could swallow the lines that follow.
@@ -52,11 +51,38 @@ def capture(command: str, split: bool) -> tuple[int, Any]:
 
 
 def _run_in_shell(command: str, **pipes: int) -> tuple[int, str]:
-    process = _start([shutil.which("bash") or "/bin/sh", "-c", command], **pipes)
-    output, _ = _finish(process)
+    process = _start([_shell(), "-c", command], **_redirections() | pipes)
+    output, errors = _finish(process)
+    if not pipes:
+        _pass_on(output, errors)
+        packages.raise_failed_install(process)
     if process.returncode:
         notices.add("shell_command_failed", f"The command `{command[:80]}` {_ending(process.returncode)}.")
     return process.returncode, output
+
+
+def _shell() -> str:
+    """`shutil.which` would go through functions that the code may have patched."""
+    places = (os.path.join(folder, "bash") for folder in os.get_exec_path())
+    return next((place for place in places if os.access(place, os.X_OK)), "/bin/sh")
+
+
+def _redirections() -> dict[str, int]:
+    """Pipes for the streams that Python code has replaced, as `%%capture` does."""
+    return {name: subprocess.PIPE for name, fd in (("stdout", 1), ("stderr", 2)) if _goes_elsewhere(name, fd)}
+
+
+def _goes_elsewhere(name: str, fd: int) -> bool:
+    try:
+        return getattr(sys, name).fileno() != fd
+    except (AttributeError, OSError, ValueError):
+        return True
+
+
+def _pass_on(output: str, errors: str) -> None:
+    for stream, text in ((sys.stdout, output), (sys.stderr, errors)):
+        if text:
+            stream.write(text)
 
 
 def _ending(status: int) -> str:
@@ -94,7 +120,10 @@ def _parse_script_line(line: str) -> tuple[argparse.Namespace, list[str]]:
 
 def _run_script(line: str, cell: str, namespace: dict[str, Any]) -> None:
     options, argv = _parse_script_line(line)
-    pipes = {"stdout": options.out and subprocess.PIPE, "stderr": options.err and subprocess.PIPE}
+    pipes: dict[str, Any] = {} if options.bg else _redirections()
+    pipes.update(
+        (stream, subprocess.PIPE) for stream, name in (("stdout", options.out), ("stderr", options.err)) if name
+    )
     script = memory_file(cell)
     try:
         if len(argv) == 1 and os.path.basename(argv[0]) in _SHELLS:
@@ -105,7 +134,9 @@ def _run_script(line: str, cell: str, namespace: dict[str, Any]) -> None:
             process = _start(argv, stdin=script, start_new_session=options.bg, **pipes)
     finally:
         os.close(script)
-    outputs = (process.stdout, process.stderr) if options.bg else _finish(process)
+    outputs: Any = (process.stdout, process.stderr) if options.bg else _finish(process)
+    if not options.bg:
+        _pass_on("" if options.out else outputs[0], "" if options.err else outputs[1])
     for name, value in zip((options.out, options.err, options.proc), (*outputs, process)):
         if name:
             namespace[name] = value

@@ -9,6 +9,9 @@ import time
 from collections.abc import Iterator, Mapping
 
 SCRATCH = "/tmp/.cellblock"
+FORBID_EXEC_MARKER = "/etc/cellblock/forbid-exec"
+# The libraries hide the middle columns of a table that is wider than a terminal.
+TABLE_COLUMNS = 50
 
 _DEFAULTS = {
     "PAGER": "cat",
@@ -18,6 +21,8 @@ _DEFAULTS = {
     "IPYTHONDIR": f"{SCRATCH}/ipython",
     "MPLCONFIGDIR": f"{SCRATCH}/matplotlib",
     "NUMBA_THREADING_LAYER": "forksafe",
+    "POLARS_FMT_MAX_COLS": str(TABLE_COLUMNS),
+    "POLARS_TABLE_WIDTH": "2000",
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "PYDEVD_DISABLE_FILE_VALIDATION": "1",

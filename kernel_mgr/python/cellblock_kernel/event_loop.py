@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import selectors
+import threading
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
@@ -30,10 +31,24 @@ def wait_readable(poller: zmq.Poller, loop: asyncio.AbstractEventLoop | None) ->
 
 
 def forget_finished_loop() -> None:
-    """After `asyncio.run` or a loop's `close`, `get_event_loop` would fail in every later cell."""
+    """After a loop's `close`, `get_event_loop` would give that loop in every later cell."""
     state = getattr(getattr(asyncio.events, "_event_loop_policy", None), "_local", None)
-    if state is not None and (state._loop is None or state._loop.is_closed()):
-        state._loop, state._set_called = None, False
+    if state is not None and state._loop is not None and state._loop.is_closed():
+        state._loop = None
+
+
+def supply_loops() -> None:
+    """`get_event_loop` makes a loop for the main thread when it has none, which Python 3.14 no longer does."""
+    events: Any = asyncio.events
+    policy = getattr(events, "_BaseDefaultEventLoopPolicy", None) or events.BaseDefaultEventLoopPolicy
+    usual = policy.get_event_loop
+
+    def get_event_loop(self: Any) -> Any:
+        if self._local._loop is None and threading.current_thread() is threading.main_thread():
+            self.set_event_loop(self.new_event_loop())
+        return usual(self)
+
+    policy.get_event_loop = get_event_loop
 
 
 def _truly_running_loop() -> asyncio.AbstractEventLoop | None:

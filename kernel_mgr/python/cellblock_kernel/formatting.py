@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from IPython.core.formatters import DisplayFormatter
 from IPython.lib.pretty import PrettyPrinter
 
 from . import charts, notices, plots
+from .environment import TABLE_COLUMNS
+from .import_hooks import when_imported
 
 Formatted = tuple[dict[str, Any], dict[str, Any]]
 
@@ -33,15 +36,25 @@ def _enumerate_both_ends(printer: Any, items: Any) -> Iterator[tuple[int, Any]]:
         yield from numbered
 
 
+def _show_wide_tables(_definitions: Any) -> None:
+    """A row stays one line, so that cutting the middle of a long text costs rows and never columns."""
+    options = sys.modules["pandas._config.config"]
+    options.set_option("display.max_columns", TABLE_COLUMNS)
+    options.set_option("display.expand_frame_repr", False)
+
+
 class Formatter(DisplayFormatter):
     # The additions that the call asked for, such as "data" and "chart".
     extras: list[str] = []
     # The bundle of the Plotly, Altair or Pillow object that this cell formatted last.
     last_chart: dict[str, Any] | None = None
+    # The value of the cell is shown, however much was displayed before it.
+    is_for_result = False
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         PrettyPrinter._enumerate = _enumerate_both_ends
+        when_imported("pandas.core.config_init", _show_wide_tables)
         for kind in (str, bytes, bytearray):
             self.formatters["text/plain"].for_type(kind, self._print_clipped)
 
@@ -49,7 +62,10 @@ class Formatter(DisplayFormatter):
         printer.text(self.parent.kernel.wire.limits.clip_repr(value))
 
     def format(self, obj: Any, include: Any = None, exclude: Any = None) -> Formatted:
-        if bundle := charts.bundle_of(obj):
+        # Formatting is most of a display's cost. `plots` has to know how a figure looked, sent or not.
+        if not self.is_for_result and not plots.is_figure(obj) and self.parent.kernel.wire.displays.refuses():
+            return {}, {}
+        if bundle := charts.bundle_of(obj, for_agent=self.parent.options is not None):
             self.last_chart = bundle
         elif not include and not exclude:
             bundle = self._scalar_bundle(obj)
@@ -93,7 +109,11 @@ class ResultHook(ZMQShellDisplayHook):
             return {"text/plain": repr(result)}, {}
         formatter = self.shell.display_formatter
         shown = formatter.last_chart
-        formatted = super().compute_format_data(result)
+        formatter.is_for_result = True
+        try:
+            formatted = super().compute_format_data(result)
+        finally:
+            formatter.is_for_result = False
         if shown and formatter.last_chart is not shown and formatter.last_chart == shown:  # As in `fig.show(); fig`.
             return {"text/plain": shown["text/plain"]}, {}
         return formatted

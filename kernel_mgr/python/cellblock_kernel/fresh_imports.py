@@ -31,14 +31,6 @@ class _Source:
     outdated: bool = False
 
 
-def _version(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 def _imported_packages(code: CodeType) -> set[str]:
     """The top-level names that running `code` may import."""
     names = set()
@@ -57,7 +49,7 @@ class _RecordingLoader(SourceFileLoader):
     sources: dict[str, _Source] = {}
 
     def get_code(self, fullname: str) -> CodeType:
-        version = _version(self.path)
+        version = user_site.file_version(self.path)
         code = self.source_to_code(self.get_data(self.path), self.path)
         self.sources[fullname] = _Source(self.path, version, _imported_packages(code))
         return code
@@ -88,6 +80,8 @@ class _Finder:
             user_site.refresh()
             forget_listings()
             spec = PathFinder.find_spec(name, path, target)
+        if spec is not None and spec.origin:
+            user_site.note_import(name, spec.origin)
         if spec is not None and type(spec.loader) is SourceFileLoader and not library_of(spec.loader.path):
             spec.loader = _RecordingLoader(name, spec.loader.path)
         return spec
@@ -157,7 +151,7 @@ class FreshImports:
         changed = {
             _package(name)
             for name, source in self._sources.items()
-            if not source.outdated and _version(source.path) != source.version
+            if not source.outdated and user_site.file_version(source.path) != source.version
         }
         while changed:
             for name, source in self._sources.items():

@@ -61,6 +61,24 @@ class Allowed:
         _allowed = False
 
 
+def forbid() -> None:
+    """The user's statements are over, and what is left of `Allowed` is the kernel's own work."""
+    global _allowed
+    _allowed = False
+
+
+class Resumed:
+    """Within this block, the signal interrupts even after `forbid`: for late work that may take long."""
+
+    def __enter__(self) -> None:
+        global _allowed
+        self._before, _allowed = _allowed, True
+
+    def __exit__(self, *_error: object) -> None:
+        global _allowed
+        _allowed = self._before
+
+
 class Deferred:
     """Within this block, the signal waits for the block's end."""
 

@@ -17,7 +17,7 @@ from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 from traitlets.config import Config
 
-from . import call, charts, debugger, interrupts, notices, plots, spawn, user_site
+from . import call, charts, debugger, interrupts, notices, plots, spawn
 from .event_loop import wait_readable
 from .shell import Shell
 from .streams import Streams
@@ -50,7 +50,7 @@ class Kernel(IPythonKernel):
         self.debugging = debugger.Debugging(self)
         self._stdin = call.StandardInput(wire.streams)
         plots.install(self.shell)
-        charts.install()
+        charts.install(self.shell)
         spawn.install(self.shell)
         return self
 
@@ -144,13 +144,14 @@ class Kernel(IPythonKernel):
             with self._surroundings(content), self._tracing(content), interrupts.Allowed():
                 if content["code"]:
                     shell.run_source(content["code"], not silent and content.get("store_history", True), silent)
-                if shell.failure is None:
-                    expressions = shell.user_expressions(content.get("user_expressions") or {})
+                if shell.failure is None and content.get("user_expressions"):
+                    with interrupts.Resumed():
+                        expressions = shell.user_expressions(content["user_expressions"])
         except BaseException:  # An interrupt or a lack of memory can strike outside the user's statements.
             shell.showtraceback()
         if self.wire.in_child_process():
             self._end_child_process()
-        user_site.refresh()
+        shell.end_cell()
         status = "ok" if shell.failure is None else "error"
         reply = {
             "status": status,

@@ -34,6 +34,17 @@ class Limits:
             return self.clip(repr(value))
         return self.clip(repr(value[:end] + value[-end:]), len(value) - 2 * end)
 
+    @property
+    def displays_bytes(self) -> int:
+        """The broker holds a reply several times over while it writes it out."""
+        return self.results_bytes // 4
+
+    def _size_of(self, value: Any) -> int:
+        """Encoding what is plainly too large would take seconds, and as much memory again."""
+        if isinstance(value, (str, bytes)) and len(value) > self.results_bytes:
+            return len(value)
+        return len(to_json(value))
+
     def fit_bundle(self, bundle: dict[str, Any]) -> dict[str, Any]:
         """Clips plain text. Other formats are of no use in part, so the largest are left out until the rest fit."""
         fitted = dict(bundle)
@@ -41,7 +52,7 @@ class Limits:
             fitted["text/plain"] = self.clip(fitted["text/plain"])
             if len(fitted) == 1:
                 return fitted
-        sizes = {mime: len(to_json(value)) for mime, value in fitted.items()}
+        sizes = {mime: self._size_of(value) for mime, value in fitted.items()}
         while sum(sizes.values()) > self.results_bytes:
             mime = max(sizes, key=sizes.__getitem__)
             size = sizes.pop(mime)
@@ -53,3 +64,37 @@ class Limits:
                 "Save it to a file instead.",
             )
         return fitted or ({"text/plain": "[result too large]"} if bundle else {})
+
+
+class DisplayBudget:
+    """Ends a call's displays once they have filled their share of its reply. The one that crosses it is sent."""
+
+    def __init__(self) -> None:
+        self._limit: int | None = None
+        self._spent = self._left_out = 0
+
+    def begin_call(self, limit: int | None) -> None:
+        self._limit = limit
+        self.clear()
+
+    def clear(self) -> None:
+        self._spent = self._left_out = 0
+
+    def spend(self, size: int) -> None:
+        self._spent += size
+
+    def refuses(self) -> bool:
+        """If so, it counts one display as left out."""
+        is_spent = self._limit is not None and self._spent >= self._limit
+        self._left_out += is_spent
+        return is_spent
+
+    def end_call(self) -> None:
+        if self._left_out:
+            notices.mark_truncated()
+            notices.add(
+                "displays_left_out",
+                f"The cell's displays reached the limit of {self._limit} bytes, so the last {self._left_out} were "
+                "left out. Show less, or save it to files.",
+            )
+        self.begin_call(None)

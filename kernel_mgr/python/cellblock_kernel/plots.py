@@ -14,7 +14,7 @@ from typing import Any
 from IPython.display import Image as Picture
 from IPython.display import publish_display_data
 
-from . import charts, fonts
+from . import charts, fonts, interrupts
 from .import_hooks import when_imported
 
 MARGIN_INCHES = 0.1
@@ -35,7 +35,6 @@ def install(shell: Any) -> None:
     fonts.install()
     when_imported("matplotlib.figure", functools.partial(_adjust_figures, shell))
     when_imported("matplotlib.pyplot", functools.partial(_adjust_pyplot, shell))
-    shell.events.register("post_execute", functools.partial(_end_cell, shell))
 
 
 def forget_figures() -> None:
@@ -104,11 +103,12 @@ def _is_blank(figure: Any) -> bool:
     return len(figure.get_children()) == 1  # Its background.
 
 
-def _end_cell(shell: Any) -> None:
+def end_cell(shell: Any) -> None:
     pyplot = sys.modules.get("matplotlib.pyplot")
     try:
         if pyplot and pyplot._pylab_helpers.Gcf.figs and not _is_widget_backend(pyplot.get_backend()):
-            _show_open_figures(shell)
+            with interrupts.Resumed():
+                _show_open_figures(shell)
     finally:
         _shown.clear()
         _unchanged.clear()

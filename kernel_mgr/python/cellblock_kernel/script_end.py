@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import interrupts
 from .tracebacks import library_of
 
 # A pool's threads wait for work for as long as the pool exists.
@@ -34,12 +35,14 @@ def finishing() -> Iterator[None]:
     try:
         yield
         while started := [thread for thread in _threads() if thread not in earlier]:
-            started[0].join()
+            with interrupts.Resumed():
+                started[0].join()
     finally:
         atexit.register = register_for_good
     for handler in reversed(handlers):
         try:
-            handler()
+            with interrupts.Resumed():
+                handler()
         except Exception:
             traceback.print_exc()
 

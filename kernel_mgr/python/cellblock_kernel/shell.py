@@ -6,22 +6,35 @@ import ast
 import builtins
 import contextlib
 import os
-import re
 import sys
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython.core.error import UsageError
-from IPython.core.inputtransformer2 import leading_empty_lines
 from traitlets import Type
 
-from . import allow_list, call, commands, interrupts, script_end, tracebacks
-from .event_loop import EventLoop, forget_finished_loop
+from . import (
+    allow_list,
+    call,
+    chart_pictures,
+    class_sources,
+    commands,
+    interrupts,
+    magics,
+    packages,
+    plots,
+    script_end,
+    spawn,
+    syntax,
+    tracebacks,
+    user_site,
+)
+from .event_loop import EventLoop, forget_finished_loop, supply_loops
 from .formatting import Formatter, ResultHook
 from .fresh_imports import FreshImports
 
-_IPYTHON_SYNTAX = re.compile(r"[%!?]|>>>|In \[|\A\s|\A[,;/]")
+_MAGIC_CALLS = frozenset({"run_line_magic", "run_cell_magic"})
 _NEEDS_CURRENT_LOOP = frozenset({"get_event_loop", "ensure_future", "gather", "Future"})
 _NEEDS_RUNNING_LOOP = frozenset({"create_task", "get_running_loop"})
 _RUNS_A_LOOP = frozenset({"run", "run_until_complete", "run_forever"})
@@ -30,20 +43,6 @@ _RUNS_A_LOOP = frozenset({"run", "run_until_complete", "run_forever"})
 def _exit(code: object = None) -> NoReturn:
     """Ends the cell. Unlike the built-in of the same name, it leaves standard input open."""
     raise SystemExit(code)
-
-
-def _keep_line_numbers(lines: list[str]) -> list[str]:
-    """IPython drops leading blank lines, which shifts every line number. Only its own syntax needs that."""
-    stripped = leading_empty_lines(lines)
-    return stripped if stripped and stripped[0].startswith((" ", "\t", "%%", ">>>", "In [")) else lines
-
-
-def _is_python(source: str) -> bool:
-    try:
-        ast.parse(source)
-    except (SyntaxError, ValueError):
-        return False
-    return True
 
 
 def _awaits(node: ast.AST) -> bool:
@@ -66,13 +65,19 @@ class Shell(ZMQInteractiveShell):
         self.fresh_imports = FreshImports()
         self._cell_labels: dict[str, str] = {}
         self._cell_label = ""
+        self._depth = 0
+        self._in_request = False
         self._cell_awaits = self._may_await = False
         self.keepkernel_on_exit = True
         self.builtin_trap.auto_builtins.update(exit=_exit, quit=_exit)
         builtins.exit = builtins.quit = _exit  # type: ignore[assignment]
-        transforms = self.input_transformer_manager.cleanup_transforms
-        transforms[transforms.index(leading_empty_lines)] = _keep_line_numbers
+        self.events.trigger = self._trigger
+        supply_loops()
+        syntax.install(self)
+        magics.install(self)
         commands.install(self)
+        class_sources.install()
+        packages.install()
 
     def begin_cell(self, options: Any) -> None:
         self.options = options if isinstance(options, dict) else None
@@ -83,6 +88,9 @@ class Shell(ZMQInteractiveShell):
         self._cell_label = (self.options or {}).get("filename") or f"<cell {self.execution_count}>"
         self.display_formatter.extras = (self.options or {}).get("extras") or []
         self.display_formatter.last_chart = None
+        self.kernel.wire.displays.begin_call(
+            self.kernel.wire.limits.displays_bytes if self.options is not None else None
+        )
 
     def run_source(self, source: str, store_history: bool, silent: bool) -> None:
         source = source.removeprefix("\ufeff").replace("\r\n", "\n")
@@ -93,16 +101,48 @@ class Shell(ZMQInteractiveShell):
         is_file = bool(self.options and self.options.get("filename"))
         ending = script_end.finishing() if is_file else contextlib.nullcontext()
         with self.display_formatter.showing_saved_images(), ending:
-            self.run_cell(source, store_history=store_history, silent=silent)
+            self._in_request = True
+            try:
+                self.run_cell(source, store_history=store_history, silent=silent)
+            finally:
+                self._in_request = False
+
+    def run_cell(self, *arguments: Any, **options: Any) -> Any:
+        """A magic, such as `%%capture`, may run a cell within a cell."""
+        self._depth += 1
+        try:
+            return super().run_cell(*arguments, **options)
+        finally:
+            self._depth -= 1
+            plots.end_cell(self)
+
+    def end_cell(self) -> None:
+        if (error := packages.take_failed_install()) and self.failure is None:
+            self._fail(error, None)
+        user_site.refresh()
+        spawn.release()
+        chart_pictures.end_cell()
+        self.kernel.wire.displays.end_call()
+
+    def _trigger(self, event: str, *arguments: Any, **options: Any) -> None:
+        """IPython would take an interrupt for a fault of the callback."""
+        for callback in self.events.callbacks[event][:]:
+            try:
+                with interrupts.Resumed():
+                    callback(*arguments, **options)
+            except (Exception, KeyboardInterrupt) as error:
+                if isinstance(error, Exception):
+                    print(f"Error in callback {callback} (for {event}):")
+                self._fail(error, None)
 
     def transform_cell(self, raw_cell: str) -> str:
-        if ">>>" in raw_cell and _is_python(raw_cell):
-            return raw_cell + "\n"  # IPython strips what looks like a prompt even inside a string.
-        if not _IPYTHON_SYNTAX.search(raw_cell) and not self.input_transformers_post:
+        if syntax.is_plain(raw_cell) and not self.input_transformers_post:
             # Spares the cell a pass through a tokenizer written in Python. One line may still be a bare `ls`.
             cell = raw_cell.rstrip("\n")
             return (cell if "\n" in cell else self.prefilter_manager.prefilter_lines(cell)) + "\n"
-        return super().transform_cell(raw_cell)
+        cell = super().transform_cell(raw_cell)
+        syntax.refuse_late_cell_magic(cell)
+        return cell
 
     # Running statements.
 
@@ -115,10 +155,19 @@ class Shell(ZMQInteractiveShell):
         self._cell_awaits = self._may_await and any(map(_awaits, nodelist))
         if refusal := allow_list.first_refusal(nodelist):
             return self._fail(refusal, options.get("result"))
-        return await super().run_ast_nodes(nodelist, cell_name, *arguments, **options)
+        try:
+            return await super().run_ast_nodes(nodelist, cell_name, *arguments, **options)
+        finally:
+            if self._is_outermost():
+                interrupts.forbid()
+
+    def _is_outermost(self) -> bool:
+        """Not so for a cell that a magic or a widget's callback runs."""
+        return self._depth == 1 and self._in_request
 
     async def run_code(self, code_obj: CodeType, result: Any = None, *, async_: bool = False) -> bool:
         """Runs one top-level statement. True ends the cell."""
+        earlier_failure = self.failure
         try:
             with self.fresh_imports.around(code_obj, self.user_ns):
                 if async_:
@@ -132,7 +181,8 @@ class Shell(ZMQInteractiveShell):
             return self._fail(error, result)
         finally:
             call.note_open_files(code_obj.co_names, self.user_ns)
-        return False
+            class_sources.note(code_obj, self.user_ns)
+        return self.failure is not earlier_failure and not _MAGIC_CALLS.isdisjoint(code_obj.co_names)
 
     def _loop_for(self, code: CodeType) -> contextlib.AbstractContextManager[None]:
         names = code.co_names
@@ -154,6 +204,8 @@ class Shell(ZMQInteractiveShell):
             error = getattr(sys, "last_value", None)
         if error is None:
             print("No traceback available to show.", file=sys.stderr)
+        elif magics.would_swallow(sys._getframe(1)):
+            raise error
         else:
             self._fail(error, None)
 
@@ -174,6 +226,7 @@ class Shell(ZMQInteractiveShell):
                 result.error_in_exec = error
             tracebacks.remember_for_debugger(error)
             self.failure = self.describe(error)
+            packages.explain_failed_import(error)
             self.kernel.publish("error", self.failure, self.get_parent())
         if self.call_pdb and self.options is None:
             self.debugger(force=True)

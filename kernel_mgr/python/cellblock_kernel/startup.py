@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 JOIN_LIBRARY = "/opt/cellblock/libexec/libcellblock-join.so"
-FORBID_EXEC_MARKER = "/etc/cellblock/forbid-exec"
 WIRE_VERSION = 1  # As in sandbox/wire/message.h.
 BROKER_FD = 3
 EXIT_UNFIT = 78
@@ -47,7 +46,7 @@ def _check_version() -> None:
 
 
 def _lock_if_required() -> None:
-    if os.path.exists(FORBID_EXEC_MARKER) and ctypes.CDLL(JOIN_LIBRARY).cellblock_lock_if_required() != 0:
+    if os.path.exists(environment.FORBID_EXEC_MARKER) and ctypes.CDLL(JOIN_LIBRARY).cellblock_lock_if_required() != 0:
         sys.exit("cannot forbid starting programs, which this sandbox's profile demands")
 
 
@@ -61,8 +60,9 @@ def _run_ours(preloads: list[str] | None) -> NoReturn:
     # Start-up makes many objects and little garbage. Frozen, they are never scanned, so forks keep sharing them.
     gc.disable()
     kernel = _build_kernel()
-    from . import lifecycle, template
+    from . import lifecycle, own_library, template
 
+    own_library.install()
     if preloads is None:
         gc.freeze()
     else:

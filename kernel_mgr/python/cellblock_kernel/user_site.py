@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 import site
 import sys
+from importlib.machinery import PathFinder
 
 from . import notices
 
 _seen_change_ns = 0
+# The modules that were imported from the user site, each with its file and that file's version.
+_imported: dict[str, tuple[str, tuple[int, ...] | None]] = {}
 
 
 def folder() -> str:
@@ -41,11 +44,38 @@ def refresh() -> None:
         return
     _seen_change_ns = change_ns
     site.addsitedir(folder())
-    if hidden := shadowed():
+    if hidden := sorted({*shadowed(), *_replaced()}):
         notices.add(
             "package_needs_restart",
             f"Another version of {', '.join(hidden)} is already loaded. Restart the context to use the new one.",
         )
+
+
+def file_version(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def note_import(name: str, file: str) -> None:
+    """Called when a search has found a module."""
+    if name in sys.modules:
+        return
+    if file.startswith(folder()):
+        _imported[name] = file, file_version(file)
+    if "." in name or not file.startswith((os.environ.get("HOME", folder()), "/workspace/")):
+        return
+    hidden = PathFinder.find_spec(name, [entry for entry in site.getsitepackages() if entry in sys.path])
+    if hidden and hidden.origin and hidden.origin != file:
+        notices.add("package_shadowed", f"`{name}` comes from {file}, which hides the environment's own {name}.")
+
+
+def _replaced() -> set[str]:
+    """The loaded packages whose files in the user site have since been replaced or removed."""
+    loaded = [(name, *source) for name, source in _imported.items() if name in sys.modules]
+    return {name.partition(".")[0] for name, file, version in loaded if file_version(file) != version}
 
 
 def shadowed() -> list[str]:

@@ -17,7 +17,7 @@ from jupyter_client.session import Session
 
 from . import interrupts
 from .encoding import to_json
-from .limits import Limits
+from .limits import DisplayBudget, Limits
 from .streams import Streams
 
 Message = dict[str, Any]
@@ -95,7 +95,10 @@ class Channel:
             return None
 
     def send(self, kind: str, content: Any, parent: Message, metadata: Message, route: list[Any], buffers: Any) -> None:
-        self._send_frames([*route, *self.wire.signer.pack(kind, content, parent, metadata), *buffers])
+        parts = self.wire.signer.pack(kind, content, parent, metadata)
+        if kind == "display_data":
+            self.wire.displays.spend(sum(map(len, parts)))
+        self._send_frames([*route, *parts, *buffers])
 
     def _send_frames(self, frames: list[Any]) -> None:
         if self.socket is None:
@@ -122,6 +125,10 @@ class Publisher(Channel):
             if kind in _BUNDLES:
                 print(content["data"].get("text/plain", ""))
             return
+        if kind == "display_data" and self.wire.displays.refuses():
+            return
+        if kind == "clear_output":
+            self.wire.displays.clear()
         if kind in _BUNDLES:
             content = {**content, "data": self.wire.limits.fit_bundle(content["data"])}
         if kind in _OUTPUTS:
@@ -159,6 +166,7 @@ class Wire:
     def __init__(self, streams: Streams) -> None:
         self.streams = streams
         self.limits = Limits()
+        self.displays = DisplayBudget()
         self.signer = Signer()
         self.shell, self.stdin, self.control, self.heartbeat = (Channel(self) for _ in range(4))
         self.iopub = Publisher(self)

@@ -1,4 +1,4 @@
-"""In this folder, `server` and `sandbox` come once for the distribution's ipykernel and once for ipykernel 7."""
+"""In this folder, `server` and `sandbox` come once for the distribution's Python and once for the newest."""
 
 import pytest
 

@@ -93,6 +93,23 @@ def test_a_deadline_spares_the_children_of_earlier_calls(sandbox):
     assert sandbox.run("older.terminate(); older.wait(), newer.wait()").text == "(-15, -2)"
 
 
+def test_an_interrupt_just_after_the_last_statement_changes_nothing(sandbox):
+    reply = sandbox.run(
+        "import os, signal, sys\nsent = []\ndef strike(frame, event, _):\n"
+        "    if event == 'call' and frame.f_code.co_name in ('store_output', 'trigger', '_trigger', 'end_cell'):\n"
+        "        if frame.f_locals.get('event', '').startswith('pre_'): return\n"
+        "        sent.append(1); os.kill(os.getpid(), signal.SIGINT)\nsys.setprofile(strike)"
+    )
+    assert (reply.error, reply.stdout) == (None, "")
+    assert sandbox.run("sys.setprofile(None); len(sent) > 2").text == "True"
+
+
+def test_a_deadline_reaches_a_callback_after_the_cell(sandbox):
+    sandbox.run("import time")
+    reply = sandbox.run("get_ipython().events.register('post_execute', lambda: time.sleep(600))", timeout_s=0.7)
+    assert (reply.timed_out, reply.state_lost, reply.stdout) == (True, False, "")
+
+
 def test_an_interrupted_await_runs_its_clean_up(shared_sandbox):
     shared_sandbox.run("import asyncio")
     reply = shared_sandbox.run("try: await asyncio.sleep(600)\nfinally: print('cleaned')", timeout_s=0.7)

@@ -206,3 +206,12 @@ def test_copies_of_copies_grow_neither_stack_descriptors_nor_memory(sandbox):
     after = roll_back(60)
     assert after[:2] == [depth, descriptors] and after[2] - kilobytes < 1024
     assert succeed(sandbox, "v").text == "1"
+
+
+@pytest.mark.conda("kernel7")
+@pytest.mark.parametrize("server", ["kernel7"], indirect=True)
+def test_a_subinterpreter_is_named_as_the_cause_of_a_refusal(sandbox):
+    sandbox.run("from concurrent import interpreters; other = interpreters.create()")
+    assert "subinterpreter" in sandbox.server.refusal("POST", f"{sandbox.path}/contexts/python/fork", {}).message
+    sandbox.run("other.close()")
+    assert sandbox.run("kept = 1; 1 / 0", rollback_on_error=True).notice_codes == ["rolled_back"]

@@ -93,14 +93,44 @@ def test_a_file_named_like_a_module_that_the_kernel_uses(sandbox):
 
 def test_an_installed_package_imports_without_a_restart(sandbox):
     assert sandbox.run("import fresh").error_name == "ModuleNotFoundError"
-    install(sandbox, "!pip", "fresh")
+    assert install(sandbox, "!pip", "fresh").notices == []
     assert sandbox.run("import fresh; fresh.VERSION").text == "99"
+    file, data = wheel("fresh", "VERSION = 100")
+    sandbox.put(file, data)
+    assert sandbox.run(f"!pip install --no-index --force-reinstall {file}").notice_codes == ["package_needs_restart"]
 
 
 def test_an_upgrade_of_a_preloaded_package_takes_a_restart_and_says_so(sandbox):
     assert "Restart the context" in " ".join(install(sandbox, "%pip", "pandas").notices)
     sandbox.post("contexts/python/restart")
-    assert sandbox.run("import pandas; pandas.VERSION").text == "99"
+    reply = sandbox.run("import pandas; pandas.VERSION")
+    assert (reply.text, reply.notice_codes) == ("99", ["package_shadowed"])
+
+
+def test_a_failed_import_says_how_to_get_the_package(shared_sandbox):
+    for code in ("import absent", "import pandas.compat._optional as o; o.import_optional_dependency('absent')"):
+        reply = shared_sandbox.run(code)
+        assert reply.notice_codes[-1] == "package_missing"
+        assert all(part in reply.notices[-1] for part in ("`absent`", "no network", "cellblock env create"))
+    for code in ("import json.absent", "try: import absent\nexcept ImportError: 1 / 0"):
+        assert shared_sandbox.run(code).notices == []
+    assert "%pip install" in shared_sandbox.run("import absent", env={"HTTPS_PROXY": "set"}).notices[0]
+
+
+@pytest.mark.parametrize("server", ["system"], indirect=True)
+def test_pip_with_no_network_gives_up_and_says_why(sandbox):
+    nowhere = {"PIP_INDEX_URL": "https://index.invalid/simple"}
+    for code, goes_on in {
+        "!pip install absent": False,
+        "%pip install absent": False,
+        "import subprocess, sys; subprocess.run([sys.executable, '-m', 'pip', 'install', 'absent'])": True,
+    }.items():
+        reply = sandbox.run(code + "\nprint('went on')", env=nowhere)
+        assert reply.error_name == "InstallError" and "no network" in reply.error["value"], code
+        assert (reply.stderr.count("Retrying"), "went on" in reply.stdout) == (1, goes_on), code
+    done = sandbox.exec("pip install absent", env=nowhere)
+    assert (done.exit_code, done.stderr.count("Retrying"), done.notice_codes) == (1, 1, ["no_network"])
+    assert sandbox.run("!echo 'pip install' | grep -q other").error is None
 
 
 def test_pip_in_a_venv_that_hides_the_user_site(serve, tmp_path):

@@ -207,3 +207,25 @@ def test_a_format_over_the_limit_is_left_out_with_a_notice(shared_sandbox):
     reply = shared_sandbox.run("display({'text/html': 'x' * 40_000_000, 'text/plain': 'table'}, raw=True)")
     assert reply.truncated and "text/html was left out" in " ".join(reply.notices)
     assert [(result["text"], result.get("html")) for result in reply.results] == [("table", None)]
+
+
+def test_displays_end_when_they_have_filled_the_reply(shared_sandbox):
+    flood = "for _ in range(1000): display({'text/html': 'x' * 1_000_000}, raw=True); display(1)\n"
+    reply = shared_sandbox.run(flood + "'the value'")
+    assert reply.truncated and reply.text == "'the value'" and "displays_left_out" in reply.notice_codes
+    assert "the last 1983 were left out" in " ".join(reply.notices)
+    cleared = shared_sandbox.run(flood + "from IPython.display import clear_output; clear_output(); display(2)")
+    assert ([result["text"] for result in cleared.results], cleared.notices) == (["2"], [])
+
+
+def test_a_wide_table_keeps_its_columns(shared_sandbox):
+    table = "import pandas; table = pandas.DataFrame({f'column_{n}': range(1000) for n in range(30)})\n"
+    reply = shared_sandbox.run(table + "print(table); table")
+    for text in reply.text, reply.stdout:
+        assert text.splitlines()[0].split() == [f"column_{n}" for n in range(30)] and len(text) < 8000
+
+
+@pytest.mark.conda("libraries")
+def test_a_wide_polars_table_keeps_its_columns(libraries_sandbox):
+    text = libraries_sandbox.run("import polars; polars.DataFrame({f'column_{n}': [1] for n in range(30)})").text
+    assert re.findall(r"column_\d+", text) == [f"column_{n}" for n in range(30)]

@@ -1,8 +1,11 @@
 """Each plot comes exactly once."""
 
+import io
 import json
+import re
 
 import pytest
+from PIL import Image
 
 import harness
 
@@ -116,21 +119,50 @@ def test_pillow_images(shared_sandbox):
 
 @pytest.mark.conda("kernel7")
 @pytest.mark.parametrize("server", ["kernel7"], indirect=True)
-def test_plotly_and_altair_give_a_spec_and_a_line(sandbox):
+def test_plotly_and_altair_give_a_picture_a_spec_and_a_line(sandbox):
     sandbox.run(
         "import altair, plotly.graph_objects as go, plotly.offline, pandas\n"
-        "figure = go.Figure(go.Bar(y=[1]), {'title': 'Sales'})\n"
-        "chart = altair.Chart(pandas.DataFrame({'a': [1]})).mark_bar().encode(x='a')"
+        "figure = go.Figure(go.Bar(y=[1], marker_color='#ff0000'), {'title': 'Sales'})\n"
+        "chart = altair.Chart(pandas.DataFrame({'a': [1]})).mark_bar(color='#ff0000').encode(x='a')"
     )
     plotly = ("<Plotly chart 'Sales': 1 bar trace>", "application/vnd.plotly")
     altair = ("<Altair chart: bar, x=a>", "application/vnd.vegalite")
-    for code, (text, mime) in {
-        "figure": plotly,
+    ways = {
         "figure.show(renderer='browser')": plotly,
         "plotly.offline.init_notebook_mode(); plotly.offline.iplot(figure)": plotly,
-        "chart": altair,
         "chart.show()": altair,
-    }.items():
-        [result] = sandbox.run(code).results
-        assert result["text"] == text and mime in str(list(result["extra"])), code
-        assert len(json.dumps(result)) < 20_000
+        "figure": plotly,
+    }
+    reply = sandbox.run("\n".join(ways), timeout_s=60)
+    assert (reply.notices, reply.files) == ([], [])
+    for result, image, (text, mime) in zip(reply.results, reply.images, ways.values(), strict=True):
+        assert result["text"] == text and mime in str(list(result["extra"]))
+        assert len(json.dumps(result["extra"])) < 20_000
+        colours = Image.open(io.BytesIO(image)).convert("RGB").getcolors(2**24)
+        assert max(count for count, colour in colours if colour == (255, 0, 0)) > 1000
+    assert sandbox.run("1 / 0", rollback_on_error=True).notice_codes == ["rolled_back"]
+    linked = sandbox.run("altair.layer(altair.Chart('rows.json').mark_bar().encode(x='a:Q'))", timeout_s=60)
+    assert "Give it a DataFrame" in " ".join(linked.notices)
+
+
+@pytest.mark.parametrize(
+    "server, code, text",
+    [
+        ("system", "import plotly.graph_objects as go; go.Figure(go.Bar(y=[1])).show()", "<Plotly chart: 1 bar trace>"),
+        pytest.param(
+            "kernel7",
+            "from bokeh.plotting import figure, output_notebook, show\n"
+            "output_notebook(); plot = figure(title='Sales'); plot.line([1, 2], [3, 4]); show(plot)",
+            "<Bokeh chart 'Sales': Line>",
+            marks=pytest.mark.conda("kernel7"),
+        ),
+    ],
+    indirect=["server"],
+    ids=["plotly", "bokeh"],
+)
+def test_a_chart_that_cannot_be_drawn_is_saved_as_a_page(sandbox, code, text):
+    reply = sandbox.run(code)
+    [file], [notice] = reply.files, reply.notices
+    assert [result["text"] for result in reply.results] == [text] and f"{file}, which opens offline" in notice
+    page = sandbox.get(file)[1]
+    assert len(page) > 500_000 and not re.search(rb"<script[^>]* src=.http", page)

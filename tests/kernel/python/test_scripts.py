@@ -40,6 +40,11 @@ SCRIPTS = {
         "print(asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 4)))",
         "4\n",
     ),
+    "get_event_loop in a function": (
+        "import asyncio\ndef main(): return asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 4))\n"
+        "asyncio.run(asyncio.sleep(0))\nprint(main())",
+        "4\n",
+    ),
     "os.system": (
         "import os, pickle\n"
         "print(os.system('exit 3'), os.system('kill $$'), pickle.loads(pickle.dumps(os.system))(':'))",
@@ -117,6 +122,26 @@ def test_multiprocessing_finds_what_cells_defined(sandbox, method):
         "        print(pool.map(work, [2, 3]))"
     )
     assert (reply.stdout, reply.stderr) == ("[Pair(a=2, b=80), Pair(a=3, b=270)]\n", "")
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_workers_get_real_values_and_no_statement_runs_again(sandbox, method):
+    sandbox.run(
+        "import multiprocessing, numpy, threading, xml.dom.minidom\n"
+        "def effect(value):\n    with open('effects', 'a') as log: log.write('x')\n    return value\n"
+        "big = effect(numpy.ones(3_000_000)); big *= 5\nlock = effect(threading.Lock()); sink = open('sink', 'w')\n"
+        "class Settings:\n    rate = effect(1)\nSettings.rate = 2\n"
+        "@effect\ndef work(scale=effect(1)):\n"
+        "    return float(big.sum()) * Settings.rate * scale, xml.dom.minidom.__name__\n"
+        "def locked():\n    with lock: pass\ndef write(): sink.write('x')\n"
+        "def guarded(held=lock): pass\n"
+        f"def ask(task):\n    with multiprocessing.get_context('{method}').Pool(1) as pool: return pool.apply(task)"
+    )
+    assert sandbox.run("ask(work)").text == "(30000000.0, 'xml.dom.minidom')"
+    assert sandbox.run("big[0] += 1; ask(work)[0]").text == "30000002.0"
+    for task, name in ("locked", "lock"), ("write", "sink"), ("guarded", "guarded"):
+        assert f"the global '{name}' could not be copied" in sandbox.run(f"ask({task})").error["value"]
+    assert sandbox.get("effects") == (200, b"x" * 5)
 
 
 def test_a_loop_that_an_earlier_call_ended_is_replaced(sandbox):

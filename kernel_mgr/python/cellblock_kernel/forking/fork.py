@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import random
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -76,12 +78,18 @@ def _fork_twice() -> bool:
         middle = os.fork()
         if middle == 0:
             return _leave_parent(verdict_sender)
+        status = 0
         with contextlib.suppress(ChildProcessError):  # The code may have set SIGCHLD to be ignored.
-            os.waitpid(middle, 0)
+            status = os.waitpid(middle, 0)[1]
+        if os.WIFSIGNALED(status) and os.WTERMSIG(status) != signal.SIGKILL:
+            crash = signal.strsignal(os.WTERMSIG(status))
+            raise Refused(f"the copy crashed as it started ({crash}): something that is loaded does not survive a fork")
         os.set_blocking(verdict, False)
         os.read(verdict, 1)
         return False
     except OSError as error:
+        if error.errno not in (errno.EAGAIN, errno.ENOMEM):
+            raise
         raise Refused("the sandbox has no room for another process: free some memory or end a process") from error
     finally:
         os.close(verdict)

@@ -34,6 +34,8 @@ class _Busy(Exception):
 
 def idle_pools(control_thread: int, settle_s: float = SETTLE_S) -> list[object]:
     """The pools whose threads are all waiting for work. Any other thread may hold a lock for ever in the copy."""
+    if _has_subinterpreters():
+        raise Refused("Python cannot fork while a subinterpreter exists; close each, and shut down their pools, first")
     for module, pattern, library, remedy in _INCURABLE:
         if module in sys.modules and any(re.fullmatch(pattern, name) for name in _read_per_thread("comm")):
             raise Refused(f"{library} has started its thread pool, which would hang in a copy; {remedy}")
@@ -49,6 +51,11 @@ def idle_pools(control_thread: int, settle_s: float = SETTLE_S) -> list[object]:
             time.sleep(0.005)
         finally:
             del frames
+
+
+def _has_subinterpreters() -> bool:
+    modules = (sys.modules.get(name) for name in ("_interpreters", "_xxsubinterpreters"))
+    return any(len(module.list_all()) > 1 for module in modules if module)
 
 
 def _pool_of_idle(ident: int, top: FrameType) -> object:
