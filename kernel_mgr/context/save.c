@@ -18,24 +18,49 @@ struct save {
     struct save_intake *intake;
     struct process *carrier;
     int64_t execution_count, last_activity_us;
+    bool has_begun;
     json_t *unsavable; /* The losses of a kernel that has no way to save. */
 };
 
 /* Our kernel reads the request outside the queue, so a cell that has been sent since may have overtaken it. */
-static void on_begun(void *arg)
+static bool was_overtaken(const struct save *self)
 {
-    const struct save *self = arg;
     struct turn_queue_status status = turn_queue_status(self->request.queue);
-    if (self->request.turn || self->carrier || (!status.running && status.last_activity_us == self->last_activity_us))
-        return;
+    bool is_outside_queue = self->request.with_variables && !self->request.turn && !self->carrier;
+    return is_outside_queue && !self->has_begun &&
+           (status.running || status.last_activity_us != self->last_activity_us);
+}
+
+static void give_way(const struct save *self)
+{
     struct error err;
     error_set_code(&err, ERR_CONFLICT, "cancelled", "the save gave way to other work");
     self->request.done(self->request.arg, NULL, NULL, &err);
 }
 
+static void on_begun(void *arg)
+{
+    struct save *self = arg;
+    if (was_overtaken(self))
+        give_way(self);
+    else
+        self->has_begun = true;
+}
+
+/* A save that died with its kernel has not failed on its own account. */
+static bool lost_its_kernel(const struct save *self)
+{
+    return self->request.with_variables && !self->request.turn &&
+           !kernel_is_ready(turn_queue_status(self->request.queue).kernel);
+}
+
 static void on_ended(void *arg, json_t *stored, const struct error *err)
 {
     const struct save *self = arg;
+    if (err && (was_overtaken(self) || lost_its_kernel(self))) {
+        give_way(self);
+        return;
+    }
     json_auto_t *save = NULL;
     if (stored && self->request.with_variables)
         save = json_pack("{sI sO sO}", "execution_count", (json_int_t)self->execution_count, "blobs",

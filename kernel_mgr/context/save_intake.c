@@ -31,6 +31,7 @@ struct save_intake {
     struct history *history;
     struct buffer unread;
     size_t lines;
+    bool may_give_way;
     uint64_t blob_size, blob_left, new_bytes;
     json_t *stored;
     enum progress progress;
@@ -42,6 +43,12 @@ struct save_intake {
 static enum progress fail(struct save_intake *self, const char *cause)
 {
     error_set_code(&self->err, ERR_CONFLICT, "save_failed", "%s", cause);
+    return PROGRESS_FAILED;
+}
+
+static enum progress give_way(struct save_intake *self)
+{
+    error_set_code(&self->err, ERR_CONFLICT, "cancelled", "the save gave way to other work");
     return PROGRESS_FAILED;
 }
 
@@ -101,12 +108,12 @@ static enum progress take_line(struct save_intake *self, size_t length)
     const char *event = json_get_text(line, "event"), *cause = json_get_text(line, "cause");
     if (!event || ++self->lines > MAX_LINES)
         return fail(self, "the kernel sent a malformed line, or too many");
-    if (strcmp(event, "gave_way") == 0) {
-        error_set_code(&self->err, ERR_CONFLICT, "cancelled", "the save gave way to other work");
-        return PROGRESS_FAILED;
-    }
-    if (self->lines == 1 && strcmp(event, "begun") == 0)
+    if (strcmp(event, "gave_way") == 0)
+        return give_way(self);
+    if (self->lines == 1 && strcmp(event, "begun") == 0) {
+        self->may_give_way = json_get_bool(line, "may_give_way");
         return PROGRESS_BEGUN;
+    }
     if (self->lines > 1 && strcmp(event, "blob") == 0)
         return take_offer(self, line);
     if (strcmp(event, "done") == 0 && save_has_variables(self->stored))
@@ -136,6 +143,8 @@ static enum progress receive(struct save_intake *self)
     ssize_t size = recv(self->config.fd, buffer_reserve(&self->unread, room), room, MSG_DONTWAIT);
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return PROGRESS_WAITING;
+    if (size <= 0 && self->may_give_way)
+        return give_way(self);
     if (size <= 0)
         return fail(self, "the process that was saving ended early, perhaps at the sandbox's memory limit");
     buffer_resize(&self->unread, self->unread.size + (size_t)size);

@@ -35,8 +35,8 @@ EVERYWHERE = {
         "assert not hasattr(slim, '__dict__')",
     ),
     "class_hooks_run_once": (
-        "plugins = []\nclass Meta(type):\n    def __new__(m, n, b, d):\n        plugins.append(n)\n"
-        "        return super().__new__(m, n, b, d)\nclass Plugin(metaclass=Meta):\n"
+        "plugins = []\nclass Meta(type):\n    def __new__(m, n, b, d, **k):\n        plugins.append(n)\n"
+        "        return super().__new__(m, n, b, d, **k)\nclass Plugin(metaclass=Meta):\n"
         "    def __init_subclass__(cls, tag): plugins.append(tag)\nclass One(Plugin, tag='one'): pass",
         "class Two(Plugin, tag='two'): pass\n"
         "assert plugins == ['Plugin', 'One', 'one', 'Two', 'two'] and type(One) is Meta",
@@ -61,11 +61,12 @@ EVERYWHERE = {
         "assert list(rest) == [2, 3] and chain",
     ),
     "imports": (
-        "import os.path, sys, xml.dom.minidom, json as j\nfrom os import environ\nfrom random import random, seed\n"
+        "import os.path, sys, xml.dom.minidom, json as j\nfrom os import environ\n"
+        "from random import random as one, seed\n"
         "from sys import path, stdout",
         "assert xml.dom.minidom.parseString('<a/>') and j is sys.modules['json'] and environ is os.environ\n"
-        "seed(1); first = random(); __import__('random').seed(1)\n"
-        "assert first == random() and path is sys.path and stdout is sys.stdout",
+        "seed(1); first = one(); __import__('random').seed(1)\n"
+        "assert first == one() and path is sys.path and stdout is sys.stdout",
     ),
     "files": (
         "with open('lines.txt', 'w', encoding='utf-16') as closed: closed.write('a\\nb\\n')\n"
@@ -99,7 +100,8 @@ EVERYWHERE = {
         "assert after_writing(*frames) == after_writing(*table()) and groups.size()['x'] == 50_000",
     ),
     "figures": (
-        "import matplotlib.pyplot as plt\nplt.rcParams['lines.linewidth'] = 7\nfig, ax = plt.subplots(); ax.plot([1, 2])",
+        "import matplotlib.pyplot as plt\nplt.rcParams['lines.linewidth'] = 7\n"
+        "fig, ax = plt.subplots(); ax.plot([1, 2])",
         "assert ax.figure is fig and ax.plot([3])[0].get_linewidth() == 7\nfig.savefig('again.png')",
     ),
     "settings": (
@@ -116,6 +118,14 @@ EVERYWHERE = {
     "source": (
         "import inspect\ndef documented():\n    return 'here'",
         "assert inspect.getsource(documented) == \"def documented():\\n    return 'here'\\n\"",
+    ),
+}
+
+NEWEST = {
+    "lazy_types": (
+        "type Pair[X] = tuple[X, X]\nclass Tree[X]:\n    size: int\nclass Early:\n    later: Missing",
+        "assert Pair[int] and Tree[int] and Tree.__annotations__ == {'size': int}\n"
+        "assert Early.__annotations__ == {'later': 'Missing'}",
     ),
 }
 

@@ -37,6 +37,7 @@ class _Sender:
         self.socket.setblocking(False)
         self.must_give_way = must_give_way
         self._next_check = 0.0
+        self._has_begun = False
 
     def check(self) -> None:
         if monotonic() >= self._next_check:
@@ -62,8 +63,9 @@ class _Sender:
     def say(self, event: str, **fields: Any) -> None:
         self._send(memoryview(to_json({"event": event, **fields}) + b"\n"))
 
-    def send_all(self, contents: Contents) -> None:
-        self.say("begun")
+    def send_all(self, contents: Contents, may_give_way: bool = False) -> None:
+        self.say("begun", may_give_way=may_give_way)
+        self._has_begun = True
         try:
             blobs, known = contents.to_blobs(self.check), mappings.unchanged_names()
         except Exception as error:
@@ -89,9 +91,10 @@ class _Sender:
         return digest.hexdigest()
 
     def give_way(self) -> None:
-        """The broker takes a plain end for a copy that was killed."""
+        """Later, the line could fall in the middle of a blob, so hanging up says it."""
         with contextlib.suppress(OSError):
-            self.socket.send(b'{"event":"gave_way"}\n', socket.MSG_NOSIGNAL)
+            if not self._has_begun:
+                self.socket.send(b'{"event":"gave_way"}\n', socket.MSG_NOSIGNAL)
 
 
 def _tell_losses(say: Callable[..., None], lost: list[Loss]) -> None:
@@ -123,7 +126,7 @@ class Saves:
             contents = Contents(self._kernel.shell, self._surroundings)
             if not background.start(in_copy, fd, control_thread):
                 with interrupts.Allowed():
-                    sender.send_all(contents)
+                    sender.send_all(contents, may_give_way=is_automatic)
         except _GiveWay:
             sender.give_way()
         except (Exception, KeyboardInterrupt):
