@@ -28,14 +28,19 @@ def note(statement: types.CodeType, scope: Any) -> None:
             continue
         if body.co_name.startswith("<generic parameters"):
             note(body, scope)
-        elif issubclass(type(kind := scope.get(body.co_name)), type) and isinstance(kind, Hashable):
+        elif issubclass(type(kind := scope.get(body.co_name)), type) and _is_hashable(kind):
             _files.setdefault(kind, body.co_filename)
             note(body, vars(kind))
 
 
+def _is_hashable(kind: type) -> bool:
+    """A metaclass with `__eq__` makes its classes not so."""
+    return isinstance(kind, Hashable)
+
+
 def _file_of(kind: type) -> str | None:
     """A class that a function made, or that came back from a save, is found by its methods."""
-    if isinstance(kind, Hashable) and kind in _files:
+    if _is_hashable(kind) and kind in _files:
         return _files[kind]
     methods = [member for member in vars(kind).values() if type(member) is types.FunctionType]
     files = (method.__code__.co_filename for method in methods if method.__globals__.get("__name__") == "__main__")
