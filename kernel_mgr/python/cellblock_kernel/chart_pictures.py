@@ -21,11 +21,11 @@ from .encoding import to_json, to_utf8
 MAX_CHARTS = 12
 DRAWING_S = 20
 
-# The modules that can draw each library's charts, and the package to ask for.
+# The module that draws each library's charts, and the packages to ask for.
 _RENDERERS = {
-    "Plotly": (("kaleido",), "kaleido"),
-    "Altair": (("vl_convert",), "vl-convert-python"),
-    "Bokeh": (("selenium", "playwright"), "selenium and a browser"),
+    "Plotly": ("kaleido", "kaleido"),
+    "Altair": ("vl_convert", "vl-convert-python"),
+    "Bokeh": ("selenium", "selenium, firefox and geckodriver"),
 }
 # These fetch their outlines or tiles.
 _MAP_TRACE = re.compile(r"geo|choropleth|(scatter|density)map")
@@ -116,8 +116,8 @@ def _save(name: str, page: Page) -> str:
 
 
 def _draw(library: str, request: bytes) -> str:
-    modules, package = _RENDERERS[library]
-    if not any(map(_has, modules)):
+    module, package = _RENDERERS[library]
+    if not _has(module):
         raise _NotDrawn(f"that needs {package}, which this environment lacks")
     try:
         answer = json.loads(_ask(request))

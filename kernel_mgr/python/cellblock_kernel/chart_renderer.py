@@ -11,6 +11,7 @@ import importlib.util
 import io
 import json
 import os
+import shutil
 import sys
 from typing import Any
 
@@ -45,7 +46,14 @@ def _draw_bokeh(spec: dict[str, Any]) -> bytes:
     from bokeh.document import Document
     from bokeh.io.export import get_screenshot_as_png
 
-    get_screenshot_as_png(Document.from_json(spec["doc"]).roots[0]).save(encoded := io.BytesIO(), "PNG")
+    os.environ["BOKEH_SIMPLE_IDS"] = "no"  # New ids must differ from those that the kernel counted out.
+    # Selenium would look for its driver on the internet.
+    os.environ["SE_OFFLINE"] = "true"
+    if driver := shutil.which("geckodriver"):
+        os.environ.setdefault("SE_GECKODRIVER", driver)
+    document = Document.from_json(spec["doc"])
+    document.remove_root(layout := document.roots[0])
+    get_screenshot_as_png(layout).save(encoded := io.BytesIO(), "PNG")
     return encoded.getvalue()
 
 
