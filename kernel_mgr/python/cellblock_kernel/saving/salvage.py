@@ -48,7 +48,7 @@ def _guarded(code: bytes, count: int, makes: bool) -> Callable[[Salvager], None]
         self.stack, self.append = stack, stack.append
         if makes:
             stack.append(object())
-        self.fail(stack[-1], reason)
+        self.fail(stack[-1], reason or "")
 
     return guarded
 
