@@ -64,10 +64,11 @@ def _live_object(number: int) -> Any:
     return live_objects()[number]
 
 
-def _constant(kind: type, name: str) -> Any:
-    value = getattr(_modules[kind.__module__], name, None)
-    if type(value) is not kind:
-        raise Unsavable(f"it belonged to the module {kind.__module__}, as {name}")
+def _constant(module: str, name: str, kind: str) -> Any:
+    """The type goes by name, since a module may hide a class behind its only instance, as pytz does UTC."""
+    value = getattr(importlib.import_module(module), name, None)
+    if type(value).__name__ != kind:
+        raise Unsavable(f"it belonged to the module {module}, as {name}")
     return value
 
 
@@ -98,7 +99,7 @@ class Pickler(_Base):  # type: ignore[misc]
         if reduce is Pickler._reduce_module or reduce is Pickler._reduce_definition:
             return reduce(self, value)
         if name := constants.get(id(value)):
-            return _constant, (kind, name)
+            return _constant, (kind.__module__, name, kind.__name__)
         return (reduce and reduce(value)) or NotImplemented
 
     def _reducer_for(self, kind: type) -> Any:
