@@ -81,6 +81,7 @@ const struct error_code error_codes[] = {
     { "too_large", "Something is past a size limit." },
     { "too_many_contexts", "The sandbox is at its limit of contexts and checkpoints." },
     { "too_many_tasks", "The sandbox is at its limit of running tasks." },
+    { "tool_missing", "A program that the build needs is not installed." },
     { "unauthenticated", "The request has no valid key." },
     { "unavailable", "The broker cannot do this now; try again later." },
     { "unknown_language", "No language has that name." },

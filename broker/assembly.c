@@ -9,6 +9,7 @@
 #include "broker/calls/calls.h"
 #include "broker/calls/operation.h"
 #include "broker/config.h"
+#include "broker/environments/builds.h"
 #include "broker/environments/environments.h"
 #include "broker/jobs/jobs.h"
 #include "broker/languages/languages.h"
@@ -26,6 +27,8 @@
 #define DRAIN_CHECK_MS 10
 /* How long calls get to give their answers once their sandboxes have been ended. */
 #define LAST_ANSWERS_MS 3000
+/* Each has a template, which takes memory and CPU. The others get theirs on first use. */
+#define WARMED_ENVIRONMENTS 4
 #define SHUTDOWN "the broker was shut down"
 
 enum drain_step { DRAIN_WAITING, DRAIN_ENDING };
@@ -76,6 +79,8 @@ static int apply_options(json_t *config, const struct broker_options *options, s
         if (overrides[i][1])
             json_object_set_new(config, overrides[i][0], json_text(overrides[i][1]));
     }
+    if (options->ignores_profiles)
+        json_object_clear(json_object_get(config, "profiles"));
     json_t *standard = member(json_object_get(config, "profiles"), "standard", json_object());
     if (options->python && options->environment)
         return error_set(err, ERR_INVALID, "give --python or --environment, not both");
@@ -185,6 +190,24 @@ static const struct gauge gauges[] = {
     { 0 },
 };
 
+static void warm_environment(struct broker *self, const char *name)
+{
+    struct error err;
+    const struct profile *profile = profiles_resolve(self->profiles, NULL, NULL, name, &err);
+    if (!self->draining &&
+        (!profile || (profile->environment->has_kernel && profile_warm(profile, self, NULL, NULL, &err) < 0)))
+        log_warning("environment_unusable", "name", name, "cause", err.message);
+}
+
+static void prepare_environments(struct broker *self)
+{
+    const char *root = environments_root(self->environments);
+    environment_folders_sweep(root);
+    json_auto_t *names = environment_folders_list(root);
+    for (size_t i = 0; i < json_array_size(names) && i < WARMED_ENVIRONMENTS; i++)
+        warm_environment(self, json_string_value(json_array_get(names, i)));
+}
+
 static int build_core(struct broker *self, const struct broker_options *options, struct error *err)
 {
     json_auto_t *default_args = options->mode == BROKER_SERVE ? json_object() : json_pack("{si}", "idle_s", 0);
@@ -198,6 +221,9 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->registry = registry_new(self, default_args);
     self->calls = calls_new(self);
     self->jobs = jobs_new(self);
+    self->builds = builds_new(self, warm_environment);
+    if (options->mode == BROKER_SERVE)
+        prepare_environments(self);
     if (options->mode == BROKER_SERVE && registry_recall_defaults(self->registry, err) < 0)
         return -1;
     size_t pool_size = (size_t)json_get_integer(section(self, "sandboxes"), "pool", 0);
@@ -304,6 +330,7 @@ void broker_destroy(struct broker **pointer)
     timer_destroy(&assembly->timer);
     if (self->calls) {
         end_all_work(self);
+        builds_destroy(&self->builds);
         finish_calls(self);
         jobs_destroy(&self->jobs);
     }

@@ -18,6 +18,7 @@ struct broker_options {
     const char *state_dir;
     const char *listen; /* Lands in config["listen"]. */
     const char *python;
+    bool ignores_profiles; /* For building the environments that the configured ones name. */
     /* For the `default` sandbox and the `standard` profile. Lists end with NULL. */
     const char *workspace, *environment;
     const char *const *mounts;        /* "HOST_PATH" or "HOST_PATH:INSIDE_PATH", read-only. */

@@ -8,6 +8,7 @@
 #include "broker/calls/calls.h"
 #include "broker/calls/operation.h"
 #include "broker/doors/mcp/settings.h"
+#include "broker/environments/order.h"
 #include "broker/http/server.h"
 #include "broker/jobs/jobs.h"
 #include "broker/languages/languages.h"
@@ -72,6 +73,7 @@ const struct field config_fields[] = {
     SECTION("kernel", kernel_settings),
     SECTION("confinement", confinement_settings),
     SECTION("languages", languages_settings),
+    SECTION("environments", environments_settings),
     SECTION("jobs", jobs_settings),
     SECTION("access", access_settings),
     SECTION("audit", audit_settings),

@@ -146,12 +146,19 @@ static struct applicable applicable_rules(const json_t *rules, const struct admi
     return found;
 }
 
+bool policy_denies(const struct policy *self, const struct admission_request *request)
+{
+    struct applicable rules = applicable_rules(json_object_get(self->description, "operations"), request);
+    return rules.count > 0 ? member_is(rules.items[rules.count - 1], "action", "deny")
+                           : member_is(self->description, "default", "deny");
+}
+
 int policy_decide(struct policy *self, const struct admission_request *request, uint64_t now_ms,
                   struct verdict *verdict, struct error *err)
 {
     struct applicable rules = applicable_rules(json_object_get(self->description, "operations"), request);
     const json_t *rule = rules.count > 0 ? rules.items[rules.count - 1] : NULL;
-    if (rule ? member_is(rule, "action", "deny") : member_is(self->description, "default", "deny")) {
+    if (policy_denies(self, request)) {
         const char *reason = json_get_text(rule, "reason");
         return error_set_code(err, ERR_FORBIDDEN, "policy_denied", "this key's policy denies %s%s%s",
                               request->operation, reason ? ": " : "", reason ? reason : "");

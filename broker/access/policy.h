@@ -25,5 +25,8 @@ struct verdict {
 MUST_USE int policy_decide(struct policy *self, const struct admission_request *request, uint64_t now_ms,
                            struct verdict *verdict, struct error *err);
 
+/* Whether such a call would always be denied. It reads only the request's operation, and counts nothing. */
+bool policy_denies(const struct policy *self, const struct admission_request *request);
+
 /* A warning if `description` holds back one way to run code and leaves the others open; otherwise NULL. */
 const char *policy_loophole(const json_t *description);

@@ -126,6 +126,15 @@ int environment_folder_open(const char *root, const char *name, json_t **manifes
     return (*manifest = read_manifest(root, name, err)) ? take_fd(&lock) : -1;
 }
 
+json_t *environment_folder_read(const char *root, const char *name, struct error *err)
+{
+    json_t *manifest = is_name(name) ? read_manifest(root, name, err) : NULL;
+    /* Only the lock tells why there is none. */
+    int lock = manifest ? -1 : environment_folder_open(root, name, &manifest, err);
+    fd_close(&lock);
+    return manifest;
+}
+
 json_t *environment_folders_list(const char *root)
 {
     json_t *names = json_array();

@@ -19,6 +19,8 @@ int check_environment_name(const json_t *value, struct error *err);
 /* Returns a descriptor that holds the shared lock, and a new manifest. Fails with "environment_not_found" or
  * "environment_not_ready". */
 MUST_USE int environment_folder_open(const char *root, const char *name, json_t **manifest, struct error *err);
+/* The same manifest, with no lock that could hold up a deletion. */
+json_t *environment_folder_read(const char *root, const char *name, struct error *err);
 /* A new array of the folders' names, sorted. */
 json_t *environment_folders_list(const char *root);
 

@@ -16,6 +16,8 @@ extern const struct operation language_operations[];
 extern const struct operation frontend_operations[];
 extern const struct operation door_operations[];
 extern const struct operation workspace_operations[];
+extern const struct operation environment_operations[];
+extern const struct operation profile_operations[];
 extern const struct operation key_operations[];
 extern const struct operation approval_operations[];
 extern const struct operation audit_operations[];

@@ -159,9 +159,8 @@ const struct operation run_operations[] = {
       .tool_group = TOOL_DEFAULT,
       .tool_help =
           "Run code in a Jupyter kernel in a Linux sandbox. Variables, imports and files in /workspace persist "
-          "between calls, until the sandbox ends (by default after an idle hour). Returns printed output, the "
-          "last expression's value and plots. Python has numpy, pandas and matplotlib. Default limits: no "
-          "network, 2 GB memory, 1 GB disk, 50 s. A timeout interrupts the code, and the reply says if "
+          "between calls. Returns printed output, the last expression's value and plots. A timeout interrupts the "
+          "code, and the reply says if "
           "variables were lost: then raise timeout_s, or set background and poll get_task.",
       .fields = run_fields,
       .reply = &run_shape,

@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/calls/handler.h"
-#include "broker/environments/folders.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
@@ -199,8 +198,7 @@ static const struct field create_fields[] = {
     ENV_FIELD,
     METADATA_FIELD("Labels of your own."),
     { "profile", FIELD_STRING, .min = 1, .max = 64, .help = "A tier of limits that the operator defines." },
-    { "environment", FIELD_STRING, .check = check_environment_name,
-      .help = "A set of software that the operator built." },
+    { "environment", FIELD_STRING, .min = 1, .help = "A set of software that the operator built." },
     { "workspace", FIELD_STRING, .check = check_workspace_name, .help = "A named folder that outlives the sandbox." },
     CLOCK_FIELDS,
     { "limits", FIELD_OBJECT, .fields = limit_fields, .help = "Can only lower the profile's." },

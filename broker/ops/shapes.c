@@ -8,7 +8,7 @@ static const struct shape failure_shape = { "Failure", MEMBERS(
 const struct shape refusal_shape = { "Refusal", MEMBERS(
     { "error", .shape = &failure_shape }) };
 
-static const struct shape limits_shape = { "Limits", MEMBERS(
+const struct shape limits_shape = { "Limits", MEMBERS(
     { "memory_mb", .type = FIELD_INTEGER },
     { "cpus", FIELD_NUMBER, .nullable = true },
     { "processes", .type = FIELD_INTEGER },

@@ -15,6 +15,7 @@
     { "next_cursor", FIELD_STRING, .nullable = true, .help = "The `cursor` of the next page." }) })
 // clang-format on
 
+extern const struct shape limits_shape;
 extern const struct shape refusal_shape;
 extern const struct shape sandbox_shape, sandbox_metrics_shape, context_shape, loss_shape;
 extern const struct shape run_shape, exit_shape, command_shape;

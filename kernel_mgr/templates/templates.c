@@ -237,6 +237,21 @@ struct template *templates_find(struct templates *self, const struct recipe *rec
     return entry->state == ENTRY_READY ? entry->template : NULL;
 }
 
+static bool has_mount(const struct entry *entry, const char *host_path)
+{
+    for (size_t i = 0; i < entry->recipe.jail.mount_count; i++)
+        if (strcmp(entry->recipe.jail.mounts[i].host_path, host_path) == 0)
+            return true;
+    return false;
+}
+
+void templates_forget(struct templates *self, const char *host_path)
+{
+    list_each (entry, &self->entries, struct entry, link)
+        if (has_mount(entry, host_path))
+            entry_free(entry);
+}
+
 bool templates_allow_cold_start(struct templates *self, const struct recipe *recipe)
 {
     struct entry *entry = entry_for(self, recipe);

@@ -14,6 +14,8 @@ void templates_destroy(struct templates **self);
 
 /* The template for `recipe` if it is ready, to be used at once. Otherwise NULL, and one is started. */
 struct template *templates_find(struct templates *self, const struct recipe *recipe);
+/* Ends the templates that have `host_path` mounted, since it is about to be deleted. */
+void templates_forget(struct templates *self, const char *host_path);
 /* Whether a kernel should start cold rather than wait. While the template starts, only the first few should: a crowd
  * of cold starts would take the CPU from it and from each other. */
 bool templates_allow_cold_start(struct templates *self, const struct recipe *recipe);

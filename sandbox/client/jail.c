@@ -297,6 +297,7 @@ static void make_plan(const struct spawner *spawner, const struct jail_spec *spe
     const struct jail_limits *limits = &spec->limits;
     const struct cgroup_tree *cgroups = &spawner_host(spawner)->cgroups;
     plan->limits = *limits;
+    plan->builds_environment = spec->builds_environment;
     plan->workspace = spec->workspace_folder                ? WORKSPACE_GIVEN
                       : limits->disk_mb > limits->memory_mb ? WORKSPACE_TEMPORARY
                                                             : WORKSPACE_IN_MEMORY;

@@ -16,6 +16,7 @@
 #define ROOT_SITE "/dev"
 #define SCRATCH_SITE "/usr"
 #define ETC_SITE "/etc"
+#define IMAGE_SITE "/tmp"
 
 #define BYTES_PER_INODE 4096
 #define FEWEST_INODES 1024
@@ -23,6 +24,10 @@
 static const char *const skeleton[] = {
     "dev", "etc", "proc", "tmp", "var", "var/tmp", "run", "run/cellblock", "home", "home/user", "workspace", "root",
 };
+
+/* What of the shared /etc describes the jail, and so replaces an image's. */
+static const char *const own_etc[] = { "passwd",      "group", "hostname",  "hosts",
+                                       "resolv.conf", "mtab",  "cellblock", "cellblock-wire-version" };
 
 /* Folders of the one tmpfs, which so share its cap. */
 static const struct {
@@ -128,10 +133,23 @@ static int mirror_entry(int from, const struct dirent *entry, int to)
     return mount_bind(from, name, to, name, 0);
 }
 
+static bool is_dots(const char *name)
+{
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+static bool is_own_etc(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(own_etc); i++)
+        if (strcmp(name, own_etc[i]) == 0)
+            return true;
+    return false;
+}
+
 /* The shared /etc has no room for a new mount point, so a jail that needs one gets its entries one by one. */
 static int mount_etc(int root, int shared, const struct sources *sources)
 {
-    bool needs_room = false;
+    bool needs_room = sources->image >= 0;
     for (size_t i = 0; i < sources->count; i++) {
         const char *path = sources->items[i].inside_path;
         needs_room |= is_under(path, "/etc") && faccessat(shared, path + strlen("/etc/"), F_OK, 0) < 0;
@@ -144,7 +162,7 @@ static int mount_etc(int root, int shared, const struct sources *sources)
         return -1;
     int result = 0;
     for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+        if (sources->image >= 0 ? is_own_etc(entry->d_name) : !is_dots(entry->d_name))
             result = mirror_entry(shared, entry, etc);
     closedir(listing);
     return result;
@@ -201,6 +219,48 @@ static int place_sources(int root, const struct sources *sources, struct error *
     return 0;
 }
 
+/* Shows each entry of the image's folder `name` that the jail's lacks. A folder that both have is filled in the same
+ * way, unless something is mounted on it, so the depth is that of the jail's own mount points. */
+static int fill_from_image(int image, int jail, const char *name, dev_t root_device)
+{
+    int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    auto_fd int to = openat(jail, name, flags);
+    int from = to < 0 ? -1 : openat(image, name, flags);
+    DIR *listing = from < 0 ? NULL : fdopendir(from);
+    if (!listing)
+        return -1;
+    int result = 0;
+    for (const struct dirent *entry; result == 0 && (entry = readdir(listing));) {
+        struct stat own;
+        if (is_dots(entry->d_name))
+            continue;
+        if (fstatat(to, entry->d_name, &own, AT_SYMLINK_NOFOLLOW) < 0)
+            result = mirror_entry(from, entry, to);
+        else if (entry->d_type == DT_DIR && S_ISDIR(own.st_mode) && own.st_dev == root_device)
+            result = fill_from_image(from, to, entry->d_name, root_device);
+    }
+    closedir(listing);
+    return result;
+}
+
+/* Last, so that nothing of ours is ever mounted through one of the image's links. */
+static int mount_image(int root, int image, struct error *err)
+{
+    struct stat status;
+    if (fstat(root, &status) < 0 || mount_attach(image, AT_FDCWD, IMAGE_SITE) < 0 ||
+        fill_from_image(image, root, ".", status.st_dev) < 0)
+        return error_errno(err, "mount the image");
+    return 0;
+}
+
+static int show_workspace_as_environment(int root, struct error *err)
+{
+    auto_fd int point = make_mount_point(root, SANDBOX_ENVIRONMENT, true);
+    if (point < 0 || mount_bind(root, &SANDBOX_WORKSPACE[1], point, "", 0) < 0)
+        return step_failed(err, STEP_MOUNT, "mount " SANDBOX_ENVIRONMENT);
+    return 0;
+}
+
 int root_enter(const struct order *order, const struct sources *sources, struct writable_proc *proc, struct error *err)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
@@ -214,6 +274,9 @@ int root_enter(const struct order *order, const struct sources *sources, struct 
     if (mount_etc_and_dev(root, order, sources, err) < 0 ||
         mount_scratch(root, &order->plan, sources->workspace, err) < 0 || place_sources(root, sources, err) < 0 ||
         mount_proc(root, sources->proc, proc, err) < 0)
+        return -1;
+    if ((order->plan.builds_environment && show_workspace_as_environment(root, err) < 0) ||
+        (sources->image >= 0 && mount_image(root, sources->image, err) < 0))
         return -1;
     /* A cold kernel can start programs until it locks itself. With ptrace refused, writing to /proc/PID/mem is the one
      * way left for other code to steer it meanwhile. */

@@ -12,6 +12,7 @@ struct source {
 struct sources {
     struct source items[JAIL_MAX_MOUNTS + 32];
     size_t count;
+    int image;     /* -1 if the base system is the host's. */
     int workspace; /* -1 if it is in memory. */
     int proc;      /* For a template, which has no pid namespace of its own. */
 };

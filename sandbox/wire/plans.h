@@ -32,7 +32,7 @@ enum workspace_kind { WORKSPACE_IN_MEMORY, WORKSPACE_TEMPORARY, WORKSPACE_GIVEN 
 enum build_list { BUILD_MOUNTS, BUILD_ARGV, BUILD_ENVP };
 
 struct build_plan {
-    bool is_template;
+    bool is_template, builds_environment;
     uint64_t serial; /* Names its cgroup and temporary folder. */
     uint32_t slot;
     struct jail_limits limits;

@@ -41,6 +41,8 @@ struct jail_spec {
     /* An existing host folder to use as the workspace, or NULL. Its parent should be closed to other users. Its
      * content is given to the jail's host identity before `ready`. One live jail at a time may use it. */
     const char *workspace_folder;
+    /* The workspace is also at SANDBOX_ENVIRONMENT, and the mounts can be read as their owners read them. */
+    bool builds_environment;
     bool forbid_exec;  /* No program can be started, except as process.h says under `locks_itself`. */
     bool require_hard; /* Refuse unless the kernel enforces the memory, CPU and process limits. */
 };

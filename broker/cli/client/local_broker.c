@@ -14,6 +14,7 @@ int local_broker_open(struct local_broker *self, enum broker_mode mode, const st
         .python = flags->python,
         .workspace = flags->workspace,
         .environment = flags->environment,
+        .ignores_profiles = flags->ignores_profiles,
         .mounts = (const char *const *)flags->mounts.items,
         .allowed_hosts = (const char *const *)flags->allowed_hosts.items,
     };

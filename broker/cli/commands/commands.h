@@ -10,6 +10,7 @@
     X(doctor, "try a launch, and say what this machine enforces")                                                      \
     X(ps, "list a server's sandboxes")                                                                                 \
     X(attach, "open a Jupyter frontend on a live context")                                                             \
+    X(env, "build, list and delete environments")                                                                      \
     X(workspaces, "list and delete named workspaces")                                                                  \
     X(keys, "create, list and revoke API keys")                                                                        \
     X(approvals, "decide the calls that wait for approval")                                                            \

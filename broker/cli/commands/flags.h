@@ -42,6 +42,7 @@ int report_error(const struct error *err);
 struct broker_flags {
     const char *state_dir, *config, *python, *workspace, *environment;
     struct strings mounts, allowed_hosts;
+    bool ignores_profiles;
 };
 
 void broker_flags_free(struct broker_flags *self);

@@ -21,23 +21,6 @@ static void on_signal(void *loop, int events)
         uv_stop(loop);
 }
 
-static void describe_sandbox(const struct broker_flags *flags, struct buffer *out)
-{
-    if (flags->workspace)
-        buffer_append_text(out, " Here, files and installed packages are also kept between sessions.");
-    for (size_t i = 0; i < flags->mounts.count; i++) {
-        const char *mount = flags->mounts.items[i];
-        auto_free char *whole = realpath(mount, NULL);
-        const char *target = whole ? NULL : strstr(mount, ":/");
-        buffer_printf(out, " The user's folder %s can be read.",
-                      target                    ? target + 1
-                      : *mount == '/' || !whole ? mount
-                                                : whole);
-    }
-    for (size_t i = 0; i < flags->allowed_hosts.count; i++)
-        buffer_printf(out, "%s%s", i ? ", " : " Here, the network is open to: ", flags->allowed_hosts.items[i]);
-}
-
 static int serve_locally(const struct broker_flags *flags, const struct mcp_options *options)
 {
     struct error err;
@@ -100,12 +83,8 @@ int cli_mcp(int argc, char **argv)
     struct error err;
     if (mcp_options_read(&options, groups, sandbox_id, &err) < 0)
         return usage_error(&usage, "%s", err.message);
-    if (!sandbox_id && !server_address_from_environment()) {
-        auto_buffer struct buffer remarks = { 0 };
-        describe_sandbox(&flags, &remarks);
-        options.remarks = remarks.data;
+    if (!sandbox_id && !server_address_from_environment())
         return serve_locally(&flags, &options);
-    }
     if (flags.workspace || flags.environment)
         return usage_error(&usage, "on a server, create a sandbox with that %s and name it with --sandbox",
                            flags.workspace ? "workspace" : "environment");

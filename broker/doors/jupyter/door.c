@@ -39,7 +39,8 @@ static void find_specs(struct visit *self, void (*done)(struct visit *, const js
 
 static json_t *specs_of(const struct visit *self, const json_t *found)
 {
-    return specs_describe(json_object_get(found, "contexts"), !json_object_get(self->params, "scope"));
+    return specs_describe(json_object_get(found, "contexts"), json_object_get(self->params, "environments"),
+                          !json_object_get(self->params, "scope"));
 }
 
 static void on_specs_found(struct visit *self, const json_t *found)
@@ -52,9 +53,23 @@ static void on_specs_found(struct visit *self, const json_t *found)
         refuse_missing(self, "kernelspec");
 }
 
+static void on_environments_listed(struct visit *self, const json_t *listed)
+{
+    json_object_set(self->params, "environments", json_object_get(listed, "environments"));
+    find_specs(self, on_specs_found);
+}
+
+/* A key that may not list environments still has its other kernelspecs. */
+static void on_environments_refused(struct visit *self, const struct error *err)
+{
+    (void)err;
+    find_specs(self, on_specs_found);
+}
+
 static void get_specs(struct visit *self)
 {
-    find_specs(self, on_specs_found);
+    visit_call(self, "list_environments", NULL,
+               (struct step){ .done = on_environments_listed, .failed = on_environments_refused });
 }
 
 /* Attaching. A sandbox that the visit has made is `kept`, until an attachment takes it over. */
@@ -151,18 +166,29 @@ static void attach_to_default(struct visit *self, const json_t *found)
     attach_to_named(self);
 }
 
+static void on_sandbox_refused(struct visit *self, const struct error *err)
+{
+    if (strcmp(err->code, "environment_not_found") == 0)
+        refuse_missing(self, "kernelspec");
+    else
+        visit_refuse(self, err);
+}
+
 /* The body's `env` is ignored: older clients send the user's whole environment. */
 static void on_start_body(struct visit *self)
 {
     const char *name = json_get_text(self->body, "name");
     json_object_set_new(self->params, "name", json_text(name && *name ? name : NEW_SANDBOX_SPEC));
-    if (strcmp(name_of(self), NEW_SANDBOX_SPEC) != 0)
+    const char *environment = strcmp(name_of(self), NEW_SANDBOX_SPEC) != 0 ? name_of(self) : NULL;
+    bool is_scoped = json_object_get(self->params, "scope");
+    if (environment && (is_scoped || strchr(environment, '.')))
         attach_to_named(self);
-    else if (json_object_get(self->params, "scope"))
+    else if (is_scoped)
         find_specs(self, attach_to_default);
     else
-        visit_call(self, "create_sandbox", json_pack("{s{ss}}", "metadata", "created_by", JUPYTER_DOOR),
-                   (struct step){ .done = on_sandbox_made });
+        visit_call(self, "create_sandbox",
+                   json_pack("{s{ss} ss*}", "metadata", "created_by", JUPYTER_DOOR, "environment", environment),
+                   (struct step){ .done = on_sandbox_made, .failed = on_sandbox_refused });
 }
 
 static void start_kernel(struct visit *self)

@@ -26,11 +26,17 @@ static void add_context(json_t *specs, const json_t *context)
     add_spec(specs, name, display_name, json_get_text(context, "language"));
 }
 
-json_t *specs_describe(const json_t *contexts, bool offers_new_sandbox)
+json_t *specs_describe(const json_t *contexts, const json_t *environments, bool offers_new_sandbox)
 {
     json_t *specs = json_object();
     if (offers_new_sandbox)
         add_spec(specs, NEW_SANDBOX_SPEC, "Python (new sandbox)", "python");
+    for (size_t i = 0; offers_new_sandbox && i < json_array_size(environments); i++) {
+        const json_t *environment = json_array_get(environments, i);
+        auto_free char *display_name = xasprintf("Python (new sandbox, %s)", json_get_text(environment, "name"));
+        if (json_get_bool(environment, "has_kernel"))
+            add_spec(specs, json_get_text(environment, "name"), display_name, "python");
+    }
     for (size_t i = 0; i < json_array_size(contexts); i++)
         add_context(specs, json_array_get(contexts, i));
     const char *first = json_object_iter_key(json_object_iter(specs));

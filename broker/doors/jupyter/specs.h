@@ -1,5 +1,5 @@
 /* specs.h: the kernelspecs that the gateway offers: SANDBOX_ID.CONTEXT_ID for each live context, and one for a new
- * sandbox. They are how a frontend comes to see kernels that it did not start. */
+ * sandbox, plain or in each environment. They are how a frontend comes to see kernels that it did not start. */
 #pragma once
 
 #include <jansson.h>
@@ -8,5 +8,5 @@
 /* The name that ordinary notebooks ask for. */
 #define NEW_SANDBOX_SPEC "python3"
 
-/* A new {default, kernelspecs}, from the contexts that list_attachable gave. */
-json_t *specs_describe(const json_t *contexts, bool offers_new_sandbox);
+/* A new {default, kernelspecs}, from what list_attachable and list_environments gave. */
+json_t *specs_describe(const json_t *contexts, const json_t *environments, bool offers_new_sandbox);

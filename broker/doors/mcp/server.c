@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/list.h"
 #include "base/memory.h"
+#include "broker/doors/chain.h"
 #include "broker/doors/mcp/tool_call.h"
 
 #include <string.h>
@@ -24,7 +25,7 @@ struct mcp_work {
     size_t unfinished;
 };
 
-/* A tools/call in progress. */
+/* A tools/call or a tools/list in progress. */
 struct request {
     struct list link;
     struct mcp_work *work;
@@ -32,6 +33,9 @@ struct request {
     json_t *id;
     bool modern;
     struct tool_call *call;
+    /* For a list. */
+    struct chain chain;
+    struct mcp_options options;
 };
 
 static void work_step_done(struct mcp_work *self)
@@ -57,6 +61,7 @@ static void request_end(struct request *self)
 {
     struct mcp_work *work = self->work;
     tool_call_destroy(&self->call);
+    chain_free(&self->chain);
     list_remove(&self->link);
     json_decref(self->id);
     free(self->session);
@@ -80,6 +85,36 @@ static void on_result(void *arg, json_t *result)
     request_end(self);
 }
 
+static struct request *request_new(struct mcp_work *work, const struct mcp_client *client, const json_t *id,
+                                   bool modern)
+{
+    struct request *self = xnew(struct request);
+    *self = (struct request){
+        .work = work, .session = xstrdup(client->session), .id = json_incref((json_t *)id), .modern = modern
+    };
+    list_append(&work->server->requests, &self->link);
+    work->unfinished++;
+    work->status = 200;
+    return self;
+}
+
+/* With no sandbox to describe, the tools are still listed: calling one says what is wrong. */
+static void on_offer(struct chain *chain, int status, const json_t *offer, const struct error *err)
+{
+    (void)status, (void)err;
+    struct request *self = container_of(chain, struct request, chain);
+    on_result(self, mcp_tools_result(mcp_tools_list(&self->options, offer), self->modern));
+}
+
+static void start_listing(struct mcp_work *work, const struct mcp_client *client, const json_t *id, bool modern)
+{
+    struct request *self = request_new(work, client, id, modern);
+    self->options = *client->options;
+    chain_init(&self->chain, work->server->broker, "mcp", client->principal, client->request_id);
+    chain_call(&self->chain, "describe_offer", json_pack("{so}", "sandbox_id", json_text(self->options.sandbox_id)),
+               on_offer);
+}
+
 /* Returns an error response, or NULL once the call has started. */
 static json_t *start_tool(struct mcp_work *work, const struct mcp_client *client, json_t *message, bool modern)
 {
@@ -94,9 +129,7 @@ static json_t *start_tool(struct mcp_work *work, const struct mcp_client *client
     if (!operation)
         return rpc_error(id, RPC_INVALID_PARAMS, "%s", err.message);
 
-    struct request *self = xnew(struct request);
-    *self =
-        (struct request){ .work = work, .session = xstrdup(client->session), .id = json_incref(id), .modern = modern };
+    struct request *self = request_new(work, client, id, modern);
     json_t *token = json_object_get(json_object_get(params, "_meta"), "progressToken");
     self->call = tool_call_new(&(struct tool_request){
         .broker = work->server->broker,
@@ -110,9 +143,6 @@ static json_t *start_tool(struct mcp_work *work, const struct mcp_client *client
         .done = on_result,
         .arg = self,
     });
-    list_append(&work->server->requests, &self->link);
-    work->unfinished++;
-    work->status = 200;
     return NULL;
 }
 
@@ -126,10 +156,8 @@ static void cancel(struct mcp_server *self, const char *session, const json_t *i
 }
 
 /* NULL if there is no such method in this era. */
-static json_t *plain_result(const char *method, const json_t *params, const struct mcp_options *options, bool modern)
+static json_t *plain_result(const char *method, const json_t *params, bool modern)
 {
-    if (strcmp(method, "tools/list") == 0)
-        return mcp_tools_result(mcp_tools_list(options), modern);
     if (modern)
         return strcmp(method, "server/discover") == 0 ? mcp_discover_result() : NULL;
     if (strcmp(method, "initialize") == 0)
@@ -152,7 +180,11 @@ static void take_request(struct mcp_work *work, const struct mcp_client *client,
             work_answer(work, 200, response);
         return;
     }
-    json_t *result = plain_result(method, json_object_get(message, "params"), client->options, modern);
+    if (strcmp(method, "tools/list") == 0) {
+        start_listing(work, client, id, modern);
+        return;
+    }
+    json_t *result = plain_result(method, json_object_get(message, "params"), modern);
     if (result)
         work_answer(work, 200, rpc_result(id, result, modern));
     else /* To a legacy client, a 404 would mean that its session has ended. */

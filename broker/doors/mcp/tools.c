@@ -72,7 +72,7 @@ static json_t *describe_output(const struct operation *operation)
     return json_pack("{ss so}", "type", "object", "properties", properties);
 }
 
-static json_t *describe_tool(const struct mcp_options *options, const struct operation *operation)
+static json_t *describe_tool(const struct mcp_options *options, const struct operation *operation, const json_t *offer)
 {
     unsigned flags = operation->flags;
     bool runs_code = flags & OP_RUNS_CODE;
@@ -80,19 +80,19 @@ static json_t *describe_tool(const struct mcp_options *options, const struct ope
                                     runs_code || (flags & OP_DESTRUCTIVE), "idempotentHint",
                                     (flags & (OP_READ_ONLY | OP_IDEMPOTENT)) != 0, "openWorldHint", runs_code);
     const char *help = operation->tool_help ? operation->tool_help : operation->summary;
-    const char *remarks = options->remarks && strcmp(operation->name, "run_code") == 0 ? options->remarks : "";
+    const char *remarks = offer && strcmp(operation->name, "run_code") == 0 ? json_get_text(offer, "sandbox") : "";
     return json_pack("{ss so so so* so}", "name", operation->name, "description", json_textf("%s%s", help, remarks),
                      "inputSchema", describe_input(operation), "outputSchema",
                      options->structured ? describe_output(operation) : NULL, "annotations", annotations);
 }
 
-json_t *mcp_tools_list(const struct mcp_options *options)
+json_t *mcp_tools_list(const struct mcp_options *options, const json_t *offer)
 {
     json_t *tools = json_array();
     const struct operation *operation;
     for (size_t i = 0; (operation = operation_at(i)); i++)
-        if (is_offered(options, operation))
-            json_array_append_new(tools, describe_tool(options, operation));
+        if (is_offered(options, operation) && !json_get_bool(json_object_get(offer, "withheld"), operation->name))
+            json_array_append_new(tools, describe_tool(options, operation, offer));
     return tools;
 }
 

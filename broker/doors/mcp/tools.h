@@ -8,12 +8,11 @@ struct mcp_options {
     unsigned extra_groups; /* A bit for each enum tool_group. */
     bool structured;
     char sandbox_id[64]; /* Used by a call that names none; empty for `default`. */
-    const char *remarks; /* Optional, borrowed: how this sandbox differs from the default, for the model. */
 };
 
 /* `groups` is a comma-separated list. Both strings may be NULL. */
 MUST_USE int mcp_options_read(struct mcp_options *self, const char *groups, const char *sandbox_id, struct error *err);
-/* A new array, in the table's order. */
-json_t *mcp_tools_list(const struct mcp_options *options);
+/* A new array, in the table's order. `offer` is describe_offer's reply; with NULL, nothing is said of the sandbox. */
+json_t *mcp_tools_list(const struct mcp_options *options, const json_t *offer);
 /* NULL, with `err` filled, if no such tool is offered. */
 const struct operation *mcp_tool_find(const struct mcp_options *options, const char *name, struct error *err);

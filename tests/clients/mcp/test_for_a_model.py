@@ -41,7 +41,7 @@ def test_the_model_is_told_of_mounts_and_allowed_hosts(start_mcp, tmp_path):
     (tmp_path / "note").write_text("shown")
     client = start_mcp("--mount", tmp_path, "--mount", f"{tmp_path}:/data", "--allow-host", "packages.example")
     description = client.ask("tools/list")["result"]["tools"][0]["description"]
-    assert all(said in description for said in (f"folder {tmp_path} ", "folder /data ", "packages.example"))
+    assert all(said in description for said in (f"read at {tmp_path}, /data.", "only to packages.example"))
     assert client.tool("exec_command", command=f"cat {tmp_path}/note /data/note").text == "shownshown"
 
 

@@ -1,0 +1,34 @@
+# What `cellblock env create data` installs.
+channels:
+  - conda-forge
+dependencies:
+  - altair
+  - beautifulsoup4
+  - bokeh
+  - jinja2
+  - lxml
+  - matplotlib-base
+  - nbformat
+  - numpy
+  - openpyxl
+  - pandas
+  - pillow
+  - plotly
+  - polars
+  - pyarrow
+  - pypdf
+  - python-docx
+  - python-duckdb
+  - python-kaleido=0.2  # Draws Plotly's figures. Later versions need a Chrome of their own.
+  - python-pptx
+  - reportlab
+  - requests
+  - scikit-learn
+  - scipy
+  - seaborn-base
+  - statsmodels
+  - sympy
+  - tabulate
+  - vl-convert-python  # Draws Altair's.
+  - xlrd
+  - xlsxwriter
