@@ -187,7 +187,7 @@ json_t *builds_describe(const struct builds *self, const char *name, size_t log_
     return json_pack("{ss so* so sI}", "state", state_of(entry), "cause",
                      entry->failure ? json_text(entry->failure) : NULL, "log",
                      json_bytes(buffer_text(&entry->log) + skipped, entry->log.size - skipped), "log_end",
-                     (json_int_t)(entry->log_start + entry->log.size));
+                     (json_int_t)entry->log_start + (json_int_t)entry->log.size);
 }
 
 json_t *builds_unready(const struct builds *self)

@@ -13,7 +13,7 @@ static const char *const base_system[] = { "/usr", "/bin", "/sbin", "/lib", "/li
 static const char *const program_parts[] = { "bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg" };
 /* Folders that many things share, and marks of a folder that holds someone's own files. */
 static const char *const shared_folders[] = { "/opt", "/srv", "/var", "/tmp", "/var/tmp", "/mnt", "/home", "/snap" };
-static const char *const private_marks[] = { ".git", ".ssh", ".env", "pyproject.toml", "requirements.txt" };
+static const char *const private_marks[] = { ".git", ".ssh", ".env", "pyproject.toml", "setup.py", "requirements.txt" };
 
 bool path_is_within(const char *path, const char *folder)
 {

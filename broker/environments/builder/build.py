@@ -132,6 +132,7 @@ def describe_prefix(order: Order, file: Path | None, others: dict[str, str], env
             if json.loads(origin.read_text()).get("dir_info", {}).get("editable"):
                 raise BuildError(f"{origin.parent.stem} is an editable install, whose sources would not be kept")
     say("Trying the kernel's packages")
+    os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # Or the debugger warns of frozen modules.
     check = "import cloudpickle, ipykernel.ipkernel, platform; print(platform.python_version())"
     version = run(PYTHON, "-I", "-c", check, capture=True).split()[-1]
     python = {"path": str(PYTHON), "prefix": str(PREFIX), "version": version, "has_kernel": True}
@@ -150,8 +151,8 @@ def build_venv(order: Order) -> Report:
     os.environ.setdefault("UV_SYSTEM_CERTS", "1")  # A mirror may be signed by the operator's own authority.
     run(uv, "venv", *(["--python", order["python"]] if "python" in order else []), PREFIX)
     # The environment is read-only, so bytecode that is not compiled now is compiled at every import.
-    install = [uv, "pip", "install", "--python", PYTHON, "--compile-bytecode"]
-    run(*install, *(["--requirement", file] if file else []), "--", *order.get("packages", []), *KERNEL_PACKAGES)
+    install = [uv, "pip", "install", "--python", str(PYTHON), "--compile-bytecode"]
+    run(*install, *(["--requirement", str(file)] if file else []), "--", *order.get("packages", []), *KERNEL_PACKAGES)
     try:
         run(*install, "pip")
     except BuildError:
@@ -175,9 +176,9 @@ def build_conda(order: Order) -> Report:
     os.environ["MAMBA_USE_LOCKFILES"] = "false"  # One cache is ours alone, and the other is read-only.
     python = f"python={order['python']}" if "python" in order else "python"
     specs = [*order.get("packages", []), python, "pip", *KERNEL_PACKAGES]
-    run(micromamba, "create", "--yes", "--prefix", PREFIX, *(["--file", file] if file else []), *specs)
+    run(micromamba, "create", "--yes", "--prefix", PREFIX, *(["--file", str(file)] if file else []), *specs)
     say("Compiling bytecode")  # Copied files have new dates. Some packages ship sources that do not compile.
-    compile_all = [PYTHON, "-m", "compileall", "-qq", "-j0", *PREFIX.glob("lib/python3.*")]
+    compile_all = [str(PYTHON), "-m", "compileall", "-qq", "-j0", *map(str, PREFIX.glob("lib/python3.*"))]
     subprocess.run(compile_all, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
     records = [json.loads(path.read_text()) for path in PREFIX.glob("conda-meta/*.json")]
     exported = run(micromamba, "env", "export", "--prefix", PREFIX, capture=True)
@@ -212,9 +213,8 @@ def build_image(order: Order) -> Report:
     skopeo, umoci = order["tools"]["skopeo"], order["tools"]["umoci"]
     image, root = f"{SCRATCH}/layout:image", TOP / "root"
     policy = [] if os.path.exists("/etc/containers/policy.json") else ["--insecure-policy"]
-    as_it_is = ["--remove-signatures", "--dest-oci-accept-uncompressed-layers"]
     os.environ["REGISTRY_AUTH_FILE"] = str(SCRATCH / ".docker/config.json")
-    run(skopeo, *policy, "--tmpdir", SCRATCH / "tmp", "copy", *as_it_is, order["image"], f"oci:{image}")
+    run(skopeo, *policy, "--tmpdir", SCRATCH / "tmp", "copy", "--remove-signatures", order["image"], f"oci:{image}")
     say("Unpacking")
     run(umoci, "raw", "unpack", "--rootless", "--image", image, root)
     config = json.loads(run(skopeo, "inspect", "--config", f"oci:{image}", capture=True)).get("config") or {}

@@ -55,7 +55,9 @@ def write_layout(folder, host_paths, files):
 def test_an_image_is_the_whole_root_and_runs_commands_without_a_kernel(server, tmp_path):
     files = {"opt/tool/bin/greet": "#!/bin/sh\necho hello $FLAVOUR", "etc/motto": "ours\n", "etc/passwd": "stale"}
     image = write_layout(tmp_path, with_libraries("/bin/bash", "/bin/sh", "/bin/cat"), files)
-    built = build(server, name="bare", image=image)
+    archive = f"docker-archive:{tmp_path}/saved.tar"
+    subprocess.run(["skopeo", "--insecure-policy", "copy", "--quiet", image, archive], check=True)
+    built = build(server, name="bare", image=archive)
     assert (built.state, built.get("has_kernel")) == ("ready", False), built
     with server.sandbox(environment="bare") as sandbox:
         assert sandbox.exec("greet; cat /etc/motto; echo kept >note; cat note").stdout == "hello mint\nours\nkept\n"
