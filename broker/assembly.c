@@ -15,6 +15,7 @@
 #include "broker/languages/languages.h"
 #include "broker/metrics/metrics.h"
 #include "broker/sandboxes/registry.h"
+#include "broker/snapshots/snapshots.h"
 #include "broker/store/store.h"
 #include "broker/workspaces/workspaces.h"
 #include "kernel_mgr/kernel/kernel_host.h"
@@ -132,6 +133,7 @@ static void on_key_revoked(void *arg, struct principal *principal)
     registry_end_all(self->registry, principal, "key_revoked", "its key was revoked");
     /* Its jobs, and what an admin's key does in others' sandboxes. */
     calls_cancel_all(self->calls, principal);
+    snapshots_delete_key(self->snapshots, principal->key_id);
 }
 
 /* No sandbox can be made without it, so the broker stops as it would for SIGTERM, for its supervisor to restart. */
@@ -154,6 +156,17 @@ static int build_sandboxing(struct broker *self, struct error *err)
     return built ? 0 : -1;
 }
 
+/* A crash may have come between revoking a key and removing its data. */
+static void tidy_saved_data(struct broker *self)
+{
+    json_auto_t *keys = keys_list(self->access, true);
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        if (json_get_text(json_array_get(keys, i), "revoked_at"))
+            snapshots_delete_key(self->snapshots, json_get_text(json_array_get(keys, i), "key_id"));
+    }
+    snapshots_keep_swept(self->snapshots);
+}
+
 static int build_state(struct broker *self, enum broker_mode mode, struct error *err)
 {
     const char *folder = json_get_text(self->config, "state_dir");
@@ -169,8 +182,11 @@ static int build_state(struct broker *self, enum broker_mode mode, struct error 
                                      .revoked = on_key_revoked,
                                      .arg = self };
     self->workspaces = workspaces_new(self->loop, store_folder(self->store), section(self, "workspaces"));
+    self->snapshots = snapshots_new(self->loop, store_folder(self->store), section(self, "snapshots"));
     bool built = (self->access = access_new(&access, err)) &&
                  (self->audit = audit_new(self->loop, self->store, section(self, "audit"), err));
+    if (built && mode == BROKER_SERVE)
+        tidy_saved_data(self);
     return built ? 0 : -1;
 }
 
@@ -184,9 +200,38 @@ static size_t count_pool(const struct broker *self)
     return registry_pool_count(self->registry);
 }
 
+static size_t saved_figure(const struct broker *self, enum storage_figure figure)
+{
+    return (size_t)storage_figure(snapshots_storage(self->snapshots), figure);
+}
+
+static size_t count_saved_bytes(const struct broker *self)
+{
+    return saved_figure(self, STORAGE_BYTES);
+}
+
+static size_t count_written_bytes(const struct broker *self)
+{
+    return saved_figure(self, STORAGE_WRITTEN_BYTES);
+}
+
+static size_t count_refused_writes(const struct broker *self)
+{
+    return saved_figure(self, STORAGE_REFUSALS);
+}
+
+static size_t count_damage(const struct broker *self)
+{
+    return saved_figure(self, STORAGE_DAMAGE);
+}
+
 static const struct gauge gauges[] = {
     { "sandboxes", "Live sandboxes.", count_sandboxes },
     { "pool_sandboxes", "Sandboxes ready in the pool.", count_pool },
+    { "saved_bytes", "Saves and snapshots on disk, with shared data counted once.", count_saved_bytes },
+    { "saved_written_bytes_total", "Bytes written for saves and snapshots.", count_written_bytes },
+    { "saved_refusals_total", "Writes of saved data that a quota or the disk refused.", count_refused_writes },
+    { "saved_damage_total", "Times that saved data was found damaged or too new.", count_damage },
     { 0 },
 };
 
@@ -338,6 +383,7 @@ void broker_destroy(struct broker **pointer)
     spawner_destroy(&self->spawner);
     if (self->calls)
         finish_calls(self);
+    snapshots_destroy(&self->snapshots);
     audit_destroy(&self->audit);
     access_destroy(&self->access);
     store_destroy(&self->store);

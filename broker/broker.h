@@ -22,6 +22,7 @@ struct broker {
     struct access *access;
     struct audit *audit;
     struct workspaces *workspaces;
+    struct snapshots *snapshots;
     struct registry *registry; /* The sandboxes. */
     struct jobs *jobs;
     struct calls *calls;

@@ -14,6 +14,7 @@
 #include "broker/languages/languages.h"
 #include "broker/languages/shown_paths.h"
 #include "broker/sandboxes/registry.h"
+#include "broker/snapshots/snapshots.h"
 #include "broker/workspaces/workspaces.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/client/spawner.h"
@@ -78,6 +79,7 @@ const struct field config_fields[] = {
     SECTION("access", access_settings),
     SECTION("audit", audit_settings),
     SECTION("workspaces", workspaces_settings),
+    SECTION("snapshots", snapshots_settings),
     { 0 },
 };
 

@@ -15,6 +15,7 @@ extern const struct operation job_operations[];
 extern const struct operation language_operations[];
 extern const struct operation frontend_operations[];
 extern const struct operation door_operations[];
+extern const struct operation snapshot_operations[];
 extern const struct operation workspace_operations[];
 extern const struct operation environment_operations[];
 extern const struct operation profile_operations[];

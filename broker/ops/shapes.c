@@ -60,7 +60,7 @@ const struct shape context_shape = { "Context", MEMBERS(
     { "saved_count", FIELD_INTEGER, .nullable = true, .help = "The execution count that its last save covers." }) };
 
 const struct shape loss_shape = { "Loss", MEMBERS(
-    { "context_id", .type = FIELD_STRING },
+    { "context_id", FIELD_STRING, .nullable = true, .help = "Null for a file, whose path is its name." },
     { "name", FIELD_TEXT, .help = "A variable, a setting such as os.environ, or * for many." },
     { "type", .type = FIELD_TEXT },
     { "reason", .type = FIELD_TEXT }) };

@@ -13,11 +13,9 @@
 #include "broker/snapshots/snapshots.h"
 #include "kernel_mgr/context/save_store.h"
 #include "sandbox/files/files.h"
+#include "sandbox/files/tree_index.h"
 
 struct saver;
-
-/* Which of a sandbox's folders. The scratch folders are /tmp and /var/tmp. */
-enum saved_folders { SAVE_WORKSPACE = 1 << 0, SAVE_SCRATCH = 1 << 1, SAVE_ALL_FOLDERS = SAVE_WORKSPACE | SAVE_SCRATCH };
 
 struct saver_options {
     const char *key_id;
@@ -74,3 +72,13 @@ void saver_commit(struct saver *self, snapshots_fn *done, void *arg);
  * `name` may be NULL; one in use is 409 snapshot_exists. `done` gets the description. */
 void saver_snapshot(struct saver *self, const char *name, const char *sandbox_id, json_t *settings, snapshots_fn *done,
                     void *arg);
+
+/* Undo: copies of the workspace, each under a label. They are no part of the draft, and last as long as the saver. */
+
+/* `done` gets {lost}. It replaces a copy of the same label. */
+void saver_copy_workspace(struct saver *self, const struct file_root *root, const char *label, snapshots_fn *done,
+                          void *arg);
+/* Makes the workspace equal to the copy, which stays. 404 no_save if there is none. */
+void saver_undo_workspace(struct saver *self, const struct file_root *root, const char *label, snapshots_fn *done,
+                          void *arg);
+void saver_drop_copy(struct saver *self, const char *label);

@@ -7,6 +7,8 @@
 #pragma once
 
 #include "base/schema.h"
+#include "broker/snapshots/lanes.h"
+#include "broker/snapshots/storage.h"
 
 #include <stdint.h>
 #include <uv.h>
@@ -30,12 +32,12 @@ void snapshots_destroy(struct snapshots **self);
 /* A snapshot is described as {snapshot_id, name, sandbox_id, created_at, size_bytes, file_count, contexts, lost}.
  * `which` is an id or a name; one that the key does not have is 404 snapshot_not_found. */
 
-/* An array of descriptions, oldest first. One that cannot be read has `problem`. */
+/* An array of descriptions, oldest first. None has `lost`, and one that cannot be read has `problem`. */
 void snapshots_list(struct snapshots *self, const char *key_id, snapshots_fn *done, void *arg);
 /* Its description, and the `settings` that saver_snapshot was given. Those of an imported snapshot are a stranger's:
  * check them as a request's. 409 snapshot_damaged or snapshot_too_new. */
 void snapshots_get(struct snapshots *self, const char *key_id, const char *which, snapshots_fn *done, void *arg);
-/* {snapshot_id}. Sandboxes that were made from it lose nothing. */
+/* {snapshot_id, name}. Sandboxes that were made from it lose nothing. */
 void snapshots_delete(struct snapshots *self, const char *key_id, const char *which, snapshots_fn *done, void *arg);
 
 /* For the start: blocks, and reads only the names of the sandboxes that have a folder. */
@@ -50,3 +52,18 @@ void snapshots_delete_sandbox(struct snapshots *self, const char *key_id, const 
                               void *arg);
 /* Removes all that a key has saved. */
 void snapshots_delete_key(struct snapshots *self, const char *key_id);
+
+/* Clears up after crashes and counts each key's data, now and every few minutes. The first save starts this too. */
+void snapshots_keep_swept(struct snapshots *self);
+
+/* For savers and transfers, which may outlast snapshots_destroy while they hold a reference. */
+struct snapshots *snapshots_ref(struct snapshots *self);
+void snapshots_unref(struct snapshots **self);
+struct storage *snapshots_storage(const struct snapshots *self);
+struct lanes *snapshots_lanes(const struct snapshots *self);
+uv_loop_t *snapshots_loop(const struct snapshots *self);
+/* Each transfer has a thread for as long as its client takes, so they are counted. 429 at the limit. */
+MUST_USE int snapshots_begin_transfer(struct snapshots *self, const char *key_id, struct error *err);
+void snapshots_end_transfer(struct snapshots *self, const char *key_id);
+/* Calls `done`, or with none logs a failure. */
+void snapshots_answer(snapshots_fn *done, void *arg, json_t *result, const struct error *err);

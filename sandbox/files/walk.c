@@ -29,10 +29,12 @@ static void read_names(struct walk *self, int folder_fd, struct strings *names)
 {
     auto_fd int fd = fcntl(folder_fd, F_DUPFD_CLOEXEC, 0);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    if (!folder)
+    if (!folder) {
+        self->error = errno;
         return;
+    }
     take_fd(&fd);
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    for (const struct dirent *entry; (errno = 0, entry = readdir(folder));) {
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
         if (self->budget == 0) {
@@ -42,6 +44,8 @@ static void read_names(struct walk *self, int folder_fd, struct strings *names)
         self->budget--;
         strings_add(names, entry->d_name);
     }
+    if (errno != 0 && errno != ENOENT)
+        self->error = errno;
     closedir(folder);
     if (names->count > 1)
         qsort(names->items, names->count, sizeof *names->items, compare_names);
@@ -57,8 +61,10 @@ static bool walk_folder(struct walk *self, int folder_fd, const char *prefix, in
     for (size_t i = 0; i < names.count; i++) {
         auto_free char *path = path_below(prefix, names.items[i]);
         struct walk_entry entry = { .folder_fd = folder_fd, .name = names.items[i], .path = path };
-        if (fstatat(folder_fd, entry.name, &entry.status, AT_SYMLINK_NOFOLLOW) < 0)
+        if (fstatat(folder_fd, entry.name, &entry.status, AT_SYMLINK_NOFOLLOW) < 0) {
+            self->error = errno == ENOENT ? self->error : errno;
             continue;
+        }
         enum walk_step step = self->visit(self, &entry);
         if (step == WALK_STOP)
             return false;

@@ -18,6 +18,7 @@ struct walk {
     int max_depth;  /* 1 visits the children. */
     size_t budget;  /* Names that may still be read. */
     bool exhausted; /* Set when the budget ran out. */
+    int error;      /* The errno of a folder that could not be listed, or a name that could not be examined. */
     /* Optional. Runs before a folder's names are read, for the top one too. */
     void (*enter)(struct walk *self, int folder_fd, const char *path);
     /* Depth first, in name order. */

@@ -14,6 +14,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -153,8 +154,25 @@ static void reset_signals(void)
         syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
 }
 
-int main(void)
+/* The program's other use: see client/view.h. The mount outlives the namespace that it was copied in. */
+static int send_view(const char *folder)
 {
+    bool unshared = unshare(CLONE_NEWNS) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0;
+    auto_fd int view = unshared ? mount_copy(AT_FDCWD, folder, MOUNT_READ_ONLY) : -1;
+    if (view < 0) {
+        struct error err;
+        error_errno(&err, "make a read-only view of %s", folder);
+        message_send_failure(CHANNEL_FD, 0, &err);
+        return EXIT_FAILURE;
+    }
+    message_send(CHANNEL_FD, &(struct message){ .type = MESSAGE_READY }, &(struct message_fds){ { view }, 1 });
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 3 && strcmp(argv[1], "view") == 0)
+        return send_view(argv[2]);
     static struct site site = { .stage.fd = -1, .outer_namespace = -1 };
     struct error err;
     reset_signals();

@@ -108,8 +108,9 @@ static int mount_scratch(int root, const struct build_plan *plan, int workspace,
     int64_t bytes = scratch_bytes(plan);
     auto_free char *size = xasprintf("%" PRId64, bytes);
     auto_free char *inodes = xasprintf("%" PRId64, bytes / BYTES_PER_INODE + FEWEST_INODES);
-    auto_fd int scratch =
-        mount_new("tmpfs", (const char *[]){ "size", size, "nr_inodes", inodes, NULL }, MOUNT_WRITABLE);
+    /* The access time is the only trace that a write through a mapping leaves here: see files/stamp.h. */
+    auto_fd int scratch = mount_new("tmpfs", (const char *[]){ "size", size, "nr_inodes", inodes, NULL },
+                                    MOUNT_WRITABLE | MOUNT_ATTR_STRICTATIME);
     if (scratch < 0 || mount_attach(scratch, AT_FDCWD, SCRATCH_SITE) < 0)
         return step_failed(err, STEP_MOUNT, "mount the scratch space");
     for (size_t i = 0; i < COUNT_OF(scratch_folders); i++) {
