@@ -29,6 +29,10 @@ NOTICE(ROLLBACK_UNAVAILABLE, "rollback_unavailable", BROKER,
 NOTICE(CHECKPOINT_LOST, "checkpoint_lost", BROKER, "A checkpoint's process was killed.")
 NOTICE(SAVE_FAILED, "save_failed", BROKER, "An automatic save failed. Any earlier one is kept.")
 NOTICE(KERNEL_RECOVERED, "kernel_recovered", BROKER, "The kernel ended between calls, and a new one has its variables.")
+NOTICE(NOT_SAVED, "not_saved", BROKER, "A snapshot or a fork lacks some variables or files.")
+NOTICE(LEFT_BEHIND, "left_behind", BROKER,
+       "The sandbox came back from disk without some tasks, checkpoints, programs, files or contexts.")
+NOTICE(FILES_OUTDATED, "files_outdated", BROKER, "Calls ran after the last save, and their changes to files are lost.")
 NOTICE(RESTORE_AVAILABLE, "restore_available", BROKER, "The context is empty, and restore_context has an older save.")
 NOTICE(NOT_RESTORED, "not_restored", BROKER, "The context came back from a save without some variables.")
 NOTICE(RESTORED_WITH_CHANGES, "restored_with_changes", BROKER,

@@ -30,13 +30,16 @@
 #define LAST_ANSWERS_MS 3000
 /* Each has a template, which takes memory and CPU. The others get theirs on first use. */
 #define WARMED_ENVIRONMENTS 4
+/* The least that saves get, when running calls have used up drain_s. */
+#define LAST_SAVES_MS 10000
 #define SHUTDOWN "the broker was shut down"
 
-enum drain_step { DRAIN_WAITING, DRAIN_ENDING };
+enum drain_step { DRAIN_WAITING, DRAIN_SAVING, DRAIN_ENDING };
 
 struct assembly {
     struct broker broker;
     struct timer *timer;
+    enum broker_mode mode;
     enum drain_step step;
     uint64_t step_ends_ms;
     event_fn *drained;
@@ -195,6 +198,11 @@ static size_t count_sandboxes(const struct broker *self)
     return registry_count(self->registry);
 }
 
+static size_t count_sleeping(const struct broker *self)
+{
+    return registry_sleeping_count(self->registry);
+}
+
 static size_t count_pool(const struct broker *self)
 {
     return registry_pool_count(self->registry);
@@ -227,6 +235,7 @@ static size_t count_damage(const struct broker *self)
 
 static const struct gauge gauges[] = {
     { "sandboxes", "Live sandboxes.", count_sandboxes },
+    { "sleeping_sandboxes", "Sandboxes that are asleep.", count_sleeping },
     { "pool_sandboxes", "Sandboxes ready in the pool.", count_pool },
     { "saved_bytes", "Saves and snapshots on disk, with shared data counted once.", count_saved_bytes },
     { "saved_written_bytes_total", "Bytes written for saves and snapshots.", count_written_bytes },
@@ -261,6 +270,8 @@ static int build_core(struct broker *self, const struct broker_options *options,
         if (check_workspace_name(json_object_get(default_args, "workspace"), err) < 0)
             return error_wrap(err, "--workspace");
     }
+    if (options->mode == BROKER_ONE_OFF || (options->mode == BROKER_MCP && !options->workspace))
+        json_object_set_new(default_args, "durable", json_false());
     self->metrics = metrics_new(gauges);
     self->file_watcher = file_watcher_new(self->loop);
     self->registry = registry_new(self, default_args);
@@ -269,7 +280,7 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->builds = builds_new(self, warm_environment);
     if (options->mode == BROKER_SERVE)
         prepare_environments(self);
-    if (options->mode == BROKER_SERVE && registry_recall_defaults(self->registry, err) < 0)
+    if (options->mode == BROKER_SERVE && registry_recall(self->registry, err) < 0)
         return -1;
     size_t pool_size = (size_t)json_get_integer(section(self, "sandboxes"), "pool", 0);
     if (options->mode == BROKER_SERVE)
@@ -286,6 +297,7 @@ struct broker *broker_new(uv_loop_t *loop, const struct broker_options *options,
     struct assembly *assembly = xnew(struct assembly);
     struct broker *self = &assembly->broker;
     self->loop = loop;
+    assembly->mode = options->mode;
     self->config = config_load(options->config_path, err);
     assembly->timer = timer_new(loop, on_drain_check, assembly);
     if (self->config)
@@ -307,8 +319,20 @@ static void end_all_work(struct broker *self)
     calls_refuse_code(self->calls);
     access_close_approvals(self->access);
     registry_empty_pool(self->registry);
-    registry_end_all(self->registry, NULL, "shutdown", SHUTDOWN);
+    registry_set_all_aside(self->registry, SHUTDOWN);
     calls_cancel_all(self->calls, NULL);
+}
+
+static bool step_is_done(struct assembly *assembly)
+{
+    struct broker *self = &assembly->broker;
+    if (assembly->step == DRAIN_ENDING)
+        return calls_count(self->calls) == 0;
+    if (assembly->step == DRAIN_WAITING && waits_for_sandboxes(self))
+        return calls_awaited(self->calls) == 0 && registry_count(self->registry) == 0;
+    /* Sandboxes are saved while others' calls are still running. */
+    bool all_saved = self->broken || registry_flush(self->registry);
+    return assembly->step == DRAIN_SAVING ? all_saved : calls_awaited(self->calls) == 0;
 }
 
 static void on_drain_check(void *arg)
@@ -316,12 +340,15 @@ static void on_drain_check(void *arg)
     struct assembly *assembly = arg;
     struct broker *self = &assembly->broker;
     uint64_t now_ms = clock_monotonic_ms();
-    bool busy = assembly->step == DRAIN_ENDING ? calls_count(self->calls) > 0
-                                               : calls_awaited(self->calls) > 0 ||
-                                                     (waits_for_sandboxes(self) && registry_count(self->registry) > 0);
-    if (busy && now_ms < assembly->step_ends_ms) {
+    if (!step_is_done(assembly) && now_ms < assembly->step_ends_ms) {
         timer_start(assembly->timer, DRAIN_CHECK_MS);
     } else if (assembly->step == DRAIN_WAITING) {
+        assembly->step = DRAIN_SAVING;
+        if (assembly->step_ends_ms < now_ms + LAST_SAVES_MS)
+            assembly->step_ends_ms = now_ms + LAST_SAVES_MS;
+        calls_refuse_code(self->calls);
+        timer_start(assembly->timer, 0);
+    } else if (assembly->step == DRAIN_SAVING) {
         assembly->step = DRAIN_ENDING;
         assembly->step_ends_ms = now_ms + LAST_ANSWERS_MS;
         end_all_work(self);
@@ -366,6 +393,19 @@ static void finish_calls(struct broker *self)
     uv_run(self->loop, UV_RUN_NOWAIT);
 }
 
+/* An `mcp` process is never drained: its client just leaves. */
+static void finish_saves(struct broker *self)
+{
+    struct timer *wake = timer_new(self->loop, on_wake, NULL);
+    uint64_t ends_ms = clock_monotonic_ms() + LAST_SAVES_MS;
+    self->draining = true;
+    while (!registry_flush(self->registry) && clock_monotonic_ms() < ends_ms) {
+        timer_start(wake, DRAIN_CHECK_MS);
+        uv_run(self->loop, UV_RUN_ONCE);
+    }
+    timer_destroy(&wake);
+}
+
 void broker_destroy(struct broker **pointer)
 {
     struct broker *self = take_ptr(pointer);
@@ -374,6 +414,8 @@ void broker_destroy(struct broker **pointer)
     struct assembly *assembly = container_of(self, struct assembly, broker);
     timer_destroy(&assembly->timer);
     if (self->calls) {
+        if (assembly->mode == BROKER_MCP)
+            finish_saves(self);
         end_all_work(self);
         builds_destroy(&self->builds);
         finish_calls(self);

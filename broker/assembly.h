@@ -29,8 +29,8 @@ struct broker_options {
  * the options or the config file are at fault. After a failure, run the loop to its end as after broker_destroy. */
 struct broker *broker_new(uv_loop_t *loop, const struct broker_options *options, struct error *err);
 
-/* Refuses new sandboxes, jobs and code. Calls `drained` once, when no call is running or config["drain_s"] has passed;
- * in the second case every sandbox is ended first, so that each call still gets its answer. */
+/* Refuses new sandboxes, jobs and code. Calls `drained` once, when no call is running or config["drain_s"] has passed,
+ * and durable sandboxes have been saved. Every sandbox is stopped first, so that each call still gets its answer. */
 void broker_drain(struct broker *self, event_fn *drained, void *arg);
 
 /* Ends every sandbox and frees everything. Destroy the doors first, and call this outside uv_run: it runs the loop

@@ -59,7 +59,8 @@ const struct field config_fields[] = {
     { "log_level", FIELD_STRING, .choices = (const char *const[]){ "debug", "info", "warning", "error", NULL },
       .help = "The default is info for `serve`, and warning for other commands." },
     { "drain_s", FIELD_NUMBER, .max = 604800, .fallback = "30",
-      .help = "How long a broker that was told to stop waits before it ends every sandbox." },
+      .help = "How long a broker that was told to stop waits for calls and saves. Saves get at least 10 s after the "
+              "last call." },
     { "drain_waits_for", FIELD_STRING, .fallback = "\"calls\"",
       .choices = (const char *const[]){ "calls", "sandboxes", NULL },
       .help = "Whether a stopping broker waits for running calls, or for the last sandbox to end." },

@@ -613,6 +613,12 @@ struct principal *access_local_admin(struct access *self)
     return self->admin;
 }
 
+struct principal *access_with_id(struct access *self, const char *key_id, struct error *err)
+{
+    const struct key *key = find_key(self, key_id, err);
+    return key ? key->principal : NULL;
+}
+
 struct principal *access_named(struct access *self, const char *name)
 {
     list_each (key, &self->keys, struct key, link) {

@@ -40,11 +40,13 @@ void access_close_approvals(struct access *self);
 /* Waiting approvals are dropped with no callback. Principals live on while they are referenced. */
 void access_destroy(struct access **self);
 
-/* These three return a borrowed principal: take a reference to keep it past this turn of the loop. */
+/* These return a borrowed principal: take a reference to keep it past this turn of the loop. */
 /* `key` may be NULL. Fails with ERR_UNAUTHENTICATED. */
 struct principal *access_authenticate(struct access *self, const char *key, struct error *err);
 /* The admin, for use within the process. */
 struct principal *access_local_admin(struct access *self);
+/* Revoked ones too. 404 if there is none. */
+struct principal *access_with_id(struct access *self, const char *key_id, struct error *err);
 /* NULL if no key in force has that name. */
 struct principal *access_named(struct access *self, const char *name);
 

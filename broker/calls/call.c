@@ -67,7 +67,7 @@ struct flight {
     struct list link, due_link;
     enum stage stage;
     unsigned chores;
-    bool cancelled, in_background;
+    bool cancelled, in_background, woke_sandbox, waited_for_sleep, is_work;
     struct sink *sink;
 
     char *request_id, *idempotency_key, *agent_id;
@@ -165,10 +165,10 @@ static int check_target(struct flight *self, struct error *err)
     }
     if (sandbox_check_alive(call->sandbox, err) < 0)
         return -1;
-    if (call->sandbox->state == SANDBOX_PAUSED && !has_flag(self, OP_WHILE_PAUSED))
+    if (sandbox_is_paused(call->sandbox) && !has_flag(self, OP_WHILE_PAUSED))
         return error_set_code(err, ERR_CONFLICT, "sandbox_paused", "sandbox %s is paused: resume it first",
                               call->sandbox->id);
-    if (call->operation->target != TARGET_CONTEXT)
+    if (call->operation->target != TARGET_CONTEXT || call->sandbox->state == SANDBOX_SLEEPING)
         return 0;
     call->context = context_lookup(call->sandbox, json_get_text(call->args, "context_id"), err);
     return call->context ? 0 : -1;
@@ -192,6 +192,10 @@ static void run_handler(struct flight *self)
     }
     if (is_measured(self))
         self->cpu_before_us = jail_cpu_us(call->sandbox->jail);
+    self->is_work = call->sandbox && call->sandbox->state == SANDBOX_RUNNING &&
+                    !has_flag(self, OP_READ_ONLY | OP_WHILE_PAUSED | OP_KEEPS_FILES);
+    if (self->is_work)
+        sandbox_begin_work(call->sandbox);
     self->stage = STAGE_RUNNING;
     call->operation->run(call);
     call->context = NULL;
@@ -222,11 +226,46 @@ static void begin_audit(struct flight *self)
     self->audit_run = audit_begin(self->call.broker->audit, self->call.run_id, &subject, on_audit_begun, self);
 }
 
-static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
+/* Wakes or resumes the sandbox, if this call needs that. */
+static int rouse_sandbox(struct flight *self, struct error *err)
 {
-    (void)sandbox;
+    struct sandbox *sandbox = self->call.sandbox;
+    if (sandbox_is_changing(sandbox))
+        return 0;
+    if (sandbox_is_paused(sandbox) && !has_flag(self, OP_WHILE_PAUSED)) {
+        if (!sandbox->record.resumes_on_use)
+            return 0;
+        if (sandbox_set_paused(sandbox, false, err) < 0)
+            return -1;
+    }
+    if (sandbox->state != SANDBOX_SLEEPING || has_flag(self, OP_WHILE_ASLEEP))
+        return 0;
+    if (self->woke_sandbox && sandbox_wake_failure(sandbox)) {
+        *err = *sandbox_wake_failure(sandbox);
+        return -1;
+    }
+    self->woke_sandbox = true;
+    return registry_wake(self->call.broker->registry, sandbox, err);
+}
+
+/* Runs again at each change, until the sandbox is in a state that lasts. */
+static void await_sandbox(struct sandbox_observer *observer, struct sandbox *sandbox)
+{
+    struct flight *self = container_of(observer, struct flight, sandbox_observer);
+    struct error err;
     list_remove(&observer->link);
-    begin_audit(container_of(observer, struct flight, sandbox_observer));
+    if (rouse_sandbox(self, &err) < 0) {
+        call_fail(&self->call, &err);
+    } else if (sandbox_is_changing(sandbox)) {
+        self->stage = STAGE_WAITING;
+        self->waited_for_sleep |= sandbox->sleep_cause || sandbox->state == SANDBOX_SETTLING;
+        observer->changed = await_sandbox;
+        sandbox_observe(sandbox, observer);
+    } else {
+        if (self->waited_for_sleep)
+            self->call.arrived_ms = clock_monotonic_ms();
+        begin_audit(self);
+    }
 }
 
 static void on_stored_sandbox(void *arg, const char *owner, json_t *description, const struct error *failure)
@@ -275,13 +314,7 @@ static void resolve_sandbox(struct flight *self)
     }
     call->sandbox = has_flag(self, OP_OBSERVES) ? sandbox_ref(sandbox) : sandbox_hold(sandbox);
     memcpy(self->sandbox_id, sandbox->id, sizeof(self->sandbox_id));
-    if (sandbox->state != SANDBOX_STARTING) {
-        begin_audit(self);
-        return;
-    }
-    self->stage = STAGE_WAITING;
-    self->sandbox_observer.changed = on_sandbox_changed;
-    sandbox_observe(sandbox, &self->sandbox_observer);
+    await_sandbox(&self->sandbox_observer, sandbox);
 }
 
 static void on_approval(void *arg, const struct error *refusal)
@@ -417,6 +450,8 @@ static void record_end(struct flight *self)
 {
     struct call *call = &self->call;
     const struct error *err = answer_error(&self->answer);
+    if (self->is_work)
+        sandbox_end_work(call->sandbox);
     if (!self->audit_run) {
         struct audit_subject subject = subject_of(self);
         if (err && is_refusal(self, err))

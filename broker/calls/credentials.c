@@ -3,8 +3,10 @@
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
 #include "broker/sandboxes/registry.h"
+#include "sandbox/wire/spec.h"
 
 #include <stdio.h>
+#include <string.h>
 
 _Static_assert(PASS_ID_SIZE >= SANDBOX_ID_SIZE, "a pass holds a sandbox's id");
 
@@ -27,8 +29,12 @@ struct principal *credentials_reject(struct broker *broker, const char *door, co
 static const struct sandbox *find_proven(const struct registry *registry, const struct sandbox_claim *claim)
 {
     const struct sandbox *sandbox = NULL;
-    while ((sandbox = registry_next(registry, sandbox)) && !claim->proves(claim->arg, sandbox->record.access_token))
-        continue;
+    while ((sandbox = registry_next(registry, sandbox))) {
+        /* Each try costs a hash, and sleepers are many: only those that E2B's door made are tried. */
+        bool is_tried = sandbox->state != SANDBOX_SLEEPING || strcmp(sandbox->record.home, SANDBOX_HOME) == 0;
+        if (is_tried && claim->proves(claim->arg, sandbox->record.access_token))
+            break;
+    }
     return sandbox;
 }
 
@@ -39,12 +45,12 @@ struct principal *credentials_check_claim(struct broker *broker, const char *doo
         claim->sandbox_id ? registry_find(broker->registry, claim->sandbox_id) : find_proven(broker->registry, claim);
     if (claim->sandbox_id ? sandbox && !claim->proves(claim->arg, sandbox->record.access_token) : !sandbox)
         return credentials_reject(broker, door, claim->otherwise, err);
-    if (sandbox && sandbox->state == SANDBOX_RUNNING) {
+    if (sandbox && (!sandbox_is_paused(sandbox) || sandbox->record.resumes_on_use)) {
         snprintf(pass->sandbox_id, sizeof pass->sandbox_id, "%s", sandbox->id);
         pass->home = sandbox->record.home;
         return principal_ref(sandbox->owner);
     }
-    if (sandbox && sandbox->state == SANDBOX_PAUSED)
+    if (sandbox)
         error_set_code(err, ERR_GONE, "sandbox_paused", "the sandbox is paused");
     else
         error_set(err, ERR_GONE, "the sandbox is not running");

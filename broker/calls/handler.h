@@ -27,7 +27,7 @@ struct call {
     struct principal *principal;
     const char *door;
     json_t *args;
-    uint64_t arrived_ms;      /* On clock_monotonic_ms. Timeouts count from here, less any wait for approval. */
+    uint64_t arrived_ms; /* On clock_monotonic_ms. Timeouts count from here, less any wait for approval or waking. */
     char run_id[RUN_ID_SIZE]; /* For OP_RUNS_CODE. */
     bool uploads;
     int64_t upload_size;
@@ -37,7 +37,7 @@ struct call {
 
     /* Referenced until the call ends, which also holds off the idle clock. It can still end: see sandbox.h. */
     struct sandbox *sandbox;
-    struct context *context; /* Valid only until the handler returns. */
+    struct context *context; /* Valid only until the handler returns. NULL while the sandbox sleeps. */
     json_t *ended_sandbox;
 
     /* The handler's own. */

@@ -23,14 +23,16 @@ enum operation_flag {
     OP_READ_ONLY = 1 << 0,
     OP_DESTRUCTIVE = 1 << 1,
     OP_IDEMPOTENT = 1 << 2,
-    OP_STREAMS = 1 << 3,      /* Sends events before its reply: REST offers NDJSON. */
-    OP_UPLOADS = 1 << 4,      /* Can take raw bytes through call_upload: the REST body is the content. */
-    OP_DOWNLOADS = 1 << 5,    /* Can answer with raw bytes, if the sink takes them. */
-    OP_RUNS_CODE = 1 << 6,    /* Audited: gets call->run_id and a receipt. */
-    OP_WHILE_PAUSED = 1 << 7, /* Allowed on a paused sandbox. */
-    OP_INTERNAL = 1 << 8,     /* Only doors call it, to finish a call that the policy has already allowed. */
-    OP_FEEDS_CODE = 1 << 9,   /* Not audited, but the policy treats it as running code. */
-    OP_OBSERVES = 1 << 10,    /* Watching a sandbox is no use of it: the idle clock runs on. */
+    OP_STREAMS = 1 << 3,       /* Sends events before its reply: REST offers NDJSON. */
+    OP_UPLOADS = 1 << 4,       /* Can take raw bytes through call_upload: the REST body is the content. */
+    OP_DOWNLOADS = 1 << 5,     /* Can answer with raw bytes, if the sink takes them. */
+    OP_RUNS_CODE = 1 << 6,     /* Audited: gets call->run_id and a receipt. */
+    OP_WHILE_PAUSED = 1 << 7,  /* Allowed on a paused sandbox. */
+    OP_INTERNAL = 1 << 8,      /* Only doors call it, to finish a call that the policy has already allowed. */
+    OP_FEEDS_CODE = 1 << 9,    /* Not audited, but the policy treats it as running code. */
+    OP_OBSERVES = 1 << 10,     /* Watching a sandbox is no use of it: the idle clock runs on. */
+    OP_WHILE_ASLEEP = 1 << 11, /* It needs no jail, and leaves a sleeping sandbox asleep. Others wake it. */
+    OP_KEEPS_FILES = 1 << 12,  /* Like OP_READ_ONLY and OP_WHILE_PAUSED, it cannot change the sandbox's files. */
 };
 
 struct operation {

@@ -18,6 +18,9 @@ static const struct family {
     [COUNTER_POOL_REQUESTS] = { "pool_requests_total", "result", "Sandboxes that the pool could or could not supply." },
     [COUNTER_REFUSALS] = { "refusals_total", "code", "Refused requests." },
     [COUNTER_SANDBOXES_ENDED] = { "sandboxes_ended_total", "reason", "Sandboxes that have ended." },
+    [COUNTER_SLEEPS] = { "sandbox_sleeps_total", "cause", "Sandboxes that have fallen asleep." },
+    [COUNTER_WAKES] = { "sandbox_wakes_total", "cause", "Sandboxes that have woken, by what put them to sleep." },
+    [COUNTER_SAVES_FAILED] = { "sandbox_saves_failed_total", "code", "Sandboxes that could not be saved." },
 };
 
 struct histogram {

@@ -12,6 +12,9 @@ enum counter {
     COUNTER_POOL_REQUESTS,   /* result: hit, miss */
     COUNTER_REFUSALS,        /* code */
     COUNTER_SANDBOXES_ENDED, /* reason */
+    COUNTER_SLEEPS,          /* cause: asked, idle */
+    COUNTER_WAKES,           /* cause: sleep, restart, crash */
+    COUNTER_SAVES_FAILED,    /* code */
     COUNTER_COUNT,
 };
 

@@ -7,6 +7,7 @@
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
 #include "broker/sandboxes/context_lookup.h"
+#include "broker/sandboxes/keeper.h"
 #include "kernel_mgr/context/context.h"
 
 static const char *context_id_of(const struct call *call)
@@ -21,7 +22,7 @@ static void on_kernel_started(void *arg, json_t *reply, const struct error *fail
     struct error err;
     const struct context *context = failure ? NULL : context_lookup(call->sandbox, context_id_of(call), &err);
     if (context)
-        call_reply(call, context_describe(context));
+        call_reply(call, keeper_describe_context(call->sandbox->keeper, context));
     else
         call_fail(call, failure ? failure : &err);
 }
@@ -59,17 +60,22 @@ static void list_contexts(struct call *call)
     size_t first = cursor ? strtoul(cursor, NULL, 10) % 65536 : 0;
     size_t end = first + (size_t)json_get_integer(call->args, "limit", 0);
     json_t *contexts = json_array();
-    const struct context *context = NULL;
-    for (size_t i = first; i < end && (context = sandbox_context_at(call->sandbox, i, NULL)); i++)
-        json_array_append_new(contexts, context_describe(context));
+    json_auto_t *all = sandbox_describe_contexts(call->sandbox);
+    for (size_t i = first; i < end && i < json_array_size(all); i++)
+        json_array_append(contexts, json_array_get(all, i));
     auto_free char *position = xasprintf("%zu", end);
     call_reply(call, json_pack("{so so?}", "contexts", contexts, "next_cursor",
-                               sandbox_context_at(call->sandbox, end, NULL) ? cursor_at(position) : NULL));
+                               end < json_array_size(all) ? cursor_at(position) : NULL));
 }
 
 static void get_context(struct call *call)
 {
-    call_reply(call, context_describe(call->context));
+    struct error err;
+    json_t *description = context_lookup_description(call->sandbox, context_id_of(call), &err);
+    if (description)
+        call_reply(call, description);
+    else
+        call_fail(call, &err);
 }
 
 static void delete_context(struct call *call)
@@ -80,6 +86,7 @@ static void delete_context(struct call *call)
 
 static void restart_context(struct call *call)
 {
+    keeper_disown(call->sandbox->keeper, context_id_of(call));
     context_restart(call->context, on_kernel_started, call);
 }
 
@@ -111,7 +118,7 @@ const struct operation context_operations[] = {
       .route = CONTEXTS "/{context_id}/restart",
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_CONTEXT,
-      .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT,
+      .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT | OP_KEEPS_FILES,
       .summary = "Restart a context's kernel: its variables are lost, and files stay",
       .tool_group = TOOL_DEFAULT,
       .fields = context_fields,
@@ -133,7 +140,7 @@ const struct operation context_operations[] = {
       .route = CONTEXTS,
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_SANDBOX,
-      .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED | OP_WHILE_ASLEEP,
       .summary = "List a sandbox's contexts",
       .tool_group = TOOL_SANDBOXES,
       .fields = list_fields,
@@ -144,7 +151,7 @@ const struct operation context_operations[] = {
       .route = CONTEXTS "/{context_id}",
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_CONTEXT,
-      .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED,
+      .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED | OP_WHILE_ASLEEP,
       .summary = "Describe a context",
       .fields = context_fields,
       .reply = &context_shape,
@@ -155,7 +162,7 @@ const struct operation context_operations[] = {
       .status = 204,
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_CONTEXT,
-      .flags = OP_DESTRUCTIVE,
+      .flags = OP_DESTRUCTIVE | OP_KEEPS_FILES,
       .summary = "End a context, with its variables and checkpoints",
       .tool_group = TOOL_SANDBOXES,
       .fields = context_fields,
@@ -165,7 +172,7 @@ const struct operation context_operations[] = {
       .route = CONTEXTS "/{context_id}/interrupt",
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_CONTEXT,
-      .flags = OP_IDEMPOTENT,
+      .flags = OP_IDEMPOTENT | OP_KEEPS_FILES,
       .summary = "Interrupt the cell that a context is running; its variables stay",
       .tool_group = TOOL_SANDBOXES,
       .fields = context_fields,

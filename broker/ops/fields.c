@@ -3,21 +3,9 @@
 #include "base/json.h"
 #include "base/memory.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define CURSOR_MARK "after-"
-
-int check_name(const json_t *value, struct error *err)
-{
-    const char *name = json_string_value(value);
-    size_t length = 0;
-    while (isalnum((unsigned char)name[length]) || name[length] == '_' || name[length] == '-')
-        length++;
-    if (length == 0 || length > 64 || name[length])
-        return error_set(err, ERR_INVALID, "must match [A-Za-z0-9_-]{1,64}, which \"%.80s\" does not", name);
-    return 0;
-}
 
 int check_cursor(const json_t *value, struct error *err)
 {

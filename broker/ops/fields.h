@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/schema.h"
+#include "broker/sandboxes/contexts.h"
 #include "broker/sandboxes/env.h"
 
 #define SANDBOX_ID_FIELD                                                                                               \
@@ -24,9 +25,6 @@
     {                                                                                                                  \
         .name = "cursor", .type = FIELD_STRING, .max = 1024, .check = check_cursor                                     \
     }
-
-/* [A-Za-z0-9_-]{1,64} */
-int check_name(const json_t *value, struct error *err);
 
 /* A cursor is a list's own position behind a mark, so that a made-up one is refused rather than obeyed. */
 int check_cursor(const json_t *value, struct error *err);

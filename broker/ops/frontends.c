@@ -9,6 +9,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
+#include "broker/sandboxes/context_lookup.h"
 #include "broker/sandboxes/registry.h"
 #include "kernel_mgr/context/context.h"
 #include "kernel_mgr/output/history.h"
@@ -75,8 +76,26 @@ static const char *state_of(const struct context *context)
     return states[context_info(context).state];
 }
 
+static void describe_sleeping_kernel(struct call *call)
+{
+    struct error err;
+    const char *id = json_get_text(call->args, "context_id");
+    json_auto_t *context = context_lookup_description(call->sandbox, id, &err);
+    char last_activity[TIMESTAMP_SIZE];
+    clock_format(last_activity, sandbox_last_used_us(call->sandbox));
+    if (context)
+        call_reply(call, json_pack("{ss ss ss ss sn}", "sandbox_id", call->sandbox->id, "context_id", id,
+                                   "execution_state", "idle", "last_activity", last_activity, "kernel_info"));
+    else
+        call_fail(call, &err);
+}
+
 static void describe_kernel(struct call *call)
 {
+    if (!call->context) {
+        describe_sleeping_kernel(call);
+        return;
+    }
     struct context_info info = context_info(call->context);
     char last_activity[TIMESTAMP_SIZE];
     clock_format(last_activity, info.last_activity_us);
@@ -108,13 +127,15 @@ static void send_frontend_message(struct call *call)
 struct follower {
     struct context_observer observer;
     struct call *call;
-    struct context *context;
+    struct context *context; /* NULL while its sandbox sleeps or goes back to a snapshot. */
+    struct sandbox_observer of_sandbox;
 };
 
 static void stop_following(struct call *call)
 {
     auto_free struct follower *self = call->state;
     context_unobserve(&self->observer);
+    list_remove(&self->of_sandbox.link);
     call_reply(call, NULL);
 }
 
@@ -130,17 +151,38 @@ static void on_context_event(struct context_observer *observer, enum context_eve
                                          [CONTEXT_KERNEL_READY] = "kernel_ready",
                                          [CONTEXT_ENDED] = "context_ended" };
     struct follower *self = container_of(observer, struct follower, observer);
+    if (event == CONTEXT_ENDED && self->call->sandbox->state == SANDBOX_SETTLING) {
+        self->context = NULL;
+        return;
+    }
     bool busy = event == CONTEXT_KERNEL_READY && context_info(self->context).state == CONTEXT_BUSY;
     call_emit(self->call, json_pack("{ss sb}", "type", types[event], "busy", busy));
     if (event == CONTEXT_ENDED)
         stop_following(self->call);
 }
 
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
+{
+    struct follower *self = container_of(observer, struct follower, of_sandbox);
+    if (self->context || sandbox->state == SANDBOX_SLEEPING || sandbox_is_changing(sandbox))
+        return;
+    if (sandbox->state != SANDBOX_ENDED)
+        self->context = sandbox_context(sandbox, json_get_text(self->call->args, "context_id"));
+    if (self->context)
+        context_observe(self->context, &self->observer);
+    else
+        on_context_event(&self->observer, CONTEXT_ENDED);
+}
+
 static void follow_context(struct call *call)
 {
     static const struct call_hooks hooks = { .cancel = stop_following };
     struct follower *self = xnew(struct follower);
-    *self = (struct follower){ { .message = on_kernel_message, .event = on_context_event }, call, call->context };
+    *self = (struct follower){ { .message = on_kernel_message, .event = on_context_event },
+                               call,
+                               call->context,
+                               { .changed = on_sandbox_changed } };
+    sandbox_observe(call->sandbox, &self->of_sandbox);
     call->state = self;
     call->hooks = &hooks;
     context_observe(call->context, &self->observer);
@@ -160,11 +202,13 @@ static int may_list(struct principal *principal, const char *operation, struct e
 
 static void add_contexts(json_t *contexts, const struct sandbox *sandbox)
 {
-    const char *context_id = NULL;
-    const struct context *context = NULL;
-    for (size_t i = 0; (context = sandbox_context_at(sandbox, i, &context_id)); i++)
-        json_array_append_new(contexts, json_pack("{ss ss ss}", "sandbox_id", sandbox->id, "context_id", context_id,
-                                                  "language", context_info(context).language));
+    json_auto_t *all = sandbox_describe_contexts(sandbox);
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const json_t *context = json_array_get(all, i);
+        json_array_append_new(contexts, json_pack("{ss sO sO}", "sandbox_id", sandbox->id, "context_id",
+                                                  json_object_get(context, "context_id"), "language",
+                                                  json_object_get(context, "language")));
+    }
 }
 
 static int add_attachable(json_t *contexts, const struct call *call, struct error *err)
@@ -182,9 +226,11 @@ static int add_attachable(json_t *contexts, const struct call *call, struct erro
     int lists_contexts = may_list(call->principal, "list_contexts", err);
     if (lists_contexts <= 0)
         return lists_contexts;
+    /* Sleepers may be thousands, so they are offered only by name. */
     int lists_all = may_list(call->principal, "list_sandboxes", err);
     for (const struct sandbox *sandbox = NULL; (sandbox = registry_next(registry, sandbox));)
-        if (sandbox == own || (lists_all > 0 && sandbox_visible_to(sandbox, call->principal)))
+        if (sandbox == own ||
+            (lists_all > 0 && sandbox->state != SANDBOX_SLEEPING && sandbox_visible_to(sandbox, call->principal)))
             add_contexts(contexts, sandbox);
     return lists_all;
 }
@@ -283,7 +329,7 @@ const struct operation frontend_operations[] = {
     { .name = "describe_kernel",
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_CONTEXT,
-      .flags = OP_INTERNAL | OP_READ_ONLY | OP_WHILE_PAUSED | OP_OBSERVES,
+      .flags = OP_INTERNAL | OP_READ_ONLY | OP_WHILE_PAUSED | OP_OBSERVES | OP_WHILE_ASLEEP,
       .summary = "Describe a context's kernel as frontends see it.",
       .fields = context_fields,
       .reply = &kernel_shape,

@@ -10,6 +10,7 @@ extern const struct operation file_operations[];
 extern const struct operation context_operations[];
 extern const struct operation state_operations[];
 extern const struct operation sandbox_operations[];
+extern const struct operation lasting_operations[];
 extern const struct operation process_operations[];
 extern const struct operation job_operations[];
 extern const struct operation language_operations[];

@@ -23,7 +23,7 @@ static const struct shape enforced_shape = { "Enforced", MEMBERS(
 
 const struct shape sandbox_shape = { "Sandbox", MEMBERS(
     { "sandbox_id", .type = FIELD_STRING },
-    { "state", FIELD_STRING, CHOICES("starting", "running", "paused", "ended") },
+    { "state", FIELD_STRING, CHOICES("starting", "running", "paused", "sleeping", "ended") },
     { "key_id", .type = FIELD_STRING },
     { "profile", .type = FIELD_STRING },
     { "environment", FIELD_STRING, .optional = true },
@@ -35,6 +35,10 @@ const struct shape sandbox_shape = { "Sandbox", MEMBERS(
     { "expires_at", FIELD_STRING, .nullable = true },
     { "ttl_s", FIELD_NUMBER, .nullable = true },
     { "idle_s", FIELD_NUMBER, .nullable = true },
+    { "sleep_s", FIELD_NUMBER, .optional = true, .nullable = true },
+    { "durable", FIELD_BOOLEAN, .optional = true },
+    { "on_expiry", FIELD_STRING, .optional = true, CHOICES("end", "pause") },
+    { "resume_on_use", FIELD_BOOLEAN, .optional = true },
     { "limits", .shape = &limits_shape },
     { "enforced", .shape = &enforced_shape, .nullable = true },
     { "network", .type = FIELD_BOOLEAN },

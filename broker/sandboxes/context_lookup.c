@@ -1,6 +1,7 @@
 #include "broker/sandboxes/context_lookup.h"
 
 #include "base/buffer.h"
+#include "base/json.h"
 #include "broker/languages/languages.h"
 #include "kernel_mgr/context/context.h"
 
@@ -10,21 +11,36 @@
 
 static void list_ids(const struct sandbox *sandbox, struct buffer *out)
 {
-    const char *id = NULL;
-    for (size_t i = 0; sandbox_context_at(sandbox, i, &id); i++)
-        buffer_printf(out, "%s%s", i ? ", " : "", id);
+    json_auto_t *all = sandbox_describe_contexts(sandbox);
+    for (size_t i = 0; i < json_array_size(all); i++)
+        buffer_printf(out, "%s%s", i ? ", " : "", json_get_text(json_array_get(all, i), "context_id"));
+}
+
+static void refuse_unknown(const struct sandbox *sandbox, const char *context_id, struct error *err)
+{
+    auto_buffer struct buffer ids = { 0 };
+    list_ids(sandbox, &ids);
+    error_set_code(err, ERR_NOT_FOUND, "context_not_found", "there is no context %s; %s%s", context_id,
+                   ids.size ? "this sandbox has: " : "running code makes one", buffer_text(&ids));
 }
 
 struct context *context_lookup(const struct sandbox *sandbox, const char *context_id, struct error *err)
 {
     struct context *context = sandbox_context(sandbox, context_id);
-    if (!context) {
-        auto_buffer struct buffer ids = { 0 };
-        list_ids(sandbox, &ids);
-        error_set_code(err, ERR_NOT_FOUND, "context_not_found", "there is no context %s; %s%s", context_id,
-                       ids.size ? "this sandbox has: " : "running code makes one", buffer_text(&ids));
-    }
+    if (!context)
+        refuse_unknown(sandbox, context_id, err);
     return context;
+}
+
+json_t *context_lookup_description(const struct sandbox *sandbox, const char *context_id, struct error *err)
+{
+    json_auto_t *all = sandbox_describe_contexts(sandbox);
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        if (strcmp(json_get_text(json_array_get(all, i), "context_id"), context_id) == 0)
+            return json_incref(json_array_get(all, i));
+    }
+    refuse_unknown(sandbox, context_id, err);
+    return NULL;
 }
 
 static int check_stateful(const struct sandbox *sandbox, const char *language, struct error *err)

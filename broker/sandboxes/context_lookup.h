@@ -6,6 +6,9 @@
 /* 404, naming the contexts that there are, if this one is not. */
 struct context *context_lookup(const struct sandbox *sandbox, const char *context_id, struct error *err);
 
+/* The same for a new description of it, which a sleeping sandbox has too. */
+json_t *context_lookup_description(const struct sandbox *sandbox, const char *context_id, struct error *err);
+
 /* The language of a new context: the one named, else the one whose default context has this id, else Python. */
 const char *context_language_for(const struct sandbox *sandbox, const char *context_id, const char *language);
 

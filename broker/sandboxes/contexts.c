@@ -7,6 +7,7 @@
 #include "kernel_mgr/kernel/kernel_spec.h"
 #include "sandbox/wire/spec.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -23,13 +24,32 @@ struct contexts {
     struct context *spare; /* The default Python context, started in the pool and not yet asked for. */
     struct context *helper;
     unsigned helper_borrows;
+    contexts_watch_fn *changed;
+    void *changed_arg;
 };
+
+int check_name(const json_t *value, struct error *err)
+{
+    const char *name = json_string_value(value);
+    size_t length = 0;
+    while (isalnum((unsigned char)name[length]) || name[length] == '_' || name[length] == '-')
+        length++;
+    if (length == 0 || length > 64 || name[length])
+        return error_set(err, ERR_INVALID, "must match [A-Za-z0-9_-]{1,64}, which \"%.80s\" does not", name);
+    return 0;
+}
 
 struct contexts *contexts_new(void)
 {
     struct contexts *self = xnew(struct contexts);
     list_init(&self->entries);
     return self;
+}
+
+void contexts_watch(struct contexts *self, contexts_watch_fn *changed, void *arg)
+{
+    self->changed = changed;
+    self->changed_arg = arg;
 }
 
 static struct entry *find(const struct sandbox *self, const char *context_id)
@@ -84,6 +104,7 @@ void sandbox_add_context(struct sandbox *self, const char *context_id, struct co
     entry->id = xstrdup(context_id);
     entry->context = context;
     list_append(&self->contexts->entries, &entry->link);
+    self->contexts->changed(self->contexts->changed_arg, entry->id, context);
 }
 
 static struct context *make_context(struct sandbox *self, const char *id, const struct kernel_spec *kernel,
@@ -180,8 +201,11 @@ static void remove_entry(struct entry *entry, const char *reason)
 void sandbox_remove_context(struct sandbox *self, const char *context_id, const char *reason)
 {
     struct entry *entry = find(self, context_id);
-    if (entry)
-        remove_entry(entry, reason);
+    if (!entry)
+        return;
+    auto_free char *id = xstrdup(context_id);
+    remove_entry(entry, reason);
+    self->contexts->changed(self->contexts->changed_arg, id, NULL);
 }
 
 void contexts_destroy(struct contexts **pointer, const char *reason)

@@ -10,6 +10,9 @@ struct context;
 struct contexts;
 struct sandbox;
 
+/* For a field, such as a context's id: [A-Za-z0-9_-]{1,64} */
+int check_name(const json_t *value, struct error *err);
+
 /* NULL if there is none. */
 struct context *sandbox_context(const struct sandbox *self, const char *context_id);
 /* Oldest first; NULL past the end. `context_id` may be NULL. */
@@ -31,6 +34,9 @@ void sandbox_return_helper(struct sandbox *self);
 /* For the sandbox itself and the pool. */
 
 struct contexts *contexts_new(void);
+/* Told of each context that is added, and with NULL of each that sandbox_remove_context has destroyed. */
+typedef void contexts_watch_fn(void *arg, const char *context_id, struct context *added);
+void contexts_watch(struct contexts *self, contexts_watch_fn *changed, void *arg);
 /* `reason` goes to their running calls. */
 void contexts_destroy(struct contexts **self, const char *reason);
 /* Starts the default Python context ahead of its use. `started` runs exactly once, unless this fails. */

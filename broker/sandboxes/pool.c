@@ -76,7 +76,8 @@ static void on_refill(void *arg)
     sandbox_observe(sandbox, &place->observer);
     list_append(&self->places, &place->link);
     self->count++;
-    if (sandbox_start(sandbox, &err) < 0 || sandbox_start_spare(sandbox, on_kernel_started, self, &err) < 0) {
+    if (sandbox_start(sandbox, NULL, NULL, NULL, &err) < 0 ||
+        sandbox_start_spare(sandbox, on_kernel_started, self, &err) < 0) {
         log_warning("pool_failed", "cause", err.message);
         sandbox_end(sandbox, "failed", err.message);
         return;
@@ -131,6 +132,13 @@ struct sandbox *pool_take(struct pool *self)
 {
     struct place *oldest = list_first(&self->places, struct place, link);
     return oldest ? vacate(oldest, REFILL_DELAY_MS) : NULL;
+}
+
+struct sandbox *pool_take_ready(struct pool *self)
+{
+    const struct place *oldest = list_first(&self->places, struct place, link);
+    return oldest && oldest->sandbox != self->filling && oldest->sandbox->state == SANDBOX_RUNNING ? pool_take(self)
+                                                                                                   : NULL;
 }
 
 size_t pool_count(const struct pool *self)

@@ -16,5 +16,7 @@ void pool_destroy(struct pool **self);
 bool pool_fits(const struct pool *self, const struct profile *profile, const struct sandbox_record *record);
 /* The oldest, with its reference, or NULL. It may still be starting. */
 struct sandbox *pool_take(struct pool *self);
+/* The same, but only one that is whole and idle, so that its jail can be moved to another sandbox. */
+struct sandbox *pool_take_ready(struct pool *self);
 /* How many have a started kernel. */
 size_t pool_count(const struct pool *self);

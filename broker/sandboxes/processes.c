@@ -49,6 +49,7 @@ static void on_done(void *arg, const struct command_result *result, const struct
     }
     command_destroy(&self->command);
     json_decref(self->given);
+    sandbox_end_work(self->sandbox);
     sandbox_release(&self->sandbox);
 }
 
@@ -95,6 +96,7 @@ struct sandbox_process *processes_start(struct sandbox *sandbox, const json_t *a
                             json_object_get(args, "argv"), "env", json_object_get(args, "env"), "cwd",
                             json_object_get(args, "cwd"), "terminal", json_object_get(args, "terminal") != NULL);
     self->sandbox = sandbox_hold(sandbox);
+    sandbox_begin_work(sandbox);
     self->observer.changed = on_sandbox_changed;
     sandbox_observe(sandbox, &self->observer);
     list_append(&sandbox->processes, &self->link);

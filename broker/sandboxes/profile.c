@@ -82,6 +82,9 @@ const struct field profile_fields[] = {
     { "allowed_imports", FIELD_ARRAY, .max = 1024, .item = &module_field,
       .help = "The top-level modules that cells may import. It gives clear errors, and is no security boundary." },
     { "require_hard_limits", FIELD_BOOLEAN, .help = "Refuse to start without a cgroup." },
+    { "durable", FIELD_BOOLEAN,
+      .help = "False keeps its sandboxes' variables and scratch files off the disk, so that they cannot sleep and end "
+              "with the broker. The default is `sandboxes.durable`." },
     { 0 },
 };
 
@@ -138,15 +141,19 @@ static int fill_profile(struct profile *self, const struct broker *broker, const
 {
     struct sandbox_limits base = limits_over(&default_limits, json_object_get(broker->config, "limits"));
     const char *python = json_get_text(json_object_get(entry, "python") ? entry : broker->config, "python");
-    *self = (struct profile){ .name = name,
-                              .limits = limits_over(&base, json_object_get(entry, "limits")),
-                              .forbid_programs = json_get_bool(entry, "forbid_programs"),
-                              .require_hard_limits = json_get_bool(entry, "require_hard_limits"),
-                              .allowed_imports = json_object_get(entry, "allowed_imports"),
-                              .network = json_object_get(entry, "network"),
-                              .env = json_object_get(entry, "env"),
-                              .preload = json_object_get(entry, "preload"),
-                              .own_mounts = json_object_get(entry, "mounts") };
+    *self =
+        (struct profile){ .name = name,
+                          .limits = limits_over(&base, json_object_get(entry, "limits")),
+                          .forbid_programs = json_get_bool(entry, "forbid_programs"),
+                          .require_hard_limits = json_get_bool(entry, "require_hard_limits"),
+                          .durable = json_get_bool(
+                              json_object_get(entry, "durable") ? entry : json_object_get(broker->config, "sandboxes"),
+                              "durable"),
+                          .allowed_imports = json_object_get(entry, "allowed_imports"),
+                          .network = json_object_get(entry, "network"),
+                          .env = json_object_get(entry, "env"),
+                          .preload = json_object_get(entry, "preload"),
+                          .own_mounts = json_object_get(entry, "mounts") };
     const char *environment = json_get_text(entry, "environment");
     if (environment && json_object_get(entry, "python"))
         return error_set(err, ERR_INVALID, "profiles.%s: give `python` or `environment`, not both", name);

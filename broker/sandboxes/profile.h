@@ -21,7 +21,7 @@ struct sandbox_limits {
 struct profile {
     const char *name;
     struct sandbox_limits limits;
-    bool forbid_programs, require_hard_limits;
+    bool forbid_programs, require_hard_limits, durable;
     const json_t *allowed_imports; /* NULL allows all. */
     const json_t *network;         /* NULL allows none. */
     const json_t *env;

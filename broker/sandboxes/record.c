@@ -15,6 +15,8 @@
 #include <string.h>
 
 #define FORMAT_VERSION 1
+/* For a sandbox that cannot sleep, and whose idle time nobody has set. */
+#define DEFAULT_IDLE_S 3600
 
 void record_init(struct sandbox_record *out, const json_t *config, const struct profile *profile)
 {
@@ -53,9 +55,13 @@ int record_update(struct sandbox_record *self, const json_t *config, const json_
     double most_s = setting(config, "max_ttl_s"), ttl_s = json_get_number(args, "ttl_s", 0);
     if (most_s > 0 && ttl_s > most_s)
         return error_set(err, ERR_INVALID, "ttl_s: the limit on this broker is %g s", most_s);
+    if (!self->durable && json_get_number(args, "sleep_s", 0) > 0)
+        return error_set(err, ERR_INVALID, "sleep_s: a sandbox that is not durable cannot sleep");
     if (ttl_s > 0)
         set_lifetime(self, ttl_s, from_us);
     self->idle_s = json_get_number(args, "idle_s", self->idle_s);
+    /* Whoever sets an idle time has said what idleness should do. */
+    self->sleep_s = json_get_number(args, "sleep_s", json_object_get(args, "idle_s") ? 0 : self->sleep_s);
     json_t *metadata = json_object_get(args, "metadata");
     if (metadata) {
         json_decref(self->metadata);
@@ -88,7 +94,16 @@ int record_parse(struct sandbox_record *self, const json_t *config, const struct
     self->env = json_copy(json_object_get(args, "env"));
     self->network &= !json_is_false(json_object_get(args, "network"));
     self->pauses_on_expiry = says(args, "on_expiry", "pause");
-    self->idle_s = setting(config, "idle_s");
+    self->resumes_on_use = json_get_bool(args, "resume_on_use");
+    self->durable = profile->durable && !json_is_false(json_object_get(args, "durable"));
+    if (!profile->durable && json_get_bool(args, "durable"))
+        return error_set(err, ERR_FORBIDDEN, "durable: the profile %s keeps its sandboxes off the disk", profile->name);
+    if (json_object_get(json_object_get(config, "sandboxes"), "idle_s"))
+        self->idle_s = setting(config, "idle_s");
+    else if (self->durable)
+        self->sleep_s = setting(config, "sleep_s");
+    else
+        self->idle_s = DEFAULT_IDLE_S;
     set_lifetime(self, setting(config, "max_ttl_s"), self->created_us);
     if (choose_limits(self, profile, &owner->quotas, json_object_get(args, "limits"), err) < 0)
         return -1;
@@ -109,16 +124,17 @@ void record_free(struct sandbox_record *self)
 json_t *record_to_json(const struct sandbox_record *self)
 {
     const struct sandbox_limits *limits = &self->limits;
-    return json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb}", "version",
-                     FORMAT_VERSION, "id", self->id, "access_token", self->access_token, "key_id", self->key_id,
-                     "profile", self->profile, "environment", self->environment, "workspace", self->workspace, "home",
-                     self->home, "env", json_copy(self->env), "metadata", json_copy(self->metadata), "limits",
-                     "memory_mb", (json_int_t)limits->memory_mb, "cpus", limits->cpus, "processes",
-                     (json_int_t)limits->processes, "disk_mb", (json_int_t)limits->disk_mb, "contexts",
-                     (json_int_t)limits->contexts, "ttl_s", self->ttl_s, "idle_s", self->idle_s, "created_us",
-                     (json_int_t)self->created_us, "expires_us", (json_int_t)self->expires_us, "paused_us",
-                     (json_int_t)self->paused_us, "network", self->network, "is_default", self->is_default,
-                     "pauses_on_expiry", self->pauses_on_expiry);
+    return json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb sf sb sb}",
+                     "version", FORMAT_VERSION, "id", self->id, "access_token", self->access_token, "key_id",
+                     self->key_id, "profile", self->profile, "environment", self->environment, "workspace",
+                     self->workspace, "home", self->home, "env", json_copy(self->env), "metadata",
+                     json_copy(self->metadata), "limits", "memory_mb", (json_int_t)limits->memory_mb, "cpus",
+                     limits->cpus, "processes", (json_int_t)limits->processes, "disk_mb", (json_int_t)limits->disk_mb,
+                     "contexts", (json_int_t)limits->contexts, "ttl_s", self->ttl_s, "idle_s", self->idle_s,
+                     "created_us", (json_int_t)self->created_us, "expires_us", (json_int_t)self->expires_us,
+                     "paused_us", (json_int_t)self->paused_us, "network", self->network, "is_default", self->is_default,
+                     "pauses_on_expiry", self->pauses_on_expiry, "sleep_s", self->sleep_s, "durable", self->durable,
+                     "resumes_on_use", self->resumes_on_use);
 }
 
 static int check_every_limit(const json_t *limits, struct error *err)
@@ -152,6 +168,9 @@ static const struct field stored_fields[] = {
     { "network", FIELD_BOOLEAN, .required = true },
     { "is_default", FIELD_BOOLEAN, .required = true },
     { "pauses_on_expiry", FIELD_BOOLEAN, .required = true },
+    { "sleep_s", FIELD_NUMBER, .required = true },
+    { "durable", FIELD_BOOLEAN, .required = true },
+    { "resumes_on_use", FIELD_BOOLEAN, .required = true },
     { 0 },
 };
 
@@ -159,7 +178,7 @@ int record_from_json(struct sandbox_record *out, const json_t *stored, struct er
 {
     if (json_get_integer(stored, "version", 0) != FORMAT_VERSION)
         return error_set(err, ERR_INVALID, "a sandbox's record: this release reads only version %d", FORMAT_VERSION);
-    json_auto_t *own = json_deep_copy(stored);
+    json_auto_t *own = json_copy((json_t *)stored);
     if (schema_check(stored_fields, own, NULL, err) < 0)
         return error_wrap(err, "a sandbox's record");
     const json_t *limits = json_object_get(own, "limits");
@@ -181,11 +200,43 @@ int record_from_json(struct sandbox_record *out, const json_t *stored, struct er
                                     .expires_us = json_get_integer(own, "expires_us", 0),
                                     .paused_us = json_get_integer(own, "paused_us", 0),
                                     .network = json_get_bool(own, "network"),
+                                    .sleep_s = json_get_number(own, "sleep_s", 0),
+                                    .durable = json_get_bool(own, "durable"),
+                                    .resumes_on_use = json_get_bool(own, "resumes_on_use"),
                                     .is_default = json_get_bool(own, "is_default"),
                                     .pauses_on_expiry = json_get_bool(own, "pauses_on_expiry") };
     snprintf(out->id, sizeof(out->id), "%s", json_get_text(own, "id"));
     snprintf(out->access_token, sizeof(out->access_token), "%s", json_get_text(own, "access_token"));
     return 0;
+}
+
+json_t *record_settings(const struct sandbox_record *self, const struct profile *profile)
+{
+    /* Only limits that were lowered, so that the rest follow the profile of whichever broker it starts on. */
+    const struct sandbox_limits *own = &self->limits, *most = &profile->limits;
+    json_t *limits = json_object();
+    if (own->memory_mb < most->memory_mb)
+        json_object_set_new(limits, "memory_mb", json_integer(own->memory_mb));
+    if (own->cpus < most->cpus)
+        json_object_set_new(limits, "cpus", json_real(own->cpus));
+    if (own->processes < most->processes)
+        json_object_set_new(limits, "processes", json_integer(own->processes));
+    if (own->disk_mb < most->disk_mb)
+        json_object_set_new(limits, "disk_mb", json_integer(own->disk_mb));
+    if (own->contexts < most->contexts)
+        json_object_set_new(limits, "contexts", json_integer(own->contexts));
+    return json_pack("{ss ss* ss so* so sb}", "profile", self->profile, "environment", self->environment, "home",
+                     self->home, "env", json_copy(self->env), "limits", limits, "network", self->network);
+}
+
+json_t *record_fork_args(const struct sandbox_record *self, const struct profile *profile)
+{
+    json_t *args = record_settings(self, profile);
+    json_object_update_new(args, json_pack("{so* sf sf sf sb ss sb}", "metadata", json_copy(self->metadata), "ttl_s",
+                                           self->ttl_s, "idle_s", self->idle_s, "sleep_s", self->sleep_s, "durable",
+                                           self->durable, "on_expiry", self->pauses_on_expiry ? "pause" : "end",
+                                           "resume_on_use", self->resumes_on_use));
+    return args;
 }
 
 char *record_folder(const struct sandbox_record *self, const char *cwd)

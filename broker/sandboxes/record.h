@@ -17,12 +17,13 @@ struct sandbox_record {
     const char *home;       /* SANDBOX_WORKSPACE or SANDBOX_HOME: the same folder. Relative paths start here. */
     json_t *env, *metadata; /* NULL stands for an empty object. */
     struct sandbox_limits limits;
-    double ttl_s, idle_s; /* 0 means none. */
+    double ttl_s, idle_s, sleep_s; /* 0 means none. */
     int64_t created_us;
     int64_t expires_us; /* 0 means never. It moves on when a pause ends, by the length of the pause. */
     int64_t paused_us;  /* 0 unless it is paused. */
     bool network;       /* Its profile allows some, and it has not given that up. */
-    bool is_default, pauses_on_expiry;
+    bool durable;       /* It is saved, may sleep, and outlasts the broker. */
+    bool is_default, pauses_on_expiry, resumes_on_use;
 };
 
 /* A new id and token, with the profile's limits and no owner. `config` is the broker's. */
@@ -30,7 +31,8 @@ void record_init(struct sandbox_record *out, const json_t *config, const struct 
 /* Gives a fresh record its owner and what create_sandbox's checked `args` ask for. */
 MUST_USE int record_parse(struct sandbox_record *self, const json_t *config, const struct profile *profile,
                           const struct principal *owner, const json_t *args, struct error *err);
-/* Applies those of ttl_s (counted from `from_us`), idle_s and metadata that `args` has. A failure changes nothing. */
+/* Applies those of ttl_s (counted from `from_us`), idle_s, sleep_s and metadata that `args` has. A failure changes
+ * nothing. */
 MUST_USE int record_update(struct sandbox_record *self, const json_t *config, const json_t *args, int64_t from_us,
                            struct error *err);
 void record_free(struct sandbox_record *self);
@@ -40,6 +42,11 @@ json_t *record_to_json(const struct sandbox_record *self);
 /* Refuses a newer version, and anything missing or malformed. It does not check the record against today's keys and
  * profiles. */
 MUST_USE int record_from_json(struct sandbox_record *out, const json_t *stored, struct error *err);
+
+/* The arguments of create_sandbox that make one with its environment and limits. They can be exported. */
+json_t *record_settings(const struct sandbox_record *self, const struct profile *profile);
+/* The same, with its labels and clocks too, for a fork. */
+json_t *record_fork_args(const struct sandbox_record *self, const struct profile *profile);
 
 /* The absolute form of `cwd`, which may be NULL for the home. A new string. */
 char *record_folder(const struct sandbox_record *self, const char *cwd);

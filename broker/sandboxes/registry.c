@@ -7,9 +7,12 @@
 #include "base/memory.h"
 #include "base/whole_file.h"
 #include "broker/access/access.h"
+#include "broker/environments/environments.h"
 #include "broker/metrics/metrics.h"
+#include "broker/sandboxes/keeper.h"
 #include "broker/sandboxes/pool.h"
 #include "broker/store/store.h"
+#include "sandbox/egress/egress.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -23,8 +26,17 @@ const struct field registry_settings[] = {
     { "max", FIELD_INTEGER, .min = 1, .max = 60000, .fallback = "1000",
       .help = "How many live sandboxes and running jobs there may be." },
     { "pool", FIELD_INTEGER, .max = 256, .fallback = "4", .help = "Sandboxes kept ready, with a started kernel." },
-    { "idle_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "3600",
-      .help = "The default idle time; 0 means never. The default sandbox of `cellblock mcp` has none." },
+    { "idle_s", FIELD_NUMBER, .max = YEAR_S,
+      .help = "If set, idle sandboxes end after this long instead of sleeping; 0 means never. Without it, one that is "
+              "not durable ends after an idle hour. The default sandbox of `cellblock mcp` has none." },
+    { "durable", FIELD_BOOLEAN, .fallback = "true",
+      .help = "Whether sandboxes are saved, for profiles that do not say." },
+    { "sleep_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "3600",
+      .help = "A sandbox with no idle_s falls asleep after being idle this long; 0 means never." },
+    { "keep_s", FIELD_NUMBER, .max = 10.0 * YEAR_S, .fallback = "604800",
+      .help = "A sandbox with no idle_s or ttl_s ends after sleeping this long; 0 means never." },
+    { "max_sleeping", FIELD_INTEGER, .min = 1, .max = 10000000, .fallback = "100000",
+      .help = "No new durable sandbox for a key that has this many asleep." },
     { "max_ttl_s", FIELD_NUMBER, .max = YEAR_S, .fallback = "0",
       .help = "The default and the largest ttl_s; 0 means none." },
     { "paused_s", FIELD_NUMBER, .min = 0.1, .max = YEAR_S, .fallback = "86400",
@@ -37,6 +49,7 @@ const struct field registry_settings[] = {
 /* What one key has. */
 struct account {
     struct quotas used;
+    int64_t sleeping;
     struct sandbox *default_sandbox;
     char *default_ending; /* Why the last `default` sandbox ended, until another is made. */
 };
@@ -48,6 +61,7 @@ struct registry {
     struct list entries;
     struct map by_id, accounts;
     int64_t reserved;
+    size_t sleeping;
     struct pool *pool;
     struct timer *lull; /* Fires once sandboxes have stopped ending. */
 };
@@ -57,6 +71,7 @@ struct entry {
     struct list link;
     struct sandbox_observer observer;
     struct sandbox *sandbox;
+    bool is_awake;
     struct sandbox_limits reserved; /* Its own disk limit may be lowered later, to fit a workspace. */
 };
 
@@ -105,9 +120,25 @@ size_t registry_pool_count(const struct registry *self)
 void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail)
 {
     list_each (entry, &self->entries, struct entry, link) {
-        if (!owner || strcmp(entry->sandbox->record.key_id, owner->key_id) == 0)
+        if (strcmp(entry->sandbox->record.key_id, owner->key_id) == 0)
             sandbox_end(entry->sandbox, reason, detail);
     }
+}
+
+bool registry_flush(struct registry *self)
+{
+    bool done = true;
+    list_each (entry, &self->entries, struct entry, link) {
+        if (entry->sandbox->keeper)
+            done &= keeper_flush(entry->sandbox->keeper);
+    }
+    return done;
+}
+
+void registry_set_all_aside(struct registry *self, const char *detail)
+{
+    list_each (entry, &self->entries, struct entry, link)
+        sandbox_set_aside(entry->sandbox, "restart", "shutdown", detail);
 }
 
 static void account_free(void *pointer)
@@ -137,7 +168,7 @@ static struct account *account_of(struct registry *self, const char *key_id)
     return account;
 }
 
-int registry_recall_defaults(struct registry *self, struct error *err)
+static int recall_defaults(struct registry *self, struct error *err)
 {
     json_auto_t *endings = store_default_endings(self->broker->store, err);
     const char *key_id = NULL;
@@ -217,59 +248,184 @@ void registry_unreserve(struct registry *self, const struct principal *owner, co
     count_use(self, owner, limits, -1);
 }
 
-static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
+static void count_sleeper(struct registry *self, const struct sandbox *sandbox, int sign)
 {
-    struct error ending;
-    if (sandbox_check_alive(sandbox, &ending) == 0)
-        return;
-    auto_free struct entry *entry = container_of(observer, struct entry, observer);
-    struct registry *self = sandbox->broker->registry;
+    self->sleeping += (size_t)sign;
+    account_of(self, sandbox->record.key_id)->sleeping += sign;
+}
+
+static void strike_off(struct registry *self, struct entry *entry)
+{
+    struct sandbox *sandbox = entry->sandbox;
     struct account *account = account_of(self, sandbox->record.key_id);
+    struct error ending;
     if (account->default_sandbox == sandbox)
         account->default_sandbox = NULL;
-    if (sandbox_holds_default_state(sandbox)) {
+    if (sandbox_holds_default_state(sandbox) && !sandbox_is_set_aside(sandbox) &&
+        sandbox_check_alive(sandbox, &ending) < 0) {
         free(account->default_ending);
         account->default_ending = xstrdup(ending.message);
     }
-    registry_unreserve(self, sandbox->owner, &entry->reserved);
+    count_sleeper(self, sandbox, -1);
     map_remove(&self->by_id, sandbox->id);
-    timer_start(self->lull, LULL_MS);
     list_remove(&entry->link);
+    free(entry);
+}
+
+static void take_up(struct registry *self, const json_t *stored);
+
+static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox *sandbox)
+{
+    struct entry *entry = container_of(observer, struct entry, observer);
+    struct registry *self = sandbox->broker->registry;
+    if (entry->is_awake && (sandbox->state == SANDBOX_SLEEPING || sandbox->state == SANDBOX_ENDED)) {
+        entry->is_awake = false;
+        count_sleeper(self, sandbox, 1);
+        registry_unreserve(self, sandbox->owner, &entry->reserved);
+        timer_start(self->lull, LULL_MS);
+    }
+    if (sandbox->state != SANDBOX_ENDED)
+        return;
+    strike_off(self, entry);
+    /* Its jail died. Calls that were running have failed, and the next wakes it from its last save. */
+    if (sandbox_is_set_aside(sandbox) && !self->broker->draining) {
+        json_auto_t *stored = sandbox_stored(sandbox);
+        take_up(self, stored);
+    }
     sandbox_unref(&sandbox);
 }
 
-/* The registry is the first observer, so that the others find an ended sandbox already struck off. */
+static void on_drowsy(void *sandbox)
+{
+    sleep_when_idle(sandbox);
+}
+
+/* The registry is the first observer, so that the others find an ended sandbox already struck off. `reserved` is NULL
+ * for one that sleeps. */
 static void enrol(struct registry *self, struct sandbox *sandbox, const struct sandbox_limits *reserved)
 {
     struct entry *entry = xnew(struct entry);
-    *entry = (struct entry){ .observer.changed = on_sandbox_changed, .sandbox = sandbox, .reserved = *reserved };
+    *entry = (struct entry){ .observer.changed = on_sandbox_changed, .sandbox = sandbox, .is_awake = reserved != NULL };
+    if (reserved)
+        entry->reserved = *reserved;
+    else
+        count_sleeper(self, sandbox, 1);
+    sandbox->drowsy = on_drowsy;
     sandbox_observe(sandbox, &entry->observer);
     list_append(&self->entries, &entry->link);
     map_put(&self->by_id, sandbox->id, entry);
 }
 
+/* What cannot be used is left in the store, since a mended config file may make it usable again. */
+static void take_up(struct registry *self, const json_t *stored)
+{
+    struct broker *broker = self->broker;
+    struct error err;
+    __attribute__((cleanup(record_free))) struct sandbox_record record = { 0 };
+    const json_t *own = json_object_get(stored, "record");
+    struct principal *owner = NULL;
+    if (record_from_json(&record, own, &err) < 0 || !(owner = access_with_id(broker->access, record.key_id, &err))) {
+        log_warning("sandbox_not_recalled", "sandbox_id", json_get_text(own, "id"), "cause", err.message);
+        return;
+    }
+    /* One whose profile or environment is gone can still be read and deleted. Waking it is refused. */
+    const struct profile *profile = profiles_resolve(broker->profiles, NULL, record.profile, record.environment, &err);
+    if (!profile)
+        profile = profiles_choose(broker->profiles, NULL, NULL, &err);
+    struct sandbox *sandbox = sandbox_recall(broker, profile, owner, &record, stored);
+    enrol(self, sandbox, NULL);
+    if (sandbox->record.is_default)
+        account_of(self, owner->key_id)->default_sandbox = sandbox;
+    if (owner->revoked)
+        sandbox_end(sandbox, "key_revoked", "its key was revoked");
+}
+
+struct stray {
+    struct broker *broker;
+    char *key_id, *sandbox_id;
+};
+
+static void on_stray_looked_up(void *arg, const char *owner, json_t *description, const struct error *err)
+{
+    (void)owner;
+    auto_free struct stray *stray = arg;
+    if (!err && json_get_text(description, "ended_at") && stray->broker->snapshots)
+        snapshots_delete_sandbox(stray->broker->snapshots, stray->key_id, stray->sandbox_id, NULL, NULL);
+    free(stray->key_id);
+    free(stray->sandbox_id);
+}
+
+/* A broker that was killed between ending a sandbox and removing its save leaves the save behind. */
+static void on_save_found(void *arg, const char *key_id, const char *sandbox_id)
+{
+    struct registry *self = arg;
+    if (map_get(&self->by_id, sandbox_id))
+        return;
+    struct stray *stray = xnew(struct stray);
+    *stray = (struct stray){ self->broker, xstrdup(key_id), xstrdup(sandbox_id) };
+    store_get_sandbox(self->broker->store, sandbox_id, on_stray_looked_up, stray);
+}
+
+int registry_recall(struct registry *self, struct error *err)
+{
+    auto_strings struct strings rows = { 0 };
+    if (recall_defaults(self, err) < 0 || store_lasting_sandboxes(self->broker->store, &rows, err) < 0)
+        return -1;
+    for (size_t i = 0; i < rows.count; i++) {
+        json_auto_t *stored = json_loads(rows.items[i], JSON_ALLOW_NUL, NULL);
+        take_up(self, stored);
+    }
+    snapshots_find_sandboxes(self->broker->snapshots, on_save_found, self);
+    timer_start(self->lull, 0);
+    return 0;
+}
+
+static struct sandbox *take_from_pool(struct registry *self, const struct profile *profile,
+                                      const struct sandbox_record *record, struct sandbox *(*take)(struct pool *))
+{
+    if (!self->pool || !pool_fits(self->pool, profile, record))
+        return NULL;
+    struct sandbox *sandbox = take(self->pool);
+    metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");
+    return sandbox;
+}
+
+static int fill(struct registry *self, struct sandbox *sandbox, const struct origin *origin, struct error *err)
+{
+    /* A proxy logs under the id that it was made with. */
+    struct sandbox *donor =
+        sandbox->record.network ? NULL : take_from_pool(self, sandbox->profile, &sandbox->record, pool_take_ready);
+    int result = sleep_wake(sandbox, donor, origin, err);
+    sandbox_unref(&donor);
+    return result;
+}
+
 /* From the pool, or else built now. */
 static struct sandbox *bring_up(struct registry *self, const struct profile *profile, struct principal *owner,
-                                struct sandbox_record *record, struct error *err)
+                                struct sandbox_record *record, const struct origin *origin, struct error *err)
 {
-    struct sandbox *sandbox = NULL;
-    if (self->pool && pool_fits(self->pool, profile, record)) {
-        sandbox = pool_take(self->pool);
-        metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");
-    }
+    struct sandbox *sandbox = origin ? NULL : take_from_pool(self, profile, record, pool_take);
     if (sandbox) {
         sandbox_claim(sandbox, owner, record);
         return sandbox;
     }
     sandbox = sandbox_new(self->broker, profile, owner, record);
-    if (sandbox_start(sandbox, err) < 0)
+    if ((origin ? fill(self, sandbox, origin, err) : sandbox_start(sandbox, NULL, NULL, NULL, err)) < 0)
         sandbox_unref(&sandbox);
     return sandbox;
 }
 
-static struct sandbox *create(struct registry *self, struct principal *owner, const json_t *args, bool is_default,
-                              struct error *err)
+static int check_sleepers(struct registry *self, const struct sandbox_record *record, struct error *err)
 {
+    int64_t most = json_get_integer(self->settings, "max_sleeping", 0);
+    return record->durable ? check_quota("sleeping sandboxes", most, account_of(self, record->key_id)->sleeping, 1, err)
+                           : 0;
+}
+
+static struct sandbox *create(struct registry *self, struct principal *owner, const json_t *args, bool is_default,
+                              const struct origin *origin, struct error *err)
+{
+    static const struct origin own_save = { 0 };
     const struct profile *profile = profiles_resolve(self->broker->profiles, owner, json_get_text(args, "profile"),
                                                      json_get_text(args, "environment"), err);
     if (!profile)
@@ -277,11 +433,17 @@ static struct sandbox *create(struct registry *self, struct principal *owner, co
     __attribute__((cleanup(record_free))) struct sandbox_record record = { 0 };
     record_init(&record, self->broker->config, profile);
     record.is_default = is_default;
-    if (record_parse(&record, self->broker->config, profile, owner, args, err) < 0 ||
-        registry_reserve(self, owner, &record.limits, err) < 0)
+    /* Without a database, only a `default` sandbox can be found again, by its workspace. */
+    bool is_temporary = store_is_temporary(self->broker->store);
+    json_auto_t *own_args = json_copy((json_t *)args);
+    if (is_temporary && !is_default)
+        json_object_set_new(own_args, "durable", json_false());
+    if (record_parse(&record, self->broker->config, profile, owner, own_args, err) < 0 ||
+        check_sleepers(self, &record, err) < 0 || registry_reserve(self, owner, &record.limits, err) < 0)
         return NULL;
     struct sandbox_limits reserved = record.limits;
-    struct sandbox *sandbox = bring_up(self, profile, owner, &record, err);
+    struct sandbox *sandbox =
+        bring_up(self, profile, owner, &record, is_temporary && record.durable ? &own_save : origin, err);
     if (sandbox)
         enrol(self, sandbox, &reserved);
     else
@@ -291,7 +453,47 @@ static struct sandbox *create(struct registry *self, struct principal *owner, co
 
 struct sandbox *registry_create(struct registry *self, struct principal *owner, const json_t *args, struct error *err)
 {
-    return create(self, owner, args, false, err);
+    return create(self, owner, args, false, NULL, err);
+}
+
+struct sandbox *registry_create_from(struct registry *self, struct principal *owner, const json_t *args,
+                                     const struct origin *origin, struct error *err)
+{
+    return create(self, owner, args, false, origin, err);
+}
+
+/* The operator may have changed the profile while it slept. */
+static int fit_to_profile(struct sandbox *sandbox, struct error *err)
+{
+    struct sandbox_record *record = &sandbox->record;
+    if (!profiles_choose(sandbox->broker->profiles, sandbox->owner, record->profile, err))
+        return error_wrap(err, "sandbox %s cannot wake", sandbox->id);
+    const struct environment *environment = sandbox->profile->environment;
+    if (record->environment && (!environment || strcmp(environment->name, record->environment) != 0))
+        return error_set(err, ERR_CONFLICT,
+                         "sandbox %s cannot wake: its environment %s was missing when the broker started", sandbox->id,
+                         record->environment);
+    json_auto_t *settings = record_settings(record, sandbox->profile);
+    json_t *lowered = json_object_get(settings, "limits");
+    if (!json_object_get(lowered, "disk_mb"))
+        json_object_set_new(lowered, "disk_mb", json_integer(sandbox->profile->limits.disk_mb));
+    record->network &= egress_wanted(sandbox->profile->network);
+    return profile_limits(sandbox->profile, lowered, &record->limits, err);
+}
+
+int registry_wake(struct registry *self, struct sandbox *sandbox, struct error *err)
+{
+    struct entry *entry = map_get(&self->by_id, sandbox->id);
+    if (fit_to_profile(sandbox, err) < 0 || registry_reserve(self, sandbox->owner, &sandbox->record.limits, err) < 0)
+        return -1;
+    entry->reserved = sandbox->record.limits;
+    if (fill(self, sandbox, &(struct origin){ 0 }, err) < 0) {
+        registry_unreserve(self, sandbox->owner, &entry->reserved);
+        return -1;
+    }
+    entry->is_awake = true;
+    count_sleeper(self, sandbox, -1);
+    return 0;
 }
 
 struct sandbox *registry_default(struct registry *self, struct principal *owner, struct error *err)
@@ -299,7 +501,7 @@ struct sandbox *registry_default(struct registry *self, struct principal *owner,
     struct account *account = account_of(self, owner->key_id);
     if (account->default_sandbox || !err)
         return account->default_sandbox;
-    struct sandbox *sandbox = account->default_sandbox = create(self, owner, self->default_args, true, err);
+    struct sandbox *sandbox = account->default_sandbox = create(self, owner, self->default_args, true, NULL, err);
     if (sandbox && account->default_ending) {
         auto_free char *notice = xasprintf("This is a new default sandbox, without the earlier variables%s: %s.",
                                            sandbox->record.workspace ? "" : " and files", account->default_ending);
@@ -329,7 +531,12 @@ struct sandbox *registry_next(const struct registry *self, const struct sandbox 
 
 size_t registry_count(const struct registry *self)
 {
-    return self->by_id.count;
+    return self->by_id.count - self->sleeping;
+}
+
+size_t registry_sleeping_count(const struct registry *self)
+{
+    return self->sleeping;
 }
 
 bool sandbox_visible_to(const struct sandbox *sandbox, const struct principal *principal)

@@ -10,6 +10,7 @@
 #define MAX_RUNNING 32
 #define MAX_FINISHED 128
 #define MAX_FINISHED_BYTES (64 << 20)
+#define MAX_SLEEPING_BYTES (256 << 10)
 
 int tasks_check_room(const struct sandbox *sandbox, struct error *err)
 {
@@ -45,7 +46,7 @@ static void forget(struct task *self)
     free(self);
 }
 
-static void forget_oldest(struct sandbox *sandbox, const struct task *kept)
+static void forget_oldest(struct sandbox *sandbox, const struct task *kept, size_t most_bytes)
 {
     size_t count = 0, bytes = 0;
     list_each (task, &sandbox->tasks, struct task, link) {
@@ -53,7 +54,7 @@ static void forget_oldest(struct sandbox *sandbox, const struct task *kept)
         bytes += task->weight;
     }
     list_each (task, &sandbox->tasks, struct task, link) {
-        if (task->state == TASK_RUNNING || task == kept || (count <= MAX_FINISHED && bytes <= MAX_FINISHED_BYTES))
+        if (task->state == TASK_RUNNING || task == kept || (count <= MAX_FINISHED && bytes <= most_bytes))
             continue;
         count--;
         bytes -= task->weight;
@@ -66,6 +67,8 @@ static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox
     struct task *self = container_of(observer, struct task, observer);
     if (sandbox->state == SANDBOX_ENDED && self->state != TASK_RUNNING)
         forget(self);
+    else if (sandbox->state == SANDBOX_SLEEPING)
+        forget_oldest(sandbox, NULL, MAX_SLEEPING_BYTES);
 }
 
 struct task *task_new(struct sandbox *sandbox, const char *id, const char *operation, event_fn *stop, void *stop_arg)
@@ -117,7 +120,7 @@ void task_finish(struct task *self, const json_t *reply, const struct error *err
     if (sandbox->state == SANDBOX_ENDED)
         forget(self);
     else
-        forget_oldest(sandbox, self);
+        forget_oldest(sandbox, self, MAX_FINISHED_BYTES);
     sandbox_release(&sandbox);
 }
 

@@ -21,4 +21,7 @@ static const char format_1[] =
     "                    duration_ms INTEGER NOT NULL, cpu_ms INTEGER NOT NULL, peak_memory_bytes INTEGER NOT NULL)"
     "                    WITHOUT ROWID;";
 
-const char *const migrations[] = { format_1, NULL };
+/* What a broker needs to take up a durable sandbox. It is NULL for others, and once it has ended. */
+static const char format_2[] = "ALTER TABLE sandboxes ADD COLUMN stored TEXT;";
+
+const char *const migrations[] = { format_1, format_2, NULL };

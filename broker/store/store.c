@@ -265,8 +265,8 @@ static int lock_folder(struct store *self, struct error *err)
 static int end_stale_sandboxes(struct store_job *job, struct database *database, struct error *err)
 {
     (void)job;
-    return database_run(database, err, "UPDATE sandboxes SET ended_us = ? WHERE ended_us IS NULL", "i",
-                        clock_unix_us());
+    return database_run(database, err, "UPDATE sandboxes SET ended_us = ? WHERE ended_us IS NULL AND stored IS NULL",
+                        "i", clock_unix_us());
 }
 
 struct store *store_open(uv_loop_t *loop, const char *folder, struct error *err)

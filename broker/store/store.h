@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/string_list.h"
 #include "broker/store/database.h"
 
 #include <jansson.h>
@@ -49,12 +50,21 @@ void store_flush(struct store *self);
 /* Flushes first. Destroy it after `access` and `audit`. While work is queued, the store keeps the loop alive. */
 void store_destroy(struct store **self);
 
-/* Records a sandbox, replacing any earlier record of it. Copies everything; a failure is logged. Call it when the
- * sandbox starts, with `live` set and the description that is to be read if the broker is killed (state "ended",
- * with that reason), and again when it ends. Records stay for a week after the end. With `ends_default`, its message
- * is also kept for store_default_endings. */
-void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live,
-                       bool ends_default);
+struct sandbox_row {
+    const char *id, *owner;
+    /* While it is `live`, this is what is to be read if the broker is killed: state "ended", with that reason. */
+    const json_t *description;
+    const json_t *stored; /* For a live one that the next broker is to take up. */
+    bool live;
+    bool ends_default; /* Its message is also kept for store_default_endings. */
+    bool synced;
+};
+
+/* Records a sandbox, replacing any earlier record of it. Copies everything; a failure is logged. Records stay for a
+ * week after the end. */
+void store_put_sandbox(struct store *self, const struct sandbox_row *row);
+/* Adds the text of each `stored`, oldest first. Blocks, so it is for start-up. */
+MUST_USE int store_lasting_sandboxes(struct store *self, struct strings *out, struct error *err);
 /* A new {owner: message}: how each key's last `default` sandbox ended. Blocks, so it is for start-up. */
 json_t *store_default_endings(struct store *self, struct error *err);
 

@@ -1,4 +1,4 @@
-/* What the store remembers of sandboxes, so that their end can be told after a restart. */
+/* What the store remembers of sandboxes, so that after a restart they can be taken up, or their end told. */
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -11,7 +11,8 @@ struct sandbox_job {
     struct store_job job;
     char *id, *owner;
     char *default_ending;
-    struct buffer text;
+    struct buffer text, stored;
+    struct strings *lasting;
     bool live;
     json_t *found;
     store_sandbox_fn *done;
@@ -29,6 +30,7 @@ static void on_done(struct store_job *job, const struct error *err)
     free(self->owner);
     free(self->default_ending);
     buffer_free(&self->text);
+    buffer_free(&self->stored);
     json_decref(self->found);
     free(self);
 }
@@ -37,8 +39,11 @@ static int write_sandbox(struct store_job *job, struct database *database, struc
 {
     struct sandbox_job *self = container_of(job, struct sandbox_job, job);
     int64_t now_us = clock_unix_us();
-    if (database_run(database, err, "INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, nullif(?, 0))", "ttti", self->id,
-                     self->owner, self->text.data, self->live ? INT64_C(0) : now_us) < 0)
+    if (database_run(database, err,
+                     "INSERT INTO sandboxes VALUES (?, ?, ?, nullif(?, 0), ?) ON CONFLICT (id) DO UPDATE SET "
+                     "description = excluded.description, ended_us = excluded.ended_us, stored = excluded.stored",
+                     "tttit", self->id, self->owner, self->text.data, self->live ? INT64_C(0) : now_us,
+                     self->stored.data) < 0)
         return -1;
     if (self->default_ending && database_run(database, err, "INSERT OR REPLACE INTO default_endings VALUES (?, ?)",
                                              "tt", self->owner, self->default_ending) < 0)
@@ -51,20 +56,42 @@ static int write_sandbox(struct store_job *job, struct database *database, struc
                         "i", now_us - KEEP_ENDED_US);
 }
 
-void store_put_sandbox(struct store *self, const char *id, const char *owner, const json_t *description, bool live,
-                       bool ends_default)
+void store_put_sandbox(struct store *self, const struct sandbox_row *row)
 {
     struct sandbox_job *put = xnew(struct sandbox_job);
     *put = (struct sandbox_job){
-        .job = { .work = write_sandbox, .done = on_done, .needs_room = live },
-        .id = xstrdup(id),
-        .owner = xstrdup(owner),
-        .live = live,
+        .job = { .work = write_sandbox,
+                 .done = on_done,
+                 .needs_room = row->live && !row->stored,
+                 .synced = row->synced },
+        .id = xstrdup(row->id),
+        .owner = xstrdup(row->owner),
+        .live = row->live,
     };
-    if (ends_default)
-        put->default_ending = xstrdup(json_get_text(description, "message"));
-    json_append(&put->text, description, 0);
+    if (row->ends_default)
+        put->default_ending = xstrdup(json_get_text(row->description, "message"));
+    json_append(&put->text, row->description, 0);
+    if (row->stored)
+        json_append(&put->stored, row->stored, 0);
     store_submit(self, &put->job);
+}
+
+static int read_lasting(struct store_job *job, struct database *database, struct error *err)
+{
+    struct strings *out = container_of(job, struct sandbox_job, job)->lasting;
+    auto_statement sqlite3_stmt *row = database_query(
+        database, err, "SELECT stored FROM sandboxes WHERE ended_us IS NULL AND stored IS NOT NULL ORDER BY rowid", "");
+    strings_free(out);
+    int found = 0;
+    while ((found = database_step(database, row, err)) > 0)
+        strings_add(out, column_text(row, 0));
+    return found;
+}
+
+int store_lasting_sandboxes(struct store *self, struct strings *out, struct error *err)
+{
+    struct sandbox_job get = { .job.work = read_lasting, .lasting = out };
+    return store_run(self, &get.job, err);
 }
 
 static int read_sandbox(struct store_job *job, struct database *database, struct error *err)

@@ -37,7 +37,8 @@ json_t *details_of(const json_t *sandbox, const char *default_profile)
                            (json_int_t)ceil(json_get_number(limits, "cpus", 1)), "memoryMB",
                            json_object_get(limits, "memory_mb"), "diskSizeMB", json_object_get(limits, "disk_mb"),
                            "allowInternetAccess", json_get_bool(sandbox, "network"), "lifecycle", "onTimeout",
-                           on_expiry && strcmp(on_expiry, "pause") == 0 ? "pause" : "kill", "autoResume", false));
+                           on_expiry && strcmp(on_expiry, "pause") == 0 ? "pause" : "kill", "autoResume",
+                           json_get_bool(sandbox, "resume_on_use")));
     return details;
 }
 

@@ -3,7 +3,9 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/doors/e2b/copies.h"
 #include "broker/doors/e2b/details.h"
 #include "broker/doors/e2b/listing.h"
 
@@ -42,6 +44,7 @@ static void on_token_found(struct visit *visit, const json_t *found)
 
 static void reply_with_tokens(struct visit *visit, const json_t *sandbox)
 {
+    json_decref(visit->kept);
     visit->kept = describe(visit, sandbox);
     json_decref(visit->chain.scope);
     visit->chain.scope = json_pack("{sO}", "sandbox_id", json_object_get(sandbox, "sandbox_id"));
@@ -63,8 +66,6 @@ static const char *unsupported_option(const json_t *body)
         return "cellblock has no E2B volumes. An operator can mount host folders in a profile";
     if (json_object_get(body, "mcp"))
         return "cellblock runs no MCP gateway inside sandboxes. It serves MCP itself, at /mcp";
-    if (json_get_bool(json_object_get(body, "autoResume"), "enabled"))
-        return "cellblock does not resume a paused sandbox by itself: call connect()";
     if (json_is_false(json_object_get(body, "autoPauseMemory")))
         return ALWAYS_KEEPS_MEMORY;
     return NULL;
@@ -78,16 +79,32 @@ static bool restricts_network(const json_t *body)
            json_array_size(json_object_get(json_object_get(body, "network"), "denyOut")) > 0;
 }
 
-static void on_create_failed(struct visit *visit, const struct error *err)
+static void on_no_snapshot(struct visit *visit, const struct error *err)
 {
-    const char *template = json_get_text(visit->body, "templateID");
-    if (strcmp(err->code, "unknown_profile") == 0)
+    if (strcmp(err->code, "snapshot_not_found") == 0 ||
+        strncmp(err->message, "snapshot_id", strlen("snapshot_id")) == 0)
         visit_refuse_with(visit, ERR_INVALID,
                           "cellblock has no custom templates: \"%.100s\" is not \"" E2B_TEMPLATE
-                          "\", \"base\" or the name of a profile",
-                          template);
+                          "\", \"base\", a snapshot or the name of a profile",
+                          json_get_text(visit->body, "templateID"));
     else
         visit_refuse(visit, err);
+}
+
+/* A template that is no profile may be a snapshot. */
+static void on_create_failed(struct visit *visit, const struct error *err)
+{
+    json_t *args = visit->kept, *template = json_object_get(args, "profile");
+    if (!template || strcmp(err->code, "unknown_profile") != 0) {
+        visit_refuse(visit, err);
+        return;
+    }
+    json_object_set(args, "snapshot_id", template);
+    json_object_del(args, "profile");
+    const char *key = http_header(visit->request, "Idempotency-Key");
+    auto_free char *second_key = key ? xasprintf("%s/snapshot", key) : NULL;
+    visit_call(visit, "create_sandbox", take_ptr(&visit->kept),
+               (struct step){ .done = reply_with_tokens, .failed = on_no_snapshot, .idempotency_key = second_key });
 }
 
 static void handle_create(struct visit *visit)
@@ -105,6 +122,9 @@ static void handle_create(struct visit *visit)
         json_object_set_new(args, "network", json_false());
     if (json_get_bool(body, "autoPause"))
         json_object_set_new(args, "on_expiry", json_string("pause"));
+    if (json_get_bool(json_object_get(body, "autoResume"), "enabled"))
+        json_object_set_new(args, "resume_on_use", json_true());
+    visit->kept = json_deep_copy(args);
     visit_call(visit, "create_sandbox", args,
                (struct step){ .done = reply_with_tokens,
                               .failed = on_create_failed,
@@ -220,8 +240,6 @@ static void handle_metrics(struct visit *visit)
     visit_call(visit, "get_sandbox_metrics", NULL, (struct step){ .done = on_measured });
 }
 
-#define NO_SNAPSHOTS "cellblock has no VM snapshots or sandbox forks. Its own API can fork and checkpoint a context"
-
 const struct route e2b_sandbox_routes[] = {
     { "POST", "/sandboxes", handle_create, .kind = PLANE_CONTROL },
     { "GET", "/sandboxes", listing_handle, .kind = PLANE_CONTROL },
@@ -232,9 +250,10 @@ const struct route e2b_sandbox_routes[] = {
     { "POST", "/sandboxes/{sandbox_id}/timeout", handle_timeout, .kind = PLANE_CONTROL },
     { "POST", "/sandboxes/{sandbox_id}/pause", handle_pause, .kind = PLANE_CONTROL },
     { "GET", "/sandboxes/{sandbox_id}/metrics", handle_metrics, .kind = PLANE_CONTROL },
-    { "POST", "/sandboxes/{sandbox_id}/fork", .kind = PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
-    { "POST", "/sandboxes/{sandbox_id}/snapshots", .kind = PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
-    { "GET", "/snapshots", .kind = PLANE_CONTROL, .unsupported = NO_SNAPSHOTS },
+    { "POST", "/sandboxes/{sandbox_id}/fork", copies_handle_fork, .kind = PLANE_CONTROL },
+    { "POST", "/sandboxes/{sandbox_id}/snapshots", copies_handle_snapshot, .kind = PLANE_CONTROL },
+    { "GET", "/snapshots", copies_handle_list, .kind = PLANE_CONTROL },
+    { "DELETE", "/templates/{snapshot_id}", copies_handle_delete, .kind = PLANE_CONTROL },
     { "PUT", "/sandboxes/{sandbox_id}/network", .kind = PLANE_CONTROL,
       .unsupported = "in cellblock a sandbox's network is set by its profile, and cannot change while it runs" },
     { 0 },

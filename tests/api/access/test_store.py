@@ -21,7 +21,7 @@ FORMAT_1 = Path(__file__).parent / "format_1"
 
 def test_a_run_that_the_broker_died_under_shows_as_cut_short(serve, tmp_path):
     first = serve(state_dir=tmp_path / "state")
-    deleted, sandbox = first.create(), first.create()
+    deleted, sandbox = first.create(), first.create(durable=False)
     first.call("DELETE", deleted.path)
     answered = sandbox.exec("true").run_id
     with sandbox.stream("exec", command="echo started; sleep 600") as events:
@@ -160,6 +160,11 @@ def test_a_state_folder_of_format_1_opens(serve, state, tmp_path):
         assert sandbox.exec("cat note.txt").stdout == "kept\n"
     assert user.call("GET", "/v1/audit/usage").usage[0]["runs"] == 3
     assert verify_log(server, tmp_path).returncode == 0
+    sleeper = user.create()
+    sleeper.put("later", b"kept too")
+    server.process.terminate()
+    server.process.wait(60)
+    assert serve(state_dir=state).with_key(user.key).request("GET", f"{sleeper.path}/files/later") == (200, b"kept too")
 
 
 def overwrite(path, offset, data):

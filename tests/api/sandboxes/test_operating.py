@@ -39,7 +39,7 @@ def test_a_drain_refuses_new_work_and_lets_a_running_call_finish(serve):
 def test_at_the_drains_deadline_a_call_still_gets_a_true_answer(serve, tmp_path):
     tmp_path.chmod(0o711)
     server = serve(config=LEAN | {"drain_s": 0.1}, state_dir=tmp_path / "state")
-    sandbox = server.create()
+    sandbox = server.create(durable=False)
     with sandbox.stream(code="print('on\\n', end='', flush=True)\nwhile True: pass") as events:
         assert next(event for event in events if event.type == "stdout")
         server.process.terminate()

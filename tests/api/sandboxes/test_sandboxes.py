@@ -121,7 +121,7 @@ def test_the_default_sandbox_is_made_on_first_use_and_owns_up_to_its_end(server)
 
 @pytest.mark.parametrize("stop, said", [("kill", "the broker was killed"), ("terminate", "shut")])
 def test_the_default_sandbox_owns_up_to_a_restart(serve, tmp_path, stop, said):
-    earlier = serve(state_dir=tmp_path / "state")
+    earlier = serve(config={"sandboxes": {"durable": False}}, state_dir=tmp_path / "state")
     assert not Sandbox(earlier, "default").exec("true").notices
     getattr(earlier.process, stop)()
     earlier.process.wait(60)

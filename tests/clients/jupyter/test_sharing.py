@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from clients.jupyter.frontend import start_kernel
+from clients.jupyter.frontend import Frontend, start_kernel
 
 from harness import wait_until
 
@@ -181,3 +181,17 @@ def test_the_server_stops_cleanly_under_a_frontends_running_cell(serve, attach):
     staying.ask("kernel_info")
     server.process.terminate()
     assert staying.wait_until_closed().code == 1001
+
+
+def test_a_frontend_holds_sleep_off_and_its_kernel_outlasts_it(server, attach):
+    with server.sandbox() as sandbox:
+        person = attach(sandbox)
+        person.run("kept = 41")
+        assert server.refusal("POST", f"{sandbox.path}/sleep", {}).code == "sandbox_busy"
+        person.close()
+        wait_until(lambda: server.request("POST", f"{sandbox.path}/sleep", {})[0] == 200)
+        assert server.call("GET", person.path).execution_state == "idle"
+        assert server.call("GET", sandbox.path).state == "sleeping"
+        again = Frontend(server, person.path)
+        assert again.run("kept + 1").text == "42"
+        again.close()

@@ -119,3 +119,14 @@ def test_a_wrong_key_or_a_stopped_server_is_an_answer_and_not_a_hang(serve, star
 def test_an_unknown_tool_group_is_a_usage_error():
     done = harness.cellblock("mcp", "--tools", "stat")
     assert (done.returncode, done.stdout) == (2, "") and "state" in done.stderr
+
+
+def test_a_workspace_keeps_its_variables_for_the_next_start(start_mcp, tmp_path):
+    tmp_path.chmod(0o711)
+    flags = ["--state-dir", tmp_path / "state", "--workspace"]
+    first = start_mcp(*flags, "notes")
+    first.run("kept = 41")
+    first.process.stdin.close()
+    first.process.wait(60)
+    assert "42" in start_mcp(*flags, "notes").run("kept + 1").text
+    assert "NameError" in start_mcp(*flags, "other").run("kept").text

@@ -28,8 +28,11 @@ class Cluster(harness.Server):
         dead = self.nodes[name]
         return start_node(name, self.config, "--listen", "{}:{}".format(*dead.address), state_dir=dead.state_dir)
 
-    def one_on_each_node(self):
-        return {name: harness.Sandbox(self, node.with_key(self.key).create().id) for name, node in self.nodes.items()}
+    def one_on_each_node(self, **options):
+        return {
+            name: harness.Sandbox(self, node.with_key(self.key).create(**options).id)
+            for name, node in self.nodes.items()
+        }
 
 
 @pytest.fixture(scope="session")

@@ -137,7 +137,7 @@ def test_a_draining_node_keeps_its_sandboxes_and_gets_no_more(small_cluster):
 
 
 def test_a_killed_nodes_sandboxes_say_so_while_the_others_carry_on(small_cluster):
-    sandboxes = small_cluster.one_on_each_node()
+    sandboxes = small_cluster.one_on_each_node(durable=False)
     lost = sandboxes.pop("cellblock-2")
     with ThreadPoolExecutor() as pool:
         running = pool.submit(small_cluster.refusal, "POST", f"{lost.path}/exec", {"command": "touch on; sleep 600"})

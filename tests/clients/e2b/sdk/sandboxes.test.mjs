@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import { test } from 'node:test'
-import { create, sdk, until } from './setup.mjs'
+import { create, isNewest, sdk, until } from './setup.mjs'
 
 const { Sandbox } = sdk
 const secondsLeft = async (sandbox) => ((await sandbox.getInfo()).endAt - Date.now()) / 1000
@@ -77,6 +77,30 @@ test('a sandbox can pause at its timeout instead of ending', async () => {
   assert.equal((await sandbox.commands.run('echo awake')).stdout, 'awake\n')
 })
 
+test('work resumes a paused sandbox that asked for it', async () => {
+  const sandbox = await create({ lifecycle: { onTimeout: 'pause', autoResume: true } })
+  await sandbox.runCode('kept = 41')
+  await sandbox.pause()
+  assert.equal((await sandbox.getInfo()).lifecycle.autoResume, true)
+  assert.equal((await sandbox.runCode('kept + 1')).text, '42')
+  assert.equal((await sandbox.getInfo()).state, 'running')
+})
+
+test('snapshots and forks hold files and variables', async () => {
+  const sandbox = await create()
+  await sandbox.runCode('kept = 41; open("note", "w").write("here")')
+  const { snapshotId } = await sandbox.createSnapshot()
+  assert.deepEqual((await sandbox.listSnapshots().nextItems()).map((each) => each.snapshotId), [snapshotId])
+  const copies = [await create(snapshotId), ...(isNewest ? await sandbox.fork({ count: 2 }) : [])]
+  for (const copy of copies) {
+    assert.equal((await copy.runCode('kept += 1; kept')).text, '42')
+    assert.equal(await copy.files.read('note'), 'here')
+    await copy.kill()
+  }
+  assert.equal(await Sandbox.deleteSnapshot(snapshotId), true)
+  assert.equal(await Sandbox.deleteSnapshot(snapshotId), false)
+})
+
 test('metrics follow what the sandbox uses', async () => {
   const sandbox = await create()
   await sandbox.commands.run('head -c 20M /dev/zero > ballast')
@@ -100,7 +124,6 @@ test('what is not offered is refused in words that reach the caller', async () =
   await assert.rejects(create('my-own-template'), /no custom templates/)
   await assert.rejects(create({ apiKey: 'e2b_' + '0'.repeat(40) }), sdk.AuthenticationError)
   const sandbox = await create('base')
-  await assert.rejects(sandbox.createSnapshot(), /no VM snapshots/)
   await assert.rejects(sandbox.commands.run('id', { user: 'root' }), /never as root/)
   await assert.rejects(sandbox.files.write('x', 'x', { user: 'root' }), /never as root/)
   await assert.rejects(sandbox.files.write('/etc/x', 'x'), /writable folders/)
