@@ -46,7 +46,6 @@ struct snapshots {
 struct request {
     struct storage *storage;
     char *key_id, *which;
-    json_t *ids;
     /* Sets `result`, if it has one. */
     int (*work)(struct request *self);
     bool failed;
@@ -185,7 +184,6 @@ static void on_worked(void *arg)
     auto_free struct request *self = arg;
     snapshots_answer(self->done, self->arg, self->result, self->failed ? &self->err : NULL);
     json_decref(self->result);
-    json_decref(self->ids);
     free(self->key_id);
     free(self->which);
 }
@@ -252,39 +250,11 @@ void snapshots_find_sandboxes(struct snapshots *self, saved_sandbox_fn *found, v
         log_error("saved_sandboxes_unreadable", "error", err.message);
 }
 
-static int open_sandbox(struct request *self, const char *id, enum save_access access, struct save_folder *folder)
-{
-    auto_free char *path = xasprintf("sandboxes/%s", id);
-    return save_folder_open(folder, self->storage, self->key_id, path, access, &self->err);
-}
-
-static int read_sandboxes(struct request *self)
-{
-    self->result = json_object();
-    for (size_t i = 0; i < json_array_size(self->ids); i++) {
-        const char *id = json_string_value(json_array_get(self->ids, i));
-        auto_save_folder struct save_folder folder = SAVE_FOLDER_CLOSED;
-        json_auto_t *manifest =
-            open_sandbox(self, id, SAVE_READ, &folder) < 0 ? NULL : save_folder_read_manifest(&folder, &self->err);
-        json_object_set_new(self->result, id,
-                            manifest ? json_pack("{sO sO}", "sandbox", json_object_get(manifest, "sandbox"), "saved_us",
-                                                 json_object_get(manifest, "saved_us"))
-                                     : json_refusal(&self->err));
-    }
-    return 0;
-}
-
-void snapshots_read_sandboxes(struct snapshots *self, const char *key_id, const json_t *ids, snapshots_fn *done,
-                              void *arg)
-{
-    submit(self, LANE_LOADING, key_id, NULL,
-           (struct request){ .work = read_sandboxes, .ids = json_deep_copy(ids), .done = done, .arg = arg });
-}
-
 static int delete_sandbox(struct request *self)
 {
     auto_save_folder struct save_folder folder = SAVE_FOLDER_CLOSED;
-    if (open_sandbox(self, self->which, SAVE_HOLD, &folder) < 0)
+    auto_free char *path = xasprintf("sandboxes/%s", self->which);
+    if (save_folder_open(&folder, self->storage, self->key_id, path, SAVE_HOLD, &self->err) < 0)
         return self->err.kind == ERR_NOT_FOUND || self->err.kind == ERR_UNAUTHENTICATED ? 0 : -1;
     return save_folder_retire(&folder, &self->err);
 }

@@ -43,10 +43,6 @@ void snapshots_delete(struct snapshots *self, const char *key_id, const char *wh
 /* For the start: blocks, and reads only the names of the sandboxes that have a folder. */
 typedef void saved_sandbox_fn(void *arg, const char *key_id, const char *sandbox_id);
 void snapshots_find_sandboxes(struct snapshots *self, saved_sandbox_fn *found, void *arg);
-/* Reads the last saves of an array of ids, and takes no hold on them. The result has, under each id, either
- * {sandbox, saved_us} or {error: {code, message}}. The code no_save means that none was ever completed. */
-void snapshots_read_sandboxes(struct snapshots *self, const char *key_id, const json_t *ids, snapshots_fn *done,
-                              void *arg);
 /* Removes a save that no saver holds; otherwise 409 save_in_use. It is no failure if there is none. */
 void snapshots_delete_sandbox(struct snapshots *self, const char *key_id, const char *sandbox_id, snapshots_fn *done,
                               void *arg);
