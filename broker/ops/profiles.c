@@ -144,6 +144,7 @@ static json_t *tell_sandbox(const struct profile *profile, const struct sandbox_
     buffer_printf(&out, "%d s a call.", DEFAULT_TIMEOUT_S);
     tell_time(&out, record->pauses_on_expiry ? "It pauses after" : "It ends after", record->ttl_s, "");
     tell_time(&out, record->pauses_on_expiry ? "It pauses after" : "It ends after", record->idle_s, " idle");
+    tell_time(&out, "It sleeps after", record->sleep_s, " idle, and any call wakes it");
     if (record->workspace)
         buffer_append_text(&out, " Files and installed packages are kept between sessions.");
     return json_text(buffer_text(&out));

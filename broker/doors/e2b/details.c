@@ -22,7 +22,8 @@ json_t *details_of(const json_t *sandbox, const char *default_profile)
 {
     const json_t *limits = json_object_get(sandbox, "limits");
     const char *profile = json_get_text(sandbox, "profile"), *end = json_get_text(sandbox, "expires_at");
-    const char *template = strcmp(profile, default_profile) == 0 ? E2B_TEMPLATE : profile;
+    const char *environment = json_get_text(sandbox, "environment");
+    const char *template = strcmp(profile, default_profile) != 0 ? profile : environment ? environment : E2B_TEMPLATE;
     const char *on_expiry = json_get_text(sandbox, "on_expiry");
     bool paused = strcmp(json_get_text(sandbox, "state"), "paused") == 0;
     json_t *details =

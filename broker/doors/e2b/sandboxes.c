@@ -85,26 +85,37 @@ static void on_no_snapshot(struct visit *visit, const struct error *err)
         strncmp(err->message, "snapshot_id", strlen("snapshot_id")) == 0)
         visit_refuse_with(visit, ERR_INVALID,
                           "cellblock has no custom templates: \"%.100s\" is not \"" E2B_TEMPLATE
-                          "\", \"base\", a snapshot or the name of a profile",
+                          "\", \"base\", a snapshot, an environment or the name of a profile",
                           json_get_text(visit->body, "templateID"));
     else
         visit_refuse(visit, err);
 }
 
-/* A template that is no profile may be a snapshot. */
-static void on_create_failed(struct visit *visit, const struct error *err)
+/* If `err` has the code `unknown`, tries the template as the argument `next` in place of `tried`. */
+static void try_template_as(struct visit *visit, const struct error *err, const char *unknown, const char *tried,
+                            const char *next, void (*failed)(struct visit *, const struct error *))
 {
-    json_t *args = visit->kept, *template = json_object_get(args, "profile");
-    if (!template || strcmp(err->code, "unknown_profile") != 0) {
+    json_t *args = visit->kept, *template = json_object_get(args, tried);
+    if (!template || strcmp(err->code, unknown) != 0) {
         visit_refuse(visit, err);
         return;
     }
-    json_object_set(args, "snapshot_id", template);
-    json_object_del(args, "profile");
+    json_object_set(args, next, template);
+    json_object_del(args, tried);
     const char *key = http_header(visit->request, "Idempotency-Key");
-    auto_free char *second_key = key ? xasprintf("%s/snapshot", key) : NULL;
-    visit_call(visit, "create_sandbox", take_ptr(&visit->kept),
-               (struct step){ .done = reply_with_tokens, .failed = on_no_snapshot, .idempotency_key = second_key });
+    auto_free char *own_key = key ? xasprintf("%s/%s", key, next) : NULL;
+    visit_call(visit, "create_sandbox", json_deep_copy(args),
+               (struct step){ .done = reply_with_tokens, .failed = failed, .idempotency_key = own_key });
+}
+
+static void on_no_environment(struct visit *visit, const struct error *err)
+{
+    try_template_as(visit, err, "environment_not_found", "environment", "snapshot_id", on_no_snapshot);
+}
+
+static void on_create_failed(struct visit *visit, const struct error *err)
+{
+    try_template_as(visit, err, "unknown_profile", "profile", "environment", on_no_environment);
 }
 
 static void handle_create(struct visit *visit)

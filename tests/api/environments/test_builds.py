@@ -43,6 +43,13 @@ def test_an_environment_is_usable_at_once_and_read_only(server):
         assert plain.run("import alpha").error_name == "ModuleNotFoundError"
 
 
+def test_a_sleeping_sandbox_keeps_its_environment(server):
+    with server.sandbox(environment="first") as sandbox:
+        sandbox.post("sleep")
+        assert server.refusal("DELETE", "/v1/environments/first").code == "environment_in_use"
+        assert sandbox.run("import alpha; alpha.version").text == "'1.0'"
+
+
 def test_a_lock_builds_the_same_versions_for_a_server_that_is_running(server, command, tmp_path):
     (tmp_path / "lock.txt").write_text(command("env", "show", "first", "--lock").stdout)
     built = command("env", "create", "again", "--file", "lock.txt")

@@ -18,6 +18,13 @@ def tools(server, query=""):
     return descriptions(server.call("POST", f"/mcp{query}", LIST_TOOLS, {"Accept": "application/json"}))
 
 
+def test_an_environment_is_an_e2b_template(server):
+    made = server.call("POST", "/e2b/sandboxes", {"templateID": "first"}, {"X-API-Key": server.key})
+    assert made.templateID == "first"
+    assert harness.Sandbox(server, made.sandboxID).run("import alpha; alpha.version").text == "'1.0'"
+    server.call("DELETE", f"/v1/sandboxes/{made.sandboxID}")
+
+
 def test_an_environment_is_a_kernelspec(server):
     assert "first" in server.call("GET", "/jupyter/api/kernelspecs").kernelspecs
     kernel = server.call("POST", "/jupyter/api/kernels", {"name": "first"})
@@ -28,7 +35,8 @@ def test_an_environment_is_a_kernelspec(server):
 
 
 def test_a_model_is_told_of_the_packages_that_its_sandbox_has(server):
-    assert "numpy, pandas, matplotlib, scipy, scikit-learn" in tools(server)["run_code"]
+    for fact in ("numpy, pandas, matplotlib, scipy, scikit-learn", "sleeps after 1 h idle"):
+        assert fact in tools(server)["run_code"]
     with server.sandbox(environment="first", ttl_s=90) as sandbox:
         told = tools(server, f"?sandbox={sandbox.id}")["run_code"]
     assert "Python has alpha." in told and "ends after 90 s." in told
