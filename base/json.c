@@ -7,8 +7,6 @@
 #include <string.h>
 
 /* jansson takes about 80 times the size of small values in heap. */
-#define JSON_MAX_VALUES 200000
-
 json_t *json_bytes(const char *data, size_t size)
 {
     if (utf8_valid_prefix(data, size) == size)
@@ -105,7 +103,8 @@ static size_t skip_string(const char *data, size_t size, size_t at, char **mende
     return at;
 }
 
-static int check_shape(const char *data, size_t size, size_t max_depth, char **mended, struct error *err)
+static int check_shape(const char *data, size_t size, size_t max_depth, size_t max_values, char **mended,
+                       struct error *err)
 {
     size_t depth = 0, values = 0;
     for (size_t at = 0; at < size; at++) {
@@ -116,24 +115,24 @@ static int check_shape(const char *data, size_t size, size_t max_depth, char **m
             return error_set(err, ERR_INVALID, "the JSON is nested past the depth limit of %zu", max_depth);
         else if ((c == ']' || c == '}') && depth > 0)
             depth--;
-        if ((c == ',' || c == '[' || c == '{') && ++values > JSON_MAX_VALUES)
-            return error_set(err, ERR_TOO_LARGE, "the JSON holds more than %d values", JSON_MAX_VALUES);
+        if ((c == ',' || c == '[' || c == '{') && ++values > max_values)
+            return error_set(err, ERR_TOO_LARGE, "the JSON holds more than %zu values", max_values);
     }
     return 0;
 }
 
 json_t *json_parse_request(const char *data, size_t size, struct error *err)
 {
-    return json_parse_to_depth(data, size, JSON_MAX_DEPTH, err);
+    return json_parse_within(data, size, JSON_MAX_DEPTH, JSON_MAX_VALUES, err);
 }
 
-json_t *json_parse_to_depth(const char *data, size_t size, size_t max_depth, struct error *err)
+json_t *json_parse_within(const char *data, size_t size, size_t max_depth, size_t max_values, struct error *err)
 {
     size_t mark = utf8_bom_size(data, size);
     data = size ? data + mark : "";
     size -= mark;
     auto_free char *mended = NULL;
-    if (check_shape(data, size, max_depth, &mended, err) < 0)
+    if (check_shape(data, size, max_depth, max_values, &mended, err) < 0)
         return NULL;
     json_error_t fault;
     json_t *value =

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #define JSON_MAX_DEPTH 64
+#define JSON_MAX_VALUES 200000
 
 /* A new JSON string from any bytes; invalid UTF-8 is repaired. json_text(NULL) is JSON null. */
 json_t *json_bytes(const char *data, size_t size);
@@ -27,10 +28,10 @@ void json_append(struct buffer *out, const json_t *value, size_t flags);
 json_t *json_refusal(const struct error *err);
 
 /* Parses what a client sent. Takes a byte order mark, NULs in strings and lone surrogate escapes (as U+FFFD).
- * Refuses duplicate keys, nesting past JSON_MAX_DEPTH and more than 200,000 values. Safe on any thread. */
+ * Refuses duplicate keys, nesting past JSON_MAX_DEPTH and more than JSON_MAX_VALUES. Safe on any thread. */
 json_t *json_parse_request(const char *data, size_t size, struct error *err);
-/* The same, with another limit on nesting. */
-json_t *json_parse_to_depth(const char *data, size_t size, size_t max_depth, struct error *err);
+/* The same, with other limits. */
+json_t *json_parse_within(const char *data, size_t size, size_t max_depth, size_t max_values, struct error *err);
 
 /* Roughly how many bytes of memory `value` takes. */
 size_t json_weight(const json_t *value);

@@ -2,7 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.c)
 add_library(broker STATIC ${sources})
 target_link_libraries(broker PUBLIC kernel_mgr jmsg sandbox base m PkgConfig::libzmq PkgConfig::libmicrohttpd
-                      ${WSLAY_LIBRARY} PkgConfig::sqlite3 PkgConfig::libcurl PkgConfig::zlib PkgConfig::libarchive)
+                      ${WSLAY_LIBRARY} PkgConfig::sqlite3 PkgConfig::libcurl PkgConfig::libpcre2-8 PkgConfig::zlib PkgConfig::libarchive)
 
 add_executable(cellblock cli/main.c)
 target_link_libraries(cellblock PRIVATE broker)

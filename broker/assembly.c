@@ -13,6 +13,7 @@
 #include "broker/environments/environments.h"
 #include "broker/jobs/jobs.h"
 #include "broker/languages/languages.h"
+#include "broker/mcp_client/servers.h"
 #include "broker/metrics/metrics.h"
 #include "broker/sandboxes/registry.h"
 #include "broker/snapshots/snapshots.h"
@@ -101,6 +102,14 @@ static int apply_options(json_t *config, const struct broker_options *options, s
     for (const char *const *host = options->allowed_hosts; host && *host; host++)
         json_array_append_new(member(member(standard, "network", json_object()), "allow", json_array()),
                               json_text(*host));
+    if (options->mcp_config) {
+        json_t *servers = mcp_servers_from_file(options->mcp_config, err);
+        if (!servers) {
+            err->kind = ERR_INVALID;
+            return error_wrap(err, "--mcp-config %s", options->mcp_config);
+        }
+        json_object_update_new(member(standard, "mcp_servers", json_object()), servers);
+    }
     if (options->mode == BROKER_ONE_OFF)
         json_object_set_new(json_object_get(config, "kernel"), "template", json_false());
     return config_recheck(config, err);
@@ -276,6 +285,7 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->file_watcher = file_watcher_new(self->loop);
     self->registry = registry_new(self, default_args);
     self->calls = calls_new(self);
+    self->mcp_servers = mcp_servers_new(self->loop);
     self->jobs = jobs_new(self);
     self->builds = builds_new(self, warm_environment);
     if (options->mode == BROKER_SERVE)
@@ -431,6 +441,7 @@ void broker_destroy(struct broker **pointer)
     store_destroy(&self->store);
     workspaces_destroy(&self->workspaces);
     calls_destroy(&self->calls);
+    mcp_servers_destroy(&self->mcp_servers);
     registry_destroy(&self->registry);
     file_watcher_destroy(&self->file_watcher);
     profiles_destroy(&self->profiles);

@@ -21,6 +21,7 @@ struct broker_options {
     bool ignores_profiles; /* For building the environments that the configured ones name. */
     /* For the `default` sandbox and the `standard` profile. Lists end with NULL. */
     const char *workspace, *environment;
+    const char *mcp_config;           /* A file with `mcpServers`. */
     const char *const *mounts;        /* "HOST_PATH" or "HOST_PATH:INSIDE_PATH", read-only. */
     const char *const *allowed_hosts; /* "HOST" or "HOST:PORT". */
 };

@@ -25,6 +25,7 @@ struct broker {
     struct snapshots *snapshots;
     struct registry *registry; /* The sandboxes. */
     struct jobs *jobs;
+    struct mcp_servers *mcp_servers;
     struct calls *calls;
     struct metrics *metrics;
 };

@@ -74,7 +74,8 @@ static int check_operation_names(const struct access_options *options, const jso
     const char *name;
     json_t *rule;
     json_object_foreach (json_object_get(policy, "operations"), name, rule) {
-        if (strcmp(name, POLICY_ANY_CODE) == 0 || options->operation_exists(options->arg, name))
+        bool is_for_a_tool = strncmp(name, POLICY_TOOL_CALL ":", sizeof(POLICY_TOOL_CALL)) == 0;
+        if (is_for_a_tool || strcmp(name, POLICY_ANY_CODE) == 0 || options->operation_exists(options->arg, name))
             continue;
         json_auto_t *steps = json_pack("[sso]", "policy", "operations", json_text(name));
         json_array_extend(fault_path, steps);

@@ -40,7 +40,8 @@ const struct field policy_fields[] = {
       .type = FIELD_MAP,
       .max = 256,
       .item = &rule_field,
-      .help = "Rules by operation name; `" POLICY_ANY_CODE "` covers every operation that runs code" },
+      .help = "Rules by operation name; `" POLICY_ANY_CODE
+              "` covers every operation that runs code, and `" POLICY_TOOL_CALL ":NAME` one tool" },
     { 0 },
 };
 
@@ -50,7 +51,7 @@ struct window {
     uint64_t times_ms[];
 };
 
-#define MAX_APPLICABLE 3
+#define MAX_APPLICABLE 5
 
 /* The rules for one call, from the narrowest. The last decides, and the rates of all count. */
 struct applicable {
@@ -131,14 +132,18 @@ static int count_call(struct policy *self, const struct applicable *rules, uint6
 /* A rule with no action goes on to the broader one, so that adding a rate never lifts a denial or an approval. */
 static struct applicable applicable_rules(const json_t *rules, const struct admission_request *request)
 {
-    const char *names[MAX_APPLICABLE] = { request->operation, request->governed_by,
+    const char *tool = strcmp(request->operation, POLICY_TOOL_CALL) == 0 ? json_get_text(request->args, "tool") : NULL;
+    const char *server = tool ? json_get_text(request->args, "server") : NULL;
+    auto_free char *for_server = server ? xasprintf(POLICY_TOOL_CALL ":%s", server) : NULL;
+    auto_free char *for_tool = tool ? xasprintf(POLICY_TOOL_CALL ":%s", tool) : NULL;
+    const char *names[MAX_APPLICABLE] = { for_tool, for_server, request->operation, request->governed_by,
                                           request->runs_code ? POLICY_ANY_CODE : NULL };
     struct applicable found = { 0 };
     for (size_t i = 0; i < MAX_APPLICABLE; i++) {
         const json_t *rule = names[i] ? json_object_get(rules, names[i]) : NULL;
         if (!rule)
             continue;
-        found.names[found.count] = names[i];
+        found.names[found.count] = json_object_iter_key(json_object_iter_at((json_t *)rules, names[i]));
         found.items[found.count++] = rule;
         if (json_object_get(rule, "action"))
             break;

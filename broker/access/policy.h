@@ -6,6 +6,8 @@
 
 /* In a policy, the name of the rule for every operation that runs code and has no action of its own. */
 #define POLICY_ANY_CODE "any_code"
+/* The operation whose rule can be narrowed: "call_tool:NAME" is for one tool, or for all those of one MCP server. */
+#define POLICY_TOOL_CALL "call_tool"
 
 struct policy;
 

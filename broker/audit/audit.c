@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "broker/access/principal.h"
+#include "broker/access/policy.h"
 #include "broker/audit/chain.h"
 #include "broker/audit/digest.h"
 #include "broker/store/store.h"
@@ -76,6 +76,8 @@ static json_t *audit_facts(const char *type, const struct audit_subject *subject
     set_if_present(facts, "door", subject->door);
     set_if_present(facts, "operation", subject->operation);
     set_if_present(facts, "sandbox_id", subject->sandbox_id);
+    if (subject->operation && strcmp(subject->operation, POLICY_TOOL_CALL) == 0)
+        set_if_present(facts, "tool", json_get_text(subject->args, "tool"));
     return facts;
 }
 

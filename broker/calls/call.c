@@ -771,9 +771,6 @@ void call_go_background(struct call *call, json_t *reply)
 
 void call_record_action(struct call *call, json_t *details)
 {
-    struct audit_subject subject = { .principal = call->principal,
-                                     .agent_id = flight_of(call)->agent_id,
-                                     .door = call->door,
-                                     .operation = call->operation->name };
+    struct audit_subject subject = subject_of(flight_of(call));
     audit_action(call->broker->audit, &subject, details);
 }

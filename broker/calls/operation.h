@@ -51,6 +51,7 @@ struct operation {
     const char *tool_help; /* For a model; NULL means the summary. */
     /* Route parameters, query and body together. `agent_id` is accepted by every operation. */
     const struct field *fields;
+    size_t body_bytes; /* Optional: the largest JSON body, in place of the setting http.max_json_bytes. */
     /* What it answers. The tests hold every real reply to these. Only a 204 has neither `reply` nor `raw_type`. */
     const struct shape *reply;
     const char *raw_type;              /* The media type of a reply that is not JSON. */

@@ -48,7 +48,8 @@ static void on_json(void *arg, json_t *body)
 void visit_read_json(struct visit *self, visit_fn *next)
 {
     self->after_body = next;
-    http_read_json(self->request, 0);
+    const struct operation *operation = self->route ? self->route->operation : NULL;
+    http_read_json(self->request, operation ? operation->body_bytes : 0);
 }
 
 static void on_content(void *arg, const char *data, size_t size)

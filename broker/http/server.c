@@ -27,6 +27,8 @@
 /* A reply up to this size leaves with its headers in one write. A larger one is pulled, so that headway shows. */
 #define BLOCK_BYTES ((size_t)64 << 10)
 /* About a millisecond of parsing. */
+/* A route that takes a larger body takes more values too, in this proportion. */
+#define BYTES_FOR_A_VALUE 32
 #define INLINE_PARSE_BYTES (32 << 10)
 /* A body that occupies memory must grow by this much within each stall timeout. */
 #define HEADWAY_BYTES (16 << 10)
@@ -88,7 +90,7 @@ enum reply_state { REPLY_NONE, REPLY_STREAMING, REPLY_COMPLETE, REPLY_ABORTED, R
 struct http_body {
     enum body_wish wish;
     int64_t size;
-    size_t limit;
+    size_t max_values, limit;
     struct buffer content;
     size_t charged_bytes; /* Its share of the server's buffered_bytes. */
     size_t size_at_last_deadline;
@@ -641,7 +643,7 @@ static void send_early(struct http_request *self)
 struct parse_job {
     struct http_request *request; /* NULL once it has closed. */
     struct buffer text;
-    size_t max_depth;
+    size_t max_depth, max_values;
     json_t *value;
     struct error err;
 };
@@ -698,6 +700,7 @@ static void start_gathering(struct http_request *self, enum body_wish wish, size
 
 void http_read_json(struct http_request *self, size_t limit)
 {
+    self->body.max_values = limit / BYTES_FOR_A_VALUE > JSON_MAX_VALUES ? limit / BYTES_FOR_A_VALUE : JSON_MAX_VALUES;
     start_gathering(self, BODY_JSON, limit);
 }
 
@@ -761,7 +764,7 @@ static void parse(void *arg)
 {
     struct parse_job *job = arg;
     if (job->text.size > 0)
-        job->value = json_parse_to_depth(job->text.data, job->text.size, job->max_depth, &job->err);
+        job->value = json_parse_within(job->text.data, job->text.size, job->max_depth, job->max_values, &job->err);
     buffer_free(&job->text);
 }
 
@@ -783,8 +786,10 @@ static void hand_over_json(void *arg)
 static void deliver_json(struct http_request *self)
 {
     struct parse_job *job = xnew(struct parse_job);
-    *job =
-        (struct parse_job){ .request = self, .text = self->body.content, .max_depth = self->server->limits.json_depth };
+    *job = (struct parse_job){ .request = self,
+                               .text = self->body.content,
+                               .max_depth = self->server->limits.json_depth,
+                               .max_values = self->body.max_values };
     self->body.content = (struct buffer){ 0 };
     if (job->text.size > INLINE_PARSE_BYTES) {
         self->body.parsing = job;

@@ -22,7 +22,12 @@ int execution_init(struct execution *self, struct call *call, struct error *err)
     call->state = self;
     /* With no deadline of its own, a task ends with its sandbox. */
     self->timeout_s = json_get_number(call->args, "timeout_s", in_background(self) ? 0 : DEFAULT_TIMEOUT_S);
-    return in_background(self) ? tasks_check_room(call->sandbox, err) : 0;
+    return execution_check_room(self, err);
+}
+
+int execution_check_room(const struct execution *self, struct error *err)
+{
+    return in_background(self) ? tasks_check_room(self->call->sandbox, err) : 0;
 }
 
 uint64_t execution_deadline_ms(const struct execution *self)
@@ -39,10 +44,13 @@ struct task_feed {
 static void feed_event(struct sink *sink, const json_t *event)
 {
     const json_t *text = json_object_get(event, "text");
+    const char *type = json_get_text(event, "type");
+    struct task *task = container_of(sink, struct task_feed, sink)->task;
     if (text)
-        task_append(container_of(sink, struct task_feed, sink)->task,
-                    strcmp(json_get_text(event, "type"), "stderr") == 0 ? OUTPUT_STDERR : OUTPUT_STDOUT,
-                    json_string_value(text), json_string_length(text));
+        task_append(task, strcmp(type, "stderr") == 0 ? OUTPUT_STDERR : OUTPUT_STDOUT, json_string_value(text),
+                    json_string_length(text));
+    else if (strcmp(type, "tool_call") == 0)
+        task_wake_waiters(task);
 }
 
 static void feed_done(struct sink *sink, int status, const json_t *reply, const struct error *err)

@@ -26,6 +26,8 @@ struct execution {
 
 /* Fails if the call is for the background and its sandbox has no room for a task. Becomes call->state. */
 MUST_USE int execution_init(struct execution *self, struct call *call, struct error *err);
+/* The same check again, after a wait before execution_launched. */
+MUST_USE int execution_check_room(const struct execution *self, struct error *err);
 /* On clock_monotonic_ms; 0 means none. */
 uint64_t execution_deadline_ms(const struct execution *self);
 /* The work is under way: answers the door now if the call is for the background. */

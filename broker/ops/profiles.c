@@ -131,10 +131,20 @@ static void tell_size(struct buffer *out, int64_t mb, const char *what)
     buffer_printf(out, "%" PRId64 " %s %s, ", mb % 1024 ? mb : mb / 1024, mb % 1024 ? "MB" : "GB", what);
 }
 
+static void tell_servers(struct buffer *out, const struct profile *profile)
+{
+    json_auto_t *names = profile_server_names(profile);
+    tell_list(out, " Code can call the tools of these MCP servers as tools.SERVER.TOOL(...): ", names);
+    if (json_array_size(names) > 0)
+        buffer_append_text(out, " Find them with tools.search(\"words\"), read one with help(), and print only what "
+                                "you need of their results.");
+}
+
 static json_t *tell_sandbox(const struct profile *profile, const struct sandbox_record *record)
 {
     auto_buffer struct buffer out = { 0 };
     tell_software(&out, profile);
+    tell_servers(&out, profile);
     json_auto_t *mounts = mount_points(profile), *hosts = record->network ? allowed_hosts(profile) : NULL;
     tell_list(&out, " The user's files can be read at ", mounts);
     tell_list(&out, " The network is open only to ", hosts);

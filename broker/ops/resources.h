@@ -24,3 +24,4 @@ extern const struct operation key_operations[];
 extern const struct operation approval_operations[];
 extern const struct operation audit_operations[];
 extern const struct operation image_operations[];
+extern const struct operation tool_operations[];

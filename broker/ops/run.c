@@ -10,18 +10,29 @@
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
 #include "broker/sandboxes/context_lookup.h"
+#include "broker/tools/toolbox.h"
 #include "kernel_mgr/context/cell.h"
 #include "kernel_mgr/context/journal.h"
 
+#include <string.h>
+
+/* Code that always has a tool call in flight must still end. */
+#define MAX_TOOL_WAIT_MS ((uint64_t)24 * 3600 * 1000)
+
 struct run {
     struct execution execution;
-    struct cell *cell;
+    struct toolbox *toolbox;
+    uint64_t waited_ms, waiting_since_ms; /* For tools. The second is 0 while the code waits for none. */
+    struct cell *cell;                    /* NULL until the toolbox has opened. */
     char *context_id;
 };
 
 static void on_begin(void *arg)
 {
-    execution_begin(arg);
+    struct run *self = arg;
+    execution_begin(&self->execution);
+    if (self->toolbox)
+        toolbox_begin(self->toolbox);
 }
 
 static void on_started(void *arg, int64_t execution_count)
@@ -42,7 +53,23 @@ static void on_text(void *arg, const char *stream, const char *text, size_t size
 
 static void on_resume(struct call *call)
 {
-    cell_set_paused(((struct run *)call->state)->cell, false);
+    struct run *self = call->state;
+    if (self->cell)
+        cell_set_paused(self->cell, false);
+    if (self->toolbox)
+        toolbox_resume(self->toolbox);
+}
+
+static void on_waiting(void *arg, bool is_waiting)
+{
+    struct run *self = arg;
+    uint64_t now_ms = clock_monotonic_ms(), deadline_ms = execution_deadline_ms(&self->execution);
+    if (self->waiting_since_ms)
+        self->waited_ms += now_ms - self->waiting_since_ms;
+    self->waiting_since_ms = is_waiting ? now_ms : 0;
+    uint64_t credit_ms = is_waiting || self->waited_ms > MAX_TOOL_WAIT_MS ? MAX_TOOL_WAIT_MS : self->waited_ms;
+    if (deadline_ms)
+        cell_move_deadline(self->cell, deadline_ms + credit_ms);
 }
 
 static void on_result(void *arg, const json_t *result)
@@ -56,6 +83,7 @@ static void on_done(void *arg, struct run_outcome *outcome, const struct error *
 {
     struct run *self = arg;
     struct call *call = self->execution.call;
+    toolbox_destroy(&self->toolbox);
     if (err) {
         free(self->context_id);
         execution_fail(&self->execution, err);
@@ -75,7 +103,17 @@ static void on_done(void *arg, struct run_outcome *outcome, const struct error *
 static void on_cancel(struct call *call)
 {
     struct run *self = call->state;
+    if (!self->cell) {
+        struct error err;
+        error_set_code(&err, ERR_CONFLICT, "cancelled", "the call was cancelled; nothing ran");
+        on_done(self, NULL, &err);
+        return;
+    }
     on_resume(call);
+    if (self->toolbox) {
+        toolbox_close(self->toolbox);
+        on_waiting(self, false);
+    }
     cell_cancel(self->cell, json_get_bool(call->args, "background") || call->principal->revoked);
 }
 
@@ -86,7 +124,6 @@ static struct cell_request request_from(const struct execution *execution)
     size_t mark = utf8_bom_size(json_string_value(code), json_string_length(code));
     return (struct cell_request){ .code = json_string_value(code) + mark,
                                   .code_size = json_string_length(code) - mark,
-                                  .env = json_object_get(args, "env"),
                                   .stdin_text = json_object_get(args, "stdin"),
                                   .extras = json_object_get(args, "extras"),
                                   .argv = json_object_get(args, "argv"),
@@ -106,24 +143,59 @@ static struct context *context_of(const struct call *call, struct error *err)
                           : context_for_run(call->sandbox, id, json_get_text(call->args, "language"), err);
 }
 
-static void run_code(struct call *call)
+static void submit(struct run *self, struct context *context, json_t *env)
 {
-    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
     static const struct cell_listener listener = {
         .begin = on_begin, .started = on_started, .text = on_text, .result = on_result, .done = on_done
     };
-    struct error err;
-    struct run *self = xnew(struct run);
-    struct context *context = NULL;
-    if (execution_init(&self->execution, call, &err) < 0 || !(context = context_of(call, &err))) {
-        execution_fail(&self->execution, &err);
-        return;
-    }
     struct cell_request request = request_from(&self->execution);
-    call->hooks = &hooks;
+    request.env = env;
     self->context_id = xstrdup(context_info(context).id);
     self->cell = context_submit(context, &request, &listener, self);
     execution_launched(&self->execution);
+}
+
+static void on_toolbox_opened(void *arg, uint16_t port, const struct error *failure)
+{
+    struct run *self = arg;
+    struct call *call = self->execution.call;
+    struct error err;
+    struct context *context = NULL;
+    if (failure || execution_check_room(&self->execution, &err) < 0 || !(context = context_of(call, &err))) {
+        on_done(self, NULL, failure ? failure : &err);
+        return;
+    }
+    json_auto_t *env = json_pack("{so}", TOOLS_PORT_VARIABLE, json_textf("%u", port));
+    json_object_update_missing(env, json_object_get(call->args, "env"));
+    submit(self, context, env);
+}
+
+static int check_tools_can_be_answered(const struct call *call, struct error *err)
+{
+    bool streams_them = call_has_listener(call) && strcmp(call->door, "rest") == 0;
+    if (streams_them || json_get_bool(call->args, "background") ||
+        json_array_size(json_object_get(call->args, "tools")) == 0)
+        return 0;
+    return error_set(err, ERR_INVALID,
+                     "tools: nobody could hear their calls; stream the run (Accept: application/x-ndjson), or set "
+                     "background and poll its task");
+}
+
+static void run_code(struct call *call)
+{
+    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
+    static const struct toolbox_events events = { .opened = on_toolbox_opened, .waiting = on_waiting };
+    struct error err;
+    struct run *self = xnew(struct run);
+    struct context *context = NULL;
+    call->hooks = &hooks;
+    if (execution_init(&self->execution, call, &err) < 0 || check_tools_can_be_answered(call, &err) < 0 ||
+        !(context = context_of(call, &err)))
+        execution_fail(&self->execution, &err);
+    else if (!toolbox_is_wanted(call, context_spec(context)))
+        submit(self, context, json_object_get(call->args, "env"));
+    else if (!(self->toolbox = toolbox_new(call, execution_deadline_ms(&self->execution), &events, self, &err)))
+        on_done(self, NULL, &err);
 }
 
 static const struct field extra_field = { .type = FIELD_STRING,
@@ -145,6 +217,11 @@ static const struct field run_fields[] = {
       .help = "Also give results' structure: a DataFrame's data, a figure's chart, a list's or dict's json." },
     { "argv", FIELD_ARRAY, .internal = true, .max = 1024, .item = &argument_field, .help = "sys.argv, for this call." },
     { "filename", FIELD_STRING, .internal = true, .max = 4096, .help = "The script's name: __file__, for this call." },
+    { "tools", FIELD_ARRAY, .internal = true, .max = 1024, .item = &tool_field, .check = check_tools,
+      .help = "Functions that the code may call as tools.NAME, and that the client answers. The run must be streamed "
+              "or in the background." },
+    { "tool_timeout_s", FIELD_NUMBER, .internal = true, .min = 0.001, .max = 86400, .fallback = "300",
+      .help = "How long one tool call waits for its answer. The wait does not count against timeout_s." },
     { 0 },
 };
 
@@ -165,7 +242,7 @@ const struct operation run_operations[] = {
       .fields = run_fields,
       .reply = &run_shape,
       .accepted = &task_started_shape,
-      .events = SHAPES(&text_event, &result_event),
+      .events = SHAPES(&text_event, &result_event, &tool_call_event),
       .run = run_code },
     { 0 },
 };

@@ -140,6 +140,14 @@ const struct shape task_summary_shape = { "TaskSummary", MEMBERS(
 
 static const struct shape task_result_shape = { .any_of = SHAPES(&run_shape, &command_shape) };
 
+static const struct shape tool_call_shape = { "ToolCall", MEMBERS(
+    { "call_id", FIELD_STRING, .help = "For answer_tool_call." },
+    { "name", .type = FIELD_STRING },
+    { "arguments", MAP_OF(.type = FIELD_ANY) }) };
+
+const struct shape tool_call_event = { "ToolCallEvent", .base = &tool_call_shape, MEMBERS(
+    EVENT_TYPE("tool_call")) };
+
 const struct shape task_shape = { "Task", .base = &task_summary_shape, MEMBERS(
     { "stdout", .type = FIELD_TEXT },
     { "stderr", .type = FIELD_TEXT },
@@ -147,6 +155,7 @@ const struct shape task_shape = { "Task", .base = &task_summary_shape, MEMBERS(
     { "stderr_offset", FIELD_INTEGER, .help = "Pass it back to get only what is new." },
     { "truncated", .type = FIELD_BOOLEAN },
     { "more", FIELD_BOOLEAN, .help = "There is output past the offsets." },
+    { "tool_calls", ARRAY_OF(.shape = &tool_call_shape), .help = "Those that wait for an answer." },
     { "result", .shape = &task_result_shape, .nullable = true, .help = "The call's reply, once it has ended." },
     { "error", .shape = &failure_shape, .optional = true, .help = "Why it never ran." }) };
 

@@ -8,6 +8,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
+#include "broker/tools/tool_calls.h"
 
 #include <string.h>
 
@@ -56,6 +57,11 @@ static void add_stream(json_t *reply, const json_t *args, const struct clip *cli
     json_object_set_new(reply, offset_name, json_integer((json_int_t)offset));
 }
 
+static json_t *tool_calls_of(const struct call *call, const struct task *task)
+{
+    return task->state == TASK_RUNNING ? tool_calls_of_run(call->sandbox, task->id) : json_array();
+}
+
 static void reply_with(struct call *call, const struct task *task)
 {
     bool truncated = false;
@@ -64,8 +70,8 @@ static void reply_with(struct call *call, const struct task *task)
     add_stream(reply, call->args, &task->output[OUTPUT_STDERR], "stderr", "stderr_offset", &truncated);
     bool more = offset_in(reply, "stdout_offset") < task->output[OUTPUT_STDOUT].total ||
                 offset_in(reply, "stderr_offset") < task->output[OUTPUT_STDERR].total;
-    json_object_update_new(reply, json_pack("{sb sb sO? sO*}", "truncated", truncated, "more", more, "result",
-                                            task->result, "error", task->error));
+    json_object_update_new(reply, json_pack("{sb sb so sO? sO*}", "truncated", truncated, "more", more, "tool_calls",
+                                            tool_calls_of(call, task), "result", task->result, "error", task->error));
     call_reply(call, reply);
 }
 
@@ -77,9 +83,12 @@ static void finish_poll(void *arg)
     reply_with(self->call, self->task);
 }
 
-static bool has_news(const struct task *task, const json_t *args, bool until_end)
+/* A tool call is news even to one who waits for the end, which cannot come before its answer. */
+static bool has_news(const struct task *task, const struct call *call, bool until_end)
 {
-    return task->state != TASK_RUNNING ||
+    const json_t *args = call->args;
+    json_auto_t *tool_calls = task->stop ? tool_calls_of(call, task) : NULL;
+    return task->state != TASK_RUNNING || json_array_size(tool_calls) > 0 ||
            (!until_end && (task->output[OUTPUT_STDOUT].total > offset_in(args, "stdout_offset") ||
                            task->output[OUTPUT_STDERR].total > offset_in(args, "stderr_offset")));
 }
@@ -87,7 +96,7 @@ static bool has_news(const struct task *task, const json_t *args, bool until_end
 static void on_task_changed(struct task_waiter *waiter)
 {
     struct poll *self = container_of(waiter, struct poll, waiter);
-    if (has_news(self->task, self->call->args, self->until_end))
+    if (has_news(self->task, self->call, self->until_end))
         finish_poll(self);
     else
         task_wait(self->task, waiter);
@@ -101,7 +110,7 @@ static void on_cancel(struct call *call)
 static void reply_when_news(struct call *call, struct task *task, uint64_t wait_ms, bool until_end)
 {
     static const struct call_hooks hooks = { .cancel = on_cancel };
-    if (wait_ms == 0 || has_news(task, call->args, until_end)) {
+    if (wait_ms == 0 || has_news(task, call, until_end)) {
         reply_with(call, task);
         return;
     }

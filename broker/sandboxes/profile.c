@@ -6,6 +6,7 @@
 #include "broker/access/access.h"
 #include "broker/broker.h"
 #include "broker/environments/environments.h"
+#include "broker/mcp_client/servers.h"
 #include "broker/sandboxes/env.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/client/jail.h"
@@ -75,6 +76,8 @@ const struct field profile_fields[] = {
     { "mounts", FIELD_ARRAY, .max = 64, .item = &mount_field,
       .help = "Host files or folders to show, read-only. Under a root server they must be readable by all users. A "
               "server refuses to start if one holds its state folder." },
+    { "mcp_servers", FIELD_MAP, .max = 64, .item = &mcp_server_field,
+      .help = "MCP servers, by name, whose tools code may call as tools.SERVER.TOOL." },
     { "network", FIELD_OBJECT, .fields = egress_fields,
       .help = "The hosts that code may reach. Without it there is no network." },
     ENV_FIELD,
@@ -151,6 +154,7 @@ static int fill_profile(struct profile *self, const struct broker *broker, const
                               "durable"),
                           .allowed_imports = json_object_get(entry, "allowed_imports"),
                           .network = json_object_get(entry, "network"),
+                          .mcp_servers = json_object_get(entry, "mcp_servers"),
                           .env = json_object_get(entry, "env"),
                           .preload = json_object_get(entry, "preload"),
                           .own_mounts = json_object_get(entry, "mounts") };
@@ -343,4 +347,13 @@ int profile_warm(const struct profile *self, const struct broker *broker, void (
         return -1;
     kernel_host_warm(broker->kernels, &kernel, &jail, done, arg);
     return 0;
+}
+
+json_t *profile_server_names(const struct profile *self)
+{
+    json_t *names = json_array(), *settings = NULL;
+    const char *name = NULL;
+    json_object_foreach ((json_t *)self->mcp_servers, name, settings)
+        json_array_append_new(names, json_string(name));
+    return names;
 }

@@ -25,6 +25,7 @@ struct profile {
     const json_t *allowed_imports; /* NULL allows all. */
     const json_t *network;         /* NULL allows none. */
     const json_t *env;
+    const json_t *mcp_servers;             /* By name; may be NULL. It holds credentials. */
     const json_t *preload;                 /* NULL means the kernel.preload setting. */
     const struct runtime *runtime;         /* Its interpreter: see languages.h. */
     const struct environment *environment; /* NULL for the host's software. */
@@ -57,6 +58,8 @@ const struct profile *profiles_at(const struct profiles *self, size_t index);
 /* The profile's limits, lowered by `requested` (checked by limit_fields; may be NULL). Raising one is a 403. */
 MUST_USE int profile_limits(const struct profile *self, const json_t *requested, struct sandbox_limits *out,
                             struct error *err);
+/* A new array of the names in `mcp_servers`. */
+json_t *profile_server_names(const struct profile *self);
 /* A spec with the profile's mounts and rules, no network and no named workspace. It borrows from the profile. */
 void profile_jail_spec(const struct profile *self, const struct sandbox_limits *limits, struct jail_spec *out);
 /* Starts its template, if there is none. `done` is as for kernel_host_warm. */

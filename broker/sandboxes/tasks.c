@@ -89,7 +89,7 @@ struct task *task_new(struct sandbox *sandbox, const char *id, const char *opera
     return self;
 }
 
-static void tell_waiters(struct task *self)
+void task_wake_waiters(struct task *self)
 {
     struct list waiting;
     list_append(&self->waiters, &waiting);
@@ -103,7 +103,7 @@ static void tell_waiters(struct task *self)
 void task_append(struct task *self, enum output_stream stream, const char *text, size_t size)
 {
     clip_append(&self->output[stream], text, size);
-    tell_waiters(self);
+    task_wake_waiters(self);
 }
 
 void task_finish(struct task *self, const json_t *reply, const struct error *err)
@@ -115,7 +115,7 @@ void task_finish(struct task *self, const json_t *reply, const struct error *err
     self->weight = json_weight(reply);
     for (size_t i = 0; i < COUNT_OF(self->output); i++)
         self->weight += 2 * self->output[i].head.size + self->output[i].tail.size;
-    tell_waiters(self);
+    task_wake_waiters(self);
     struct sandbox *sandbox = take_ptr(&self->sandbox);
     if (sandbox->state == SANDBOX_ENDED)
         forget(self);

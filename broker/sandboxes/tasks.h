@@ -42,6 +42,8 @@ struct task *tasks_find(const struct sandbox *sandbox, const char *task_id);
  * `operation` is a literal. */
 struct task *task_new(struct sandbox *sandbox, const char *id, const char *operation, event_fn *stop, void *stop_arg);
 void task_append(struct task *self, enum output_stream stream, const char *text, size_t size);
+/* For news that the task does not hold itself. */
+void task_wake_waiters(struct task *self);
 void task_finish(struct task *self, const json_t *reply, const struct error *err);
 
 /* Only while it runs. */

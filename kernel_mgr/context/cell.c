@@ -502,3 +502,9 @@ void cell_cancel(struct cell *self, bool insist)
     else
         turn_queue_interrupt(self->turn.queue);
 }
+
+void cell_move_deadline(struct cell *self, uint64_t deadline_ms)
+{
+    if (self->turn.queue && !is_closing(self) && self->phase == CELL_RUNNING && !turn_is_insisting(&self->turn))
+        turn_set_deadline(&self->turn, deadline_ms);
+}

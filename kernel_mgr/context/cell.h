@@ -44,5 +44,7 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
  * the processes that it started are killed, and so is a kernel that is still busy 2 s later.
  */
 void cell_cancel(struct cell *self, bool insist);
+/* Replaces the deadline of a running cell, unless it is already being stopped. */
+void cell_move_deadline(struct cell *self, uint64_t deadline_ms);
 /* Makes a running cell's writes to stdout and stderr block. The pause ends with the cell, or at its deadline. */
 void cell_set_paused(struct cell *self, bool paused);

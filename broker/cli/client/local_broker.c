@@ -15,6 +15,7 @@ int local_broker_open(struct local_broker *self, enum broker_mode mode, const st
         .workspace = flags->workspace,
         .environment = flags->environment,
         .ignores_profiles = flags->ignores_profiles,
+        .mcp_config = flags->mcp_config,
         .mounts = (const char *const *)flags->mounts.items,
         .allowed_hosts = (const char *const *)flags->allowed_hosts.items,
     };

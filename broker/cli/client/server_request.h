@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "broker/doors/lines.h"
+#include "base/lines.h"
 
 #include <curl/curl.h>
 #include <stdbool.h>

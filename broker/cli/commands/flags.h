@@ -40,7 +40,7 @@ int report_error(const struct error *err);
 
 /* What a broker is started with, or found by. A zeroed struct holds the defaults. */
 struct broker_flags {
-    const char *state_dir, *config, *python, *workspace, *environment;
+    const char *state_dir, *config, *python, *workspace, *environment, *mcp_config;
     struct strings mounts, allowed_hosts;
     bool ignores_profiles;
 };

@@ -72,6 +72,7 @@ int cli_mcp(int argc, char **argv)
                 { "tools", 0, "GROUPS", "add tools: sandboxes, state, jobs or all (comma-separated)", .text = &groups },
                 { "structured", 0, NULL, "add structuredContent, with output schemas", .on = &options.structured },
                 { "sandbox", 0, "ID", "work in this sandbox of a server", .text = &sandbox_id },
+                { "mcp-config", 0, "FILE", "let code call the tools of these mcpServers", .text = &flags.mcp_config },
                 SANDBOX_FLAGS(flags),
                 BROKER_FLAGS(flags),
                 { 0 },
@@ -88,5 +89,7 @@ int cli_mcp(int argc, char **argv)
     if (flags.workspace || flags.environment)
         return usage_error(&usage, "on a server, create a sandbox with that %s and name it with --sandbox",
                            flags.workspace ? "workspace" : "environment");
+    if (flags.mcp_config)
+        return usage_error(&usage, "on a server, MCP servers come from a profile's mcp_servers");
     return serve_from_server(&flags, &options, groups);
 }

@@ -1,11 +1,11 @@
 #include "broker/doors/mcp/stdio_door.h"
 
 #include "base/json.h"
+#include "base/lines.h"
 #include "base/list.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/broker.h"
-#include "broker/doors/lines.h"
 #include "broker/doors/mcp/server.h"
 
 #include <fcntl.h>

@@ -109,7 +109,7 @@ static void stream_event(struct visit *visit, const char *type, const json_t *ev
     open_stream(visit);
     /* The stream of a run or a command has a fixed set of lines. Watches and processes have more, and can be paused. */
     bool is_output = strcmp(type, "stdout") == 0 || strcmp(type, "stderr") == 0 || strcmp(type, "result") == 0;
-    if (!is_output && schema_find(visit->route->operation->fields, "background"))
+    if (!is_output && strcmp(type, "tool_call") != 0 && schema_find(visit->route->operation->fields, "background"))
         return;
     if (!skipping_takes(&self->skipping, http_stream_queued(visit->request), event)) {
         report_skipped(visit);

@@ -6,6 +6,7 @@ import { createRequire } from "node:module";
 import process from "node:process";
 import { Writable } from "node:stream";
 import { makeAwaitInterruptible, wasInterrupt } from "./deno_interrupt.mjs";
+import { ToolError, tools } from "./deno_tools.mjs";
 
 const O_ACCMODE = 3;
 const O_WRONLY = 1;
@@ -101,4 +102,5 @@ Deno[Symbol.for("cellblock")] = {
   setEnv: (name, value) => Deno.env.set(fromHex(name), fromHex(value)),
   unsetEnv: (name) => Deno.env.delete(fromHex(name)),
 };
+Object.assign(globalThis, { tools, ToolError });
 globalThis.require = createRequire(`${Deno.cwd()}/`);

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from . import environment
+from . import environment, tool_line
 from .encoding import to_utf8
 from .streams import Streams, write_all
 
@@ -100,6 +100,7 @@ def as_script(
             yield
     finally:
         signal.alarm(0)  # A script's would end with it. Here it would strike a later call, or kill the kernel.
+        tool_line.hang_up()
         streams.flush()
         streams.restore()
         stdin.supply(None)

@@ -81,8 +81,10 @@ def _build_kernel() -> Kernel:
             version = ipykernel.version_info[:2]
             if version < OLDEST_IPYKERNEL or version[0] > NEWEST_IPYKERNEL_MAJOR:
                 raise RuntimeError(f"it needs ipykernel 6.17 to 7.x, not {ipykernel.__version__}")
+            from . import toolbox
             from .kernel import Kernel
 
+            toolbox.install()
             return Kernel.build()
     except Exception as error:
         os.write(2, f"the fast kernel does not fit {sys.executable}: {' '.join(str(error).split())}\n".encode())

@@ -7,11 +7,13 @@
 
 struct lines {
     size_t limit;
+    bool keeps_blanks;
     struct buffer partial;
     bool overlong;
 };
 
-/* `line` has no line end, and is never blank. It is NULL, once, for a line that is past the limit. */
+/* `line` has no line end, and is blank only with `keeps_blanks`. It is NULL, once, for a line that is past the limit.
+ */
 typedef void line_fn(void *arg, const char *line, size_t size);
 
 void lines_feed(struct lines *self, const char *data, size_t size, line_fn *take, void *arg);

@@ -1,4 +1,4 @@
-#include "broker/doors/lines.h"
+#include "base/lines.h"
 
 #include <string.h>
 
@@ -9,8 +9,8 @@ void lines_finish(struct lines *self, line_fn *take, void *arg)
     self->overlong = false;
     if (line.size > 0 && line.data[line.size - 1] == '\r')
         buffer_resize(&line, line.size - 1);
-    if (strspn(buffer_text(&line), " \t\r") < line.size)
-        take(arg, line.data, line.size);
+    if (self->keeps_blanks || strspn(buffer_text(&line), " \t\r") < line.size)
+        take(arg, buffer_text(&line), line.size);
 }
 
 void lines_feed(struct lines *self, const char *data, size_t size, line_fn *take, void *arg)
