@@ -21,8 +21,10 @@ def test_the_cell_waits_for_each_answer_and_runs_once(sandbox):
     "code",
     [
         "import asyncio; print(await asyncio.gather(*(tools.double.aio(n=i) for i in range(4))))",
-        "from concurrent.futures import ThreadPoolExecutor as P\nwith P(4) as p: print(list(p.map(tools.double, range(4))))",
-        "import multiprocessing as m\ndef f(n): return tools.double(n)\nwith m.Pool(4) as p: print(p.map(f, range(4), 1))",
+        "from concurrent.futures import ThreadPoolExecutor as P\n"
+        "with P(4) as p: print(list(p.map(tools.double, range(4))))",
+        "import multiprocessing as m\ndef f(n): return tools.double(n)\n"
+        "with m.Pool(4) as p: print(p.map(f, range(4), 1))",
     ],
     ids=["awaited", "threads", "processes"],
 )
