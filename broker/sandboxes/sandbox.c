@@ -446,8 +446,7 @@ static char *save_id_of(const struct sandbox *self)
 {
     if (!self->record.durable)
         return NULL;
-    return store_is_temporary(self->broker->store) ? xasprintf("workspace.%s", self->record.workspace)
-                                                   : xstrdup(self->id);
+    return store_is_temporary(self->broker->store) ? workspace_save_id(self->record.workspace) : xstrdup(self->id);
 }
 
 static void on_keeper_changed(struct sandbox *self, bool saved)

@@ -56,6 +56,11 @@ int check_workspace_name(const json_t *value, struct error *err)
     return error_set(err, ERR_INVALID, "must be 1 to 64 of A-Z a-z 0-9 . _ - and start with a letter or a digit");
 }
 
+char *workspace_save_id(const char *name)
+{
+    return xasprintf("workspace.%s", name);
+}
+
 struct workspaces *workspaces_new(uv_loop_t *loop, const char *state_folder, const json_t *settings)
 {
     struct workspaces *self = xnew(struct workspaces);

@@ -27,6 +27,9 @@ extern const struct field workspaces_settings[];
 /* For a field: [A-Za-z0-9][A-Za-z0-9._-]{0,63} */
 int check_workspace_name(const json_t *value, struct error *err);
 
+/* A new string: the name of the save in which `cellblock mcp` keeps this workspace's variables. */
+char *workspace_save_id(const char *name);
+
 /* Touches no file. `settings` was checked against workspaces_settings; NULL means the defaults. */
 struct workspaces *workspaces_new(uv_loop_t *loop, const char *state_folder, const json_t *settings);
 /* Work under way goes on, and its callbacks still run. */

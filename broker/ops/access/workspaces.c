@@ -1,11 +1,13 @@
 #include "broker/workspaces/workspaces.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/broker.h"
 #include "broker/ops/access/key_scope.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
+#include "broker/snapshots/snapshots.h"
 
 static const struct field list_fields[] = { KEY_SCOPE_FIELD, LIMIT_FIELD, CURSOR_FIELD, { 0 } };
 static const struct field delete_fields[] = {
@@ -40,9 +42,12 @@ static void list_workspaces(struct call *call)
 static void on_deleted(void *arg, json_t *result, const struct error *err)
 {
     struct call *call = arg;
-    if (!err)
-        call_record_action(call, json_pack("{ss ss}", "name", json_get_text(call->args, "name"), "key_id",
-                                           json_get_text(call->args, "key_id")));
+    const char *name = json_get_text(call->args, "name"), *key_id = json_get_text(call->args, "key_id");
+    if (!err) {
+        call_record_action(call, json_pack("{ss ss}", "name", name, "key_id", key_id));
+        auto_free char *save_id = workspace_save_id(name);
+        snapshots_delete_sandbox(call->broker->snapshots, key_id, save_id, NULL, NULL);
+    }
     call_answer(call, result, err);
 }
 

@@ -128,5 +128,10 @@ def test_a_workspace_keeps_its_variables_for_the_next_start(start_mcp, tmp_path)
     first.run("kept = 41")
     first.process.stdin.close()
     first.process.wait(60)
-    assert "42" in start_mcp(*flags, "notes").run("kept + 1").text
-    assert "NameError" in start_mcp(*flags, "other").run("kept").text
+    second = start_mcp(*flags, "notes")
+    assert "42" in second.run("kept + 1").text
+    second.process.stdin.close()
+    second.process.wait(60)
+    with harness.start_server(state_dir=tmp_path / "state") as server:
+        server.call("DELETE", "/v1/workspaces/notes")
+    assert "NameError" in start_mcp(*flags, "notes").run("kept").text
