@@ -12,8 +12,8 @@
 #define AFTER_WORK_MS 1500
 /* Soon, but after the first call has had the CPU. */
 #define ENV_MS 100
-#define DURING_WORK_MS 10000
-#define AFTER_FAILURE_MS 10000
+/* During work, and after a failure. */
+#define AGAIN_MS 10000
 /* After a routine save, the sandbox rests this many times as long as it took. */
 #define REST_FACTOR 9
 
@@ -93,7 +93,7 @@ static void note_outcome(struct keeper *self, const struct save *save)
     self->stop_has_failed |= failed && save->purpose == SAVE_FOR_STOP;
     self->is_behind |= failed;
     if (failed || self->working)
-        plan_within_budget(self, failed ? AFTER_FAILURE_MS : DURING_WORK_MS);
+        plan_within_budget(self, AGAIN_MS);
 }
 
 static void finish(struct save *save, const struct error *err)
@@ -265,7 +265,7 @@ void keeper_begin_work(struct keeper *self)
     self->working++;
     self->is_behind = true;
     saver_outdate_files(self->saver);
-    plan_within_budget(self, DURING_WORK_MS);
+    plan_within_budget(self, AGAIN_MS);
 }
 
 void keeper_end_work(struct keeper *self)
