@@ -19,6 +19,9 @@ if(fuzz_sources)
   target_link_libraries(fuzz_sources PRIVATE ${libraries})
 endif()
 
+add_executable(reference ${PROJECT_SOURCE_DIR}/scripts/reference.c)
+target_link_libraries(reference PRIVATE ${libraries})
+
 pkg_check_modules(cmocka REQUIRED QUIET IMPORTED_TARGET cmocka)
 file(GLOB_RECURSE units CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 list(FILTER units EXCLUDE REGEX node_modules)

@@ -1,4 +1,4 @@
-/* digest.h: the hashes in a receipt. docs/audit.md defines them, so that clients can compute them too.
+/* digest.h: the hashes in a receipt. docs/guides/audit.md defines them, so that clients can compute them too.
  * Safe on any thread, as long as nothing changes the JSON meanwhile. */
 #pragma once
 

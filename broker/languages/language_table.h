@@ -1,5 +1,5 @@
-/* language_table.h: the rows of languages.json and of the operator's own files. docs/languages.md gives the format.
- * A row is a checked JSON object. */
+/* language_table.h: the rows of languages.json and of the operator's own files. docs/guides/languages.md gives the
+ * format. A row is a checked JSON object. */
 #pragma once
 
 #include "base/schema.h"

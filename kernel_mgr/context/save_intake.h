@@ -1,5 +1,5 @@
-/* save_intake.h: one save on its way from a sandbox into the store. docs/saving.md has the lines that the sandbox
- * sends; all of them are hostile. The reading and writing are done on the thread pool. */
+/* save_intake.h: one save on its way from a sandbox into the store. docs/reference/saving.md has the lines that the
+ * sandbox sends; all of them are hostile. The reading and writing are done on the thread pool. */
 #pragma once
 
 #include "kernel_mgr/context/save_store.h"

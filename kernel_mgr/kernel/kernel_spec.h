@@ -30,7 +30,8 @@ struct kernel_spec {
     char *set_env_code;
     char *unset_env_code;
     char *set_stdin_code; /* Optional. Makes {value}, in hex, all that is left to read on stdin. */
-    /* Optional. Code that writes the variables to the named pipe {path}, and reads them from it: see docs/saving.md. */
+    /* Optional. Code that writes the variables to the named pipe {path}, and reads them from it: see
+     * docs/reference/saving.md. */
     char *save_code, *load_code;
     char *init_code; /* Optional. Runs silently after each start, before any cell. */
 };

@@ -112,3 +112,8 @@ const struct operation *mcp_tool_find(const struct mcp_options *options, const c
             error_set(err, ERR_NOT_FOUND, "unknown tool %.128s; did you mean %s?", name, operation->name);
     return NULL;
 }
+
+const char *mcp_tool_group_name(enum tool_group group)
+{
+    return group_names[group];
+}

@@ -16,3 +16,4 @@ MUST_USE int mcp_options_read(struct mcp_options *self, const char *groups, cons
 json_t *mcp_tools_list(const struct mcp_options *options, const json_t *offer);
 /* NULL, with `err` filled, if no such tool is offered. */
 const struct operation *mcp_tool_find(const struct mcp_options *options, const char *name, struct error *err);
+const char *mcp_tool_group_name(enum tool_group group);

@@ -67,7 +67,7 @@ def sha256(text):
 
 
 def canonical(value):
-    """The encoding that docs/audit.md defines."""
+    """The encoding that docs/guides/audit.md defines."""
     if isinstance(value, str):
         return b"s%d:%s" % (len(value.encode()), value.encode())
     if value is None or isinstance(value, bool):

@@ -14,7 +14,7 @@ def test_each_row_has_its_own_names_a_program_and_a_place_in_the_docs():
     assert len(names) == len(set(names))
     programs = {path.name.split(".")[0] for path in (Path(__file__).parent / "programs").iterdir() if path.is_file()}
     assert programs == {row["name"] for row in ROWS}
-    documented = set(re.findall(r"`([\w-]+)`", (harness.ROOT / "docs/languages.md").read_text()))
+    documented = set(re.findall(r"`([\w-]+)`", (harness.ROOT / "docs/guides/languages.md").read_text()))
     assert {row["name"] for row in ROWS} <= documented
 
 

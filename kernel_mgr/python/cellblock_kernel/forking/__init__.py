@@ -1,4 +1,4 @@
-"""Copies a live kernel. docs/forking.md lists what is cured, what is warned of and what is refused."""
+"""Copies a live kernel. docs/guides/forking.md lists what is cured, what is warned of and what is refused."""
 
 from .fork import Fork
 from .refused import Refused

@@ -1,4 +1,6 @@
-"""The broker's `save` and `load` requests. Each comes with a socket of its own; docs/saving.md has the lines on it."""
+"""The broker's `save` and `load` requests. Each comes with a socket of its own.
+
+docs/reference/saving.md has the lines on it."""
 
 from __future__ import annotations
 
