@@ -27,16 +27,11 @@ def median_and_p99(samples: list[float]) -> str:
     return f"{figure(statistics.median(samples))} ({figure(p99)})"
 
 
-def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
-
-
 @dataclass
 class Race:
     """Milliseconds for the same work, by contender."""
 
     title: str
-    target_speedup: float
     samples: dict[str, list[float]]
 
     def median(self, contender: str) -> float:
@@ -45,8 +40,7 @@ class Race:
     def row(self) -> list[str]:
         speedup = self.median(STOCK) / self.median(OURS)
         times = [median_and_p99(self.samples[name]) if name in self.samples else "" for name in COLOURS]
-        target = verdict(f"{self.target_speedup:g}×", speedup >= self.target_speedup)
-        return [self.title, *times, f"{speedup:.1f}×", target, str(len(self.samples[OURS]))]
+        return [self.title, *times, f"{speedup:.1f}×", str(len(self.samples[OURS]))]
 
 
 @dataclass
@@ -54,14 +48,14 @@ class Report:
     races: list[Race] = field(default_factory=list)
     readings: list[list[str]] = field(default_factory=list)
 
-    def read(self, title: str, value: str, target: str = "") -> None:
-        self.readings.append([title, value, target])
+    def read(self, title: str, value: str) -> None:
+        self.readings.append([title, value])
 
     def markdown(self) -> str:
-        race_heading = ["Median (p99), in ms", *COLOURS, "Faster than stock", "Target", "Runs"]
+        race_heading = ["Median (p99), in ms", *COLOURS, "Faster than stock", "Runs"]
         tables = [
             table(race_heading, [race.row() for race in self.races]),
-            table(["Measure", "Result", "Target"], self.readings),
+            table(["Measure", "Result"], self.readings),
         ]
         return "\n\n".join(filter(None, tables))
 
