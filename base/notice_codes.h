@@ -22,6 +22,9 @@ NOTICE(NO_NETWORK, "no_network", BROKER, "The code tried to connect, and the san
 NOTICE(PROXY_REQUIRED, "proxy_required", BROKER, "The code tried to connect directly, and must use the proxy.")
 NOTICE(CONNECTION_REFUSED, "connection_refused", BROKER, "The sandbox's network rules refused a connection.")
 NOTICE(ROLLED_BACK, "rolled_back", BROKER, "The cell failed, and the variables were rolled back.")
+NOTICE(FILES_ROLLED_BACK, "files_rolled_back", BROKER, "The cell failed, and the workspace was rolled back.")
+NOTICE(FILES_NOT_ROLLED_BACK, "files_not_rolled_back", BROKER,
+       "The cell failed, and the workspace could not be rolled back in full.")
 NOTICE(ROLLBACK_FAILED, "rollback_failed", BROKER,
        "The cell failed, and its variables could not be rolled back and are lost.")
 NOTICE(ROLLBACK_UNAVAILABLE, "rollback_unavailable", BROKER,

@@ -90,7 +90,7 @@ static void render_heading(struct buffer *out, const char *name, const char *typ
 
 static void render_gauge(struct buffer *out, const char *name, const char *help, size_t value)
 {
-    render_heading(out, name, "gauge", help);
+    render_heading(out, name, strstr(name, "_total") ? "counter" : "gauge", help);
     buffer_printf(out, "cellblock_%s %zu\n", name, value);
 }
 

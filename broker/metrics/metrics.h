@@ -18,7 +18,7 @@ enum counter {
     COUNTER_COUNT,
 };
 
-/* A value that a higher layer holds, read at each scrape. */
+/* A value that a higher layer holds, read at each scrape. One whose name ends in _total only rises. */
 struct gauge {
     const char *name, *help;
     size_t (*read)(const struct broker *broker);

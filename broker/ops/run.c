@@ -10,6 +10,7 @@
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
 #include "broker/sandboxes/context_lookup.h"
+#include "broker/sandboxes/undo.h"
 #include "broker/tools/toolbox.h"
 #include "kernel_mgr/context/cell.h"
 #include "kernel_mgr/context/journal.h"
@@ -25,7 +26,62 @@ struct run {
     uint64_t waited_ms, waiting_since_ms; /* For tools. The second is 0 while the code waits for none. */
     struct cell *cell;                    /* NULL until the toolbox has opened. */
     char *context_id;
+
+    /* For rollback_files. */
+    struct undo_step *copying;
+    struct error copy_fault;
+    json_t *reply; /* It waits, with its notices, while the files are put back. */
+    struct notices notices;
+    size_t uncopied_count;
 };
+
+static bool rolls_files_back(const struct run *self)
+{
+    return json_get_bool(self->execution.call->args, "rollback_files");
+}
+
+static struct undo_copy copy_of(const struct run *self)
+{
+    return (struct undo_copy){ self->execution.call->sandbox, self->context_id, self->execution.call->run_id };
+}
+
+/* Code that counts on the undo must not run without it. */
+static void on_files_copied(void *arg, json_t *result, const struct error *err)
+{
+    struct run *self = arg;
+    self->copying = NULL;
+    self->uncopied_count = json_array_size(json_object_get(result, "lost"));
+    if (!err)
+        return;
+    self->copy_fault = *err;
+    error_wrap(&self->copy_fault, "nothing ran, because rollback_files could not copy the workspace");
+    cell_cancel(self->cell, false);
+}
+
+static void on_files_put_back(void *arg, json_t *result, const struct error *err)
+{
+    (void)result;
+    struct run *self = arg;
+    auto_notices struct notices notices = self->notices;
+    if (err)
+        notices_add(&notices, NOTICE_FILES_NOT_ROLLED_BACK, "The workspace could not be rolled back: %s.",
+                    err->message);
+    else
+        notices_add(&notices, NOTICE_FILES_ROLLED_BACK, "The cell failed, so /workspace was rolled back%s.",
+                    self->uncopied_count ? ", except for sockets, pipes and what else could not be copied" : "");
+    undo_drop(copy_of(self));
+    free(self->context_id);
+    execution_reply(&self->execution, self->reply, &notices);
+}
+
+static void put_files_back(struct run *self, struct run_outcome *outcome)
+{
+    self->execution.call->hooks = NULL;
+    self->reply = run_outcome_json(outcome);
+    notices_move(&self->notices, &outcome->notices);
+    self->context_id = xstrdup(self->context_id); /* The outcome has the first. */
+    undo_put_back_now(copy_of(self), on_files_put_back, self);
+}
 
 static void on_begin(void *arg)
 {
@@ -84,9 +140,12 @@ static void on_done(void *arg, struct run_outcome *outcome, const struct error *
     struct run *self = arg;
     struct call *call = self->execution.call;
     toolbox_destroy(&self->toolbox);
+    undo_step_cancel(&self->copying);
+    if (self->cell && rolls_files_back(self) && (err || !outcome->error))
+        undo_drop(copy_of(self));
     if (err) {
         free(self->context_id);
-        execution_fail(&self->execution, err);
+        execution_fail(&self->execution, self->copy_fault.kind != ERR_NONE ? &self->copy_fault : err);
         return;
     }
     outcome->context_id = self->context_id;
@@ -96,7 +155,10 @@ static void on_done(void *arg, struct run_outcome *outcome, const struct error *
         journal_retell(context_journal(context), outcome);
     if (execution_reaches_agent(&self->execution) && sandbox_take_state_lost(call->sandbox))
         outcome->state_lost = true;
-    execution_reply(&self->execution, run_outcome_json(outcome), &outcome->notices);
+    if (rolls_files_back(self) && outcome->error)
+        put_files_back(self, outcome);
+    else
+        execution_reply(&self->execution, run_outcome_json(outcome), &outcome->notices);
 }
 
 /* A caller that has merely left does not cost the context its variables: the deadline still ends the cell. */
@@ -132,6 +194,7 @@ static struct cell_request request_from(const struct execution *execution)
                                   .deadline_ms = execution_deadline_ms(execution),
                                   .timeout_s = execution->timeout_s,
                                   .rollback_on_error = json_get_bool(args, "rollback_on_error"),
+                                  .rollback_files = json_get_bool(args, "rollback_files"),
                                   .frontend_request = call->frontend ? frontend_cell_message(call->frontend) : NULL };
 }
 
@@ -151,6 +214,8 @@ static void submit(struct run *self, struct context *context, json_t *env)
     struct cell_request request = request_from(&self->execution);
     request.env = env;
     self->context_id = xstrdup(context_info(context).id);
+    if (rolls_files_back(self))
+        self->copying = undo_copy_in_turn(copy_of(self), on_files_copied, self);
     self->cell = context_submit(context, &request, &listener, self);
     execution_launched(&self->execution);
 }
@@ -212,7 +277,8 @@ static const struct field run_fields[] = {
     STDIN_FIELD,
     TIMEOUT_FIELD,
     BACKGROUND_FIELD,
-    { "rollback_on_error", FIELD_BOOLEAN, .help = "Python: if it fails, restore the variables (not files)." },
+    { "rollback_on_error", FIELD_BOOLEAN, .help = "Python: if it fails, restore the variables." },
+    { "rollback_files", FIELD_BOOLEAN, .help = "If it fails, restore /workspace." },
     { "extras", FIELD_ARRAY, .internal = true, .max = 4, .item = &extra_field,
       .help = "Also give results' structure: a DataFrame's data, a figure's chart, a list's or dict's json." },
     { "argv", FIELD_ARRAY, .internal = true, .max = 1024, .item = &argument_field, .help = "sys.argv, for this call." },

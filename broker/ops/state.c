@@ -5,8 +5,10 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
-#include "broker/sandboxes/sandbox.h"
+#include "broker/sandboxes/undo.h"
 #include "kernel_mgr/context/copies.h"
+
+#include <string.h>
 
 #define MADE_ID_SUFFIX_SIZE 9
 
@@ -92,13 +94,49 @@ static void await_turn(struct call *call, struct turn *turn)
     call->state = turn;
 }
 
+static struct undo_copy copy_of(const struct call *call, const json_t *checkpoint)
+{
+    return (struct undo_copy){ call->sandbox, json_get_text(call->args, "context_id"),
+                               json_get_text(checkpoint, "checkpoint_id") };
+}
+
+/* The variables are done, and their reply waits in the call's state while the files are seen to. */
+static void see_to_files(struct call *call, json_t *reply, void (*step)(struct undo_copy, snapshots_fn *, void *),
+                         snapshots_fn *done)
+{
+    call->hooks = NULL;
+    call->state = json_incref(reply);
+    step(copy_of(call, reply), done, call);
+}
+
+static void on_files_copied(void *arg, json_t *result, const struct error *err)
+{
+    struct call *call = arg;
+    json_auto_t *reply = call->state;
+    struct context *context = sandbox_context(call->sandbox, json_get_text(call->args, "context_id"));
+    struct error gone;
+    if (err && context && context_delete_checkpoint(context, json_get_text(reply, "checkpoint_id"), &gone) < 0)
+        err = &gone;
+    json_object_set(reply, "lost", json_object_get(result, "lost"));
+    answer(call, reply, err);
+}
+
+static void on_checkpointed(void *arg, json_t *reply, const struct error *err)
+{
+    struct call *call = arg;
+    if (!err && json_get_bool(call->args, "files"))
+        see_to_files(call, reply, undo_copy_now, on_files_copied);
+    else
+        answer(call, reply, err);
+}
+
 static void checkpoint(struct call *call)
 {
     struct error err;
     if (sandbox_check_room(call->sandbox, NULL, &err) < 0)
         call_fail(call, &err);
     else
-        await_turn(call, context_checkpoint(call->context, deadline_of(call), answer, call));
+        await_turn(call, context_checkpoint(call->context, deadline_of(call), on_checkpointed, call));
 }
 
 static void list_checkpoints(struct call *call)
@@ -110,16 +148,41 @@ static void list_checkpoints(struct call *call)
 static void delete_checkpoint(struct call *call)
 {
     struct error err;
-    if (context_delete_checkpoint(call->context, json_get_text(call->args, "checkpoint_id"), &err) < 0)
+    if (context_delete_checkpoint(call->context, json_get_text(call->args, "checkpoint_id"), &err) < 0) {
         call_fail(call, &err);
+        return;
+    }
+    undo_drop(copy_of(call, call->args));
+    call_reply(call, NULL);
+}
+
+static void on_files_put_back(void *arg, json_t *result, const struct error *err)
+{
+    (void)result;
+    struct call *call = arg;
+    json_auto_t *reply = call->state;
+    if (err && strcmp(err->code, "no_save") != 0) {
+        struct error partly = *err;
+        error_wrap(&partly, "the variables were rolled back, but not the files");
+        call_fail(call, &partly);
+        return;
+    }
+    json_object_set_new(reply, "files", json_boolean(!err));
+    answer(call, reply, NULL);
+}
+
+static void on_rolled_back(void *call, json_t *reply, const struct error *err)
+{
+    if (err)
+        call_fail(call, err);
     else
-        call_reply(call, NULL);
+        see_to_files(call, reply, undo_put_back_now, on_files_put_back);
 }
 
 static void rollback(struct call *call)
 {
     const char *checkpoint_id = json_get_text(call->args, "checkpoint_id");
-    await_turn(call, context_rollback(call->context, checkpoint_id, deadline_of(call), answer, call));
+    await_turn(call, context_rollback(call->context, checkpoint_id, deadline_of(call), on_rolled_back, call));
 }
 
 #define WAIT_FIELD                                                                                                     \
@@ -137,6 +200,9 @@ static const struct field fork_fields[] = {
       .help = "The copy's id; made up if absent. A REST body may call it context_id." },
     WAIT_FIELD,
     { 0 },
+};
+static const struct field checkpoint_fields[] = {
+    SANDBOX_ID_FIELD, CONTEXT_ID_FIELD, { "files", FIELD_BOOLEAN, .help = "Save /workspace too." }, WAIT_FIELD, { 0 },
 };
 static const struct field rollback_fields[] = {
     SANDBOX_ID_FIELD,
@@ -177,10 +243,12 @@ static const struct shape checkpoint_shape = { "Checkpoint", MEMBERS(
     { "created_at", .type = FIELD_STRING }) };
 
 static const struct shape new_checkpoint_shape = { "NewCheckpoint", .base = &checkpoint_shape, MEMBERS(
+    { "lost", ARRAY_OF(.shape = &loss_shape), .optional = true, .help = "With `files`: what a rollback leaves alone." },
     { "context_id", .type = FIELD_STRING },
     NOTICE_MEMBERS) };
 
 static const struct shape rollback_shape = { "Rollback", MEMBERS(
+    { "files", FIELD_BOOLEAN, .help = "Whether the workspace was rolled back too." },
     { "context_id", .type = FIELD_STRING },
     { "checkpoint_id", .type = FIELD_STRING },
     { "generation", .type = FIELD_INTEGER },
@@ -220,13 +288,13 @@ const struct operation state_operations[] = {
       .status = 201,
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_CONTEXT,
-      .summary = "Save a Python context's variables for a later rollback. Files are not saved",
+      .summary = "Save a Python context's variables for a later rollback, and with `files` the workspace too",
       .tool_group = TOOL_STATE,
       .tool_help =
           "Save a Python context's variables before a risky step, for rollback. A checkpoint can be used any "
           "number of times, survives a crash or restart of the kernel, and counts against the sandbox's memory. "
-          "Files are not saved, and are not rolled back.",
-      .fields = context_fields,
+          "Files are saved and rolled back only with files: true.",
+      .fields = checkpoint_fields,
       .reply = &new_checkpoint_shape,
       .run = checkpoint },
     { .name = "rollback",
@@ -235,7 +303,7 @@ const struct operation state_operations[] = {
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_CONTEXT,
       .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT,
-      .summary = "Put a Python context's variables back as they were at a checkpoint. Files are not rolled back",
+      .summary = "Put a Python context's variables back as they were at a checkpoint, and the files if it has them",
       .tool_group = TOOL_STATE,
       .fields = rollback_fields,
       .reply = &rollback_shape,

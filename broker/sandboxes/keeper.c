@@ -294,6 +294,7 @@ void keeper_disown(struct keeper *self, const char *context_id)
 static void on_contexts_changed(void *arg, const char *context_id, struct context *added)
 {
     struct keeper *self = arg;
+    saver_drop_copy(self->saver, context_id, NULL);
     if (!added) {
         keeper_disown(self, context_id);
         json_object_del(self->committed, context_id);

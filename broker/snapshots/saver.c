@@ -9,6 +9,7 @@
 #include "broker/snapshots/saved_files.h"
 #include "broker/snapshots/snapshot_folders.h"
 #include "sandbox/files/resolve.h"
+#include "sandbox/files/walk.h"
 
 struct request;
 
@@ -51,7 +52,7 @@ struct saver {
     struct save_draft draft;
     uint64_t outdatings; /* Of the files. */
     struct list requests;
-    bool working, is_open, wants_prune, syncing;
+    bool working, is_open, wants_prune, syncing, has_made_copies;
     struct request *closing;
     atomic_bool discarded;
 
@@ -65,7 +66,7 @@ struct saver {
 
     /* Only the running request touches these. */
     struct known_files known, known_workspace;
-    json_t *copies; /* Records, by label. */
+    json_t *copies; /* Records, by CONTEXT_ID/NAME. */
 };
 
 struct save_session {
@@ -514,9 +515,10 @@ void saver_restore_files(struct saver *self, const struct file_root *root, enum 
     submit(request);
 }
 
-static void submit_for_copy(struct request *self, const char *label)
+static void submit_for_copy(struct request *self, const char *context_id, const char *name)
 {
-    self->name = xstrdup(label);
+    self->name = name ? xasprintf("%s/%s", context_id, name) : xstrdup(context_id);
+    self->saver->has_made_copies = true;
     submit(self);
 }
 
@@ -529,11 +531,11 @@ static int copy_workspace(struct request *self)
     return json_object_set(self->saver->copies, self->name, known->record);
 }
 
-void saver_copy_workspace(struct saver *self, const struct file_root *root, const char *label, snapshots_fn *done,
-                          void *arg)
+void saver_copy_workspace(struct saver *self, const struct file_root *root, const char *context_id, const char *name,
+                          snapshots_fn *done, void *arg)
 {
     static const struct steps steps = { LANE_SAVING, true, NULL, copy_workspace, NULL };
-    submit_for_copy(files_request(self, &steps, root, SAVE_WORKSPACE, done, arg), label);
+    submit_for_copy(files_request(self, &steps, root, SAVE_WORKSPACE, done, arg), context_id, name);
 }
 
 static int undo_workspace(struct request *self)
@@ -544,17 +546,23 @@ static int undo_workspace(struct request *self)
     return saved_files_restore(&self->files, record, INT64_MAX, &self->saver->known_workspace, &self->err);
 }
 
-void saver_undo_workspace(struct saver *self, const struct file_root *root, const char *label, snapshots_fn *done,
-                          void *arg)
+void saver_undo_workspace(struct saver *self, const struct file_root *root, const char *context_id, const char *name,
+                          snapshots_fn *done, void *arg)
 {
     static const struct steps steps = { LANE_LOADING, false, NULL, undo_workspace, NULL };
-    submit_for_copy(files_request(self, &steps, root, SAVE_WORKSPACE, done, arg), label);
+    submit_for_copy(files_request(self, &steps, root, SAVE_WORKSPACE, done, arg), context_id, name);
 }
 
 static int drop_copy(struct request *self)
 {
     struct saver *saver = self->saver;
-    json_object_del(saver->copies, self->name);
+    const char *label;
+    json_t *record;
+    void *next;
+    json_object_foreach_safe (saver->copies, next, label, record) {
+        if (path_within(label, self->name))
+            json_object_del(saver->copies, label);
+    }
     /* A durable sandbox keeps the last one, so that the next need not read everything. */
     if (!saver->path && json_object_size(saver->copies) == 0)
         known_files_free(&saver->known_workspace);
@@ -566,10 +574,12 @@ static void end_drop(struct request *self)
     self->saver->wants_prune = true;
 }
 
-void saver_drop_copy(struct saver *self, const char *label)
+void saver_drop_copy(struct saver *self, const char *context_id, const char *name)
 {
+    if (!self->has_made_copies)
+        return;
     static const struct steps steps = { LANE_RECORDS, false, NULL, drop_copy, end_drop };
-    submit_for_copy(request_new(self, &steps, NULL, NULL), label);
+    submit_for_copy(request_new(self, &steps, NULL, NULL), context_id, name);
 }
 
 /* Contexts' saves. */

@@ -73,12 +73,14 @@ void saver_commit(struct saver *self, snapshots_fn *done, void *arg);
 void saver_snapshot(struct saver *self, const char *name, const char *sandbox_id, json_t *settings, snapshots_fn *done,
                     void *arg);
 
-/* Undo: copies of the workspace, each under a label. They are no part of the draft, and last as long as the saver. */
+/* Undo: copies of the workspace, each under a context and a name. They are no part of the draft, and last until they
+ * are dropped or the saver is closed. */
 
-/* `done` gets {lost}. It replaces a copy of the same label. */
-void saver_copy_workspace(struct saver *self, const struct file_root *root, const char *label, snapshots_fn *done,
-                          void *arg);
+/* `done` gets {lost}. */
+void saver_copy_workspace(struct saver *self, const struct file_root *root, const char *context_id, const char *name,
+                          snapshots_fn *done, void *arg);
 /* Makes the workspace equal to the copy, which stays. 404 no_save if there is none. */
-void saver_undo_workspace(struct saver *self, const struct file_root *root, const char *label, snapshots_fn *done,
-                          void *arg);
-void saver_drop_copy(struct saver *self, const char *label);
+void saver_undo_workspace(struct saver *self, const struct file_root *root, const char *context_id, const char *name,
+                          snapshots_fn *done, void *arg);
+/* A NULL `name` drops all of the context's. */
+void saver_drop_copy(struct saver *self, const char *context_id, const char *name);

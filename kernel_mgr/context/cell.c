@@ -35,7 +35,7 @@ struct cell {
     json_t *options; /* The request's metadata.cellblock. */
     struct jmsg *frontend_request;
     double timeout_s;
-    bool rollback_on_error, timed_out, changed_env;
+    bool rollback_on_error, rollback_files, timed_out, changed_env;
     size_t stdin_offset;
     int64_t count_before;
     struct collector *collector;
@@ -200,7 +200,8 @@ static void on_rolled_back(struct cell *self)
     history_note(self->journal->history, "The cell above failed, and its changes to variables were rolled back.");
     notices_add(&self->notices, NOTICE_ROLLED_BACK,
                 "The cell failed, so the variables were rolled back to what they "
-                "were before it. Files were not.");
+                "were before it.%s",
+                self->rollback_files ? "" : " Files were not.");
     notices_move(&self->notices, &self->fork_notices);
     reply(self);
 }
@@ -478,6 +479,7 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
         .frontend_request = from_frontend ? jmsg_ref(request->frontend_request) : NULL,
         .timeout_s = request->timeout_s,
         .rollback_on_error = request->rollback_on_error && !from_frontend,
+        .rollback_files = request->rollback_files,
 
     };
     log_debug("cell_queued", "context", context_id, "run_id", request->run_id);

@@ -12,6 +12,7 @@
     X(attach, "open a Jupyter frontend on a live context")                                                             \
     X(env, "build, list and delete environments")                                                                      \
     X(workspaces, "list and delete named workspaces")                                                                  \
+    X(snapshots, "create, restore, export and import snapshots")                                                       \
     X(keys, "create, list and revoke API keys")                                                                        \
     X(approvals, "decide the calls that wait for approval")                                                            \
     X(audit, "list and export the audit log")                                                                          \
