@@ -5,7 +5,6 @@ import contextlib
 import http.client
 import json
 import os
-import shlex
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -63,21 +62,6 @@ def test_every_answered_call_survives_kills_in_mid_write(serve, tmp_path):
     assert set(run_ids) <= {record.run_id for record in records(last, outcome="ok")}
     assert {last.with_key(key).request("GET", "/v1/sandboxes")[0] for key in keys} == {200}
     assert verify_log(last, tmp_path).returncode == 0
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A tmpfs in a mount namespace of its own: (its path inside, its path from here, cellblock run inside)."""
-    inside = tmp_path / "disk"
-    inside.mkdir()
-    script = 'mount -t tmpfs -o size=8m tmpfs "$0" && echo mounted && read -r _'
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script, inside], **pipes) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        wrapper = tmp_path / "cellblock"
-        wrapper.write_text(f'#!/bin/sh\nexec nsenter --mount -t {holder.pid} {shlex.quote(harness.BINARY)} "$@"\n')
-        wrapper.chmod(0o755)
-        yield inside, Path(f"/proc/{holder.pid}/root{inside}"), wrapper
 
 
 def fill(path):
