@@ -125,8 +125,10 @@ json_t *snapshot_list(struct storage *storage, const char *key_id, struct error 
         if (!opened && fault.kind == ERR_NOT_FOUND)
             continue;
         json_auto_t *manifest = opened ? read_manifest(&folder, &fault) : NULL;
-        json_t *description = manifest ? snapshot_describe(&folder, manifest) : identify(path);
-        if (!manifest)
+        json_t *description = identify(path);
+        if (manifest)
+            json_object_update_new(description, manifest_describe(manifest));
+        else
             json_object_set_new(description, "problem", json_text(fault.message));
         json_object_del(description, "lost");
         json_array_append_new(list, description);

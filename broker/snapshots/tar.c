@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/whole_file.h"
 #include "broker/snapshots/blobs.h"
 #include "broker/snapshots/manifest.h"
 #include "broker/snapshots/saved_files.h"
@@ -46,36 +47,53 @@ int64_t tar_size(const json_t *manifest, struct error *err)
     return bytes;
 }
 
-static int check_written(struct archive *archive, bool written, struct error *err)
+struct writer {
+    struct archive *archive;
+    int fd; /* -1 once nothing more is to be written. */
+    int64_t saved_s;
+};
+
+/* It hides a failure from libarchive, which leaks its buffer after one. */
+static la_ssize_t send_block(struct archive *archive, void *arg, const void *data, size_t size)
 {
-    return written ? 0 : error_set_code(err, ERR_GONE, "cancelled", "the export was cut short: %s", fault_of(archive));
+    (void)archive;
+    struct writer *self = arg;
+    if (self->fd >= 0 && fd_write_all(self->fd, data, size) < 0)
+        self->fd = -1;
+    return (la_ssize_t)size;
 }
 
-static int write_header(struct archive *archive, const char *path, int64_t size, const json_t *manifest,
-                        struct error *err)
+static int check_written(const struct writer *self, bool accepted, struct error *err)
+{
+    if (!accepted)
+        return error_set(err, ERR_INTERNAL, "cannot make the tar: %s", fault_of(self->archive));
+    return self->fd >= 0 ? 0 : error_set_code(err, ERR_GONE, "cancelled", "the export was cut short");
+}
+
+static int write_header(const struct writer *self, const char *path, int64_t size, struct error *err)
 {
     struct archive_entry *entry = archive_entry_new();
     archive_entry_set_pathname(entry, path);
     archive_entry_set_mode(entry, AE_IFREG | 0600);
     archive_entry_set_size(entry, size);
-    archive_entry_set_mtime(entry, json_get_integer(manifest, "saved_us", 0) / 1000000, 0);
-    int result = archive_write_header(archive, entry);
+    archive_entry_set_mtime(entry, self->saved_s, 0);
+    int result = archive_write_header(self->archive, entry);
     archive_entry_free(entry);
-    return check_written(archive, result == ARCHIVE_OK, err);
+    return check_written(self, result == ARCHIVE_OK, err);
 }
 
-static int write_piece(void *archive, const char *data, size_t size, struct error *err)
+static int write_piece(void *arg, const char *data, size_t size, struct error *err)
 {
-    return check_written(archive, archive_write_data(archive, data, size) == (la_ssize_t)size, err);
+    const struct writer *self = arg;
+    return check_written(self, archive_write_data(self->archive, data, size) == (la_ssize_t)size, err);
 }
 
-static int write_members(struct archive *archive, const struct save_folder *folder, const json_t *manifest,
+static int write_members(struct writer *self, const struct save_folder *folder, const json_t *manifest,
                          struct error *err)
 {
     auto_buffer struct buffer text = { 0 };
-    if (manifest_encode(manifest, &text, err) < 0 ||
-        write_header(archive, MANIFEST_NAME, (int64_t)text.size, manifest, err) < 0 ||
-        write_piece(archive, text.data, text.size, err) < 0)
+    if (manifest_encode(manifest, &text, err) < 0 || write_header(self, MANIFEST_NAME, (int64_t)text.size, err) < 0 ||
+        write_piece(self, text.data, text.size, err) < 0)
         return -1;
     json_auto_t *sizes = json_object();
     manifest_add_blobs(manifest, sizes);
@@ -83,27 +101,27 @@ static int write_members(struct archive *archive, const struct save_folder *fold
     json_t *size;
     json_object_foreach (sizes, name, size) {
         auto_free char *path = xasprintf(BLOBS "%s", name);
-        auto_fd int fd = write_header(archive, path, json_integer_value(size), manifest, err) < 0
+        auto_fd int fd = write_header(self, path, json_integer_value(size), err) < 0
                              ? -1
-                             : blob_read(folder, name, json_integer_value(size), write_piece, archive, err);
+                             : blob_read(folder, name, json_integer_value(size), write_piece, self, err);
         if (fd < 0)
             return -1;
     }
-    return check_written(archive, archive_write_close(archive) == ARCHIVE_OK, err);
+    return check_written(self, archive_write_close(self->archive) == ARCHIVE_OK, err);
 }
 
 int tar_write(const struct save_folder *folder, const json_t *manifest, int fd, struct error *err)
 {
-    auto_archive struct archive *archive = archive_write_new();
+    struct writer self = { archive_write_new(), fd, json_get_integer(manifest, "saved_us", 0) / 1000000 };
     /* GNU's format takes any size in one header, and with no padding at the end the length is known beforehand. */
-    bool opened = archive_write_set_format_gnutar(archive) == ARCHIVE_OK &&
-                  archive_write_set_bytes_per_block(archive, PIECE_BYTES) == ARCHIVE_OK &&
-                  archive_write_set_bytes_in_last_block(archive, 1) == ARCHIVE_OK &&
-                  archive_write_open_fd(archive, fd) == ARCHIVE_OK;
-    if (check_written(archive, opened, err) == 0 && write_members(archive, folder, manifest, err) == 0)
-        return 0;
-    archive_write_fail(archive); /* Or freeing it would give it a proper end. */
-    return -1;
+    bool opened = archive_write_set_format_gnutar(self.archive) == ARCHIVE_OK &&
+                  archive_write_set_bytes_per_block(self.archive, PIECE_BYTES) == ARCHIVE_OK &&
+                  archive_write_set_bytes_in_last_block(self.archive, 1) == ARCHIVE_OK &&
+                  archive_write_open(self.archive, &self, NULL, send_block, NULL) == ARCHIVE_OK;
+    int result = check_written(&self, opened, err) < 0 ? -1 : write_members(&self, folder, manifest, err);
+    self.fd = -1; /* Or freeing it would give a failed tar a proper end. */
+    archive_write_free(self.archive);
+    return result;
 }
 
 struct reader {

@@ -1,8 +1,12 @@
 """Snapshots as things that a key owns: moving them, hostile tars, damage, quotas and removal."""
 
+import contextlib
 import gzip
 import hashlib
+import http.client
 import io
+import os
+import re
 import tarfile
 
 import pytest
@@ -100,3 +104,51 @@ def test_a_quota_fails_the_save_and_keeps_the_last_one(serve):
         assert len(sandbox.get("f")[1]) == 3_000_000
         sandbox.post("restore", snapshot_id="good")
         assert sandbox.get("f") == (200, b"good")
+
+
+def test_transfers_that_stall_are_limited_and_those_that_are_dropped_leave_nothing(server):
+    other, folder = new_key(server)
+    with other.sandbox() as sandbox:
+        sandbox.exec("head -c 30000000 /dev/urandom > f")
+        path = f"/v1/snapshots/{sandbox.post('snapshots').snapshot_id}/export"
+    tar = other.request("GET", path)[1]
+    with contextlib.ExitStack() as stack:
+        for _ in range(3):
+            assert stack.enter_context(other.open("GET", path)).status == 200
+        upload = stack.enter_context(contextlib.closing(other.connect()))
+        upload.request("POST", IMPORT, tar[:9999], {"Authorization": f"Bearer {other.key}", "Content-Length": len(tar)})
+        wait_until(lambda: list(folder.glob("work/*")))
+        assert other.refusal("GET", path).code == "rate_limited"
+    wait_until(lambda: not list(folder.glob("work/*")))
+    wait_until(lambda: other.request("GET", path) == (200, tar))
+
+
+def test_rot_that_keeps_the_date_is_found_on_reading(server, members):
+    other, folder = new_key(server)
+    other.call("POST", f"{IMPORT}?name=rotten", pack(members))
+    blob = max(folder.glob("blobs/*"), key=lambda path: path.stat().st_size)
+
+    def rot():
+        blob.chmod(0o600)
+        blob.write_bytes(bytes(sealed.st_size))
+        os.utime(blob, ns=(sealed.st_atime_ns, sealed.st_mtime_ns))
+
+    sealed = blob.stat()
+    rot()
+    assert other.refusal("POST", "/v1/sandboxes", {"snapshot_id": "rotten"}).code == "snapshot_damaged"
+    rot()
+    with pytest.raises(http.client.IncompleteRead):
+        other.request("GET", "/v1/snapshots/rotten/export")
+
+
+def test_moving_and_deleting_are_audited(server, members):
+    other, _ = new_key(server)
+    made = other.call("POST", IMPORT, pack(members)).snapshot_id
+    other.request("GET", f"/v1/snapshots/{made}/export")
+    other.call("DELETE", f"/v1/snapshots/{made}")
+
+    def operations():
+        lines = server.request("GET", "/v1/audit/export")[1].decode().splitlines()
+        return [re.search(r"\w+_snapshot", line)[0] for line in lines if made in line]
+
+    wait_until(lambda: operations() == ["import_snapshot", "export_snapshot", "delete_snapshot"])
