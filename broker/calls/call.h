@@ -19,7 +19,7 @@ struct sink {
      *   started {execution_count} or, for a command, {pid}
      *   stdout, stderr {text}    valid UTF-8, uncut: a door that cannot keep up must skip, not hoard
      *   result {result}          a rich result, before any later clear or update
-     *   download {size}          raw bytes follow */
+     *   download {size?, name?}  raw bytes follow; a file adds version (an ETag), file_size and any range_start */
     void (*event)(struct sink *self, const json_t *event);
     /* Optional. The content of an OP_DOWNLOADS operation; without this callback it answers in JSON. */
     void (*bytes)(struct sink *self, const char *data, size_t size);

@@ -1,10 +1,13 @@
 #include "broker/calls/credentials.h"
 
+#include "base/encoding.h"
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
 #include "broker/sandboxes/registry.h"
 #include "sandbox/wire/spec.h"
 
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -60,4 +63,18 @@ struct principal *credentials_check_claim(struct broker *broker, const char *doo
 bool credentials_have_lapsed(const struct broker *broker, const struct sandbox_pass *pass)
 {
     return !registry_find(broker->registry, pass->sandbox_id);
+}
+
+void credentials_sign_link(char out[SHA256_HEX_SIZE], const char *token, const struct link_terms *terms)
+{
+    auto_buffer struct buffer text = { 0 }, hex = { 0 };
+    const char *const parts[] = { "link 1", terms->expires, terms->format, terms->path };
+    /* With their NULs, so that no byte can move from one to the next. */
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        buffer_append(&text, parts[i], strlen(parts[i]) + 1);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    if (!HMAC(EVP_sha256(), token, (int)strlen(token), (unsigned char *)text.data, text.size, digest, NULL))
+        abort();
+    hex_encode(&hex, digest, sizeof digest);
+    memcpy(out, hex.data, SHA256_HEX_SIZE);
 }

@@ -2,11 +2,13 @@
  * without a call. A refusal of the kind ERR_UNAUTHENTICATED is audited under `door`. Loop thread only. */
 #pragma once
 
+#include "base/crypto.h"
 #include "base/error.h"
 
 #include <stdbool.h>
 
 #define PASS_ID_SIZE 64
+#define LINKS_PREFIX "/links"
 
 struct broker;
 struct principal;
@@ -35,3 +37,13 @@ struct principal *credentials_reject(struct broker *broker, const char *door, co
 
 /* Whether its sandbox has ended since. */
 bool credentials_have_lapsed(const struct broker *broker, const struct sandbox_pass *pass);
+
+/* What a download link allows. */
+struct link_terms {
+    const char *path;
+    const char *format;  /* Of a folder's archive; empty for a file. */
+    const char *expires; /* In seconds since 1970. */
+};
+
+/* `token` is the sandbox's own. */
+void credentials_sign_link(char out[SHA256_HEX_SIZE], const char *token, const struct link_terms *terms);

@@ -104,3 +104,10 @@ bool http_admit_origin(struct http_request *self)
     http_refuse(self, &err);
     return false;
 }
+
+char *http_base_url(const struct http_request *self)
+{
+    const char *authority = http_header(self, "Host");
+    bool is_secure = http_header_has(self, "X-Forwarded-Proto", "https");
+    return authority ? xasprintf("%s://%.300s", is_secure ? "https" : "http", authority) : xstrdup("");
+}

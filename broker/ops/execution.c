@@ -1,5 +1,6 @@
 #include "broker/ops/execution.h"
 
+#include "base/file_name.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/sandboxes/sandbox.h"
@@ -95,7 +96,7 @@ static void on_files_known(void *arg, const struct strings *paths)
     auto_free struct execution *self = arg;
     json_t *files = json_array();
     for (size_t i = 0; i < paths->count; i++)
-        json_array_append_new(files, json_text(paths->items[i]));
+        json_array_append_new(files, file_name_spell(paths->items[i]));
     json_object_set_new(self->reply, "files", files);
     call_reply(self->call, self->reply);
 }

@@ -266,6 +266,25 @@ void files_make_folder(const struct file_root *root, const char *path, files_inf
     submit(root, path, (struct request){ .work = make_folder_work, .info_done = done, .arg = arg });
 }
 
+static int make_symlink_work(struct request *self)
+{
+    auto_place struct place place = { .folder_fd = -1 };
+    if (resolve_place(&self->root, self->path, PLACE_MAKE_PARENTS, &place, &self->err) < 0)
+        return -1;
+    if ((unlinkat(place.folder_fd, place.name, 0) < 0 && errno != ENOENT) ||
+        symlinkat(self->destination, place.folder_fd, place.name) < 0)
+        return path_error(&self->err, self->path);
+    return stat_path(self, self->path);
+}
+
+void files_make_symlink(const struct file_root *root, const char *path, const char *target, files_info_fn *done,
+                        void *arg)
+{
+    submit(
+        root, path,
+        (struct request){ .work = make_symlink_work, .destination = xstrdup(target), .info_done = done, .arg = arg });
+}
+
 /* The kernel renames only within one mount, and /tmp is not the workspace's. */
 static int move_by_copy(struct request *self, const struct place *source)
 {

@@ -73,6 +73,9 @@ void files_list(const struct file_root *root, const char *path, struct listing_r
                 void *arg);
 /* Makes the parents too. A folder that is already there is ERR_CONFLICT with the code "already_exists". */
 void files_make_folder(const struct file_root *root, const char *path, files_info_fn *done, void *arg);
+/* Makes the parents too, and replaces a file or link that is there. */
+void files_make_symlink(const struct file_root *root, const char *path, const char *target, files_info_fn *done,
+                        void *arg);
 /* Makes the destination's parents, and replaces a file that is there. */
 void files_move(const struct file_root *root, const char *source, const char *destination, files_info_fn *done,
                 void *arg);

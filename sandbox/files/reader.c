@@ -17,7 +17,7 @@ struct file_reader {
     char *path;
     enum file_reach reach;
     int fd;
-    int64_t file_size;
+    int64_t file_size, changed_ns;
     int64_t offset;
     size_t size;
     char *data;
@@ -41,6 +41,7 @@ static int open_regular_file(struct file_reader *self)
     if (!S_ISREG(status.st_mode))
         return error_set(&self->err, ERR_INVALID, "%.400s is not a regular file", self->path);
     self->file_size = status.st_size;
+    self->changed_ns = status.st_ctim.tv_sec * 1000000000 + status.st_ctim.tv_nsec;
     self->fd = reopen_for_reading(fd);
     return self->fd < 0 ? path_error(&self->err, self->path) : 0;
 }
@@ -88,7 +89,9 @@ static void read_done(void *arg)
     file_piece_fn *done = take_ptr(&self->done);
     auto_free char *data = take_ptr(&self->data);
     struct error err = self->err;
-    struct file_piece piece = { .data = data, .size = self->size, .file_size = self->file_size };
+    struct file_piece piece = {
+        .data = data, .size = self->size, .file_size = self->file_size, .changed_ns = self->changed_ns
+    };
     if (self->destroyed)
         pool_run(self->root.loop, discard_work, NULL, self);
     else if (self->result < 0)

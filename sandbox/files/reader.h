@@ -8,8 +8,9 @@ struct file_reader;
 
 struct file_piece {
     const char *data;
-    size_t size;       /* Less than was asked for only at the end of the file. */
-    int64_t file_size; /* When it was opened. */
+    size_t size;        /* Less than was asked for only at the end of the file. */
+    int64_t file_size;  /* When it was opened. */
+    int64_t changed_ns; /* The same. No program can set it back. */
 };
 
 /* One of `piece` and `err` is set. A folder fails with the code "is_a_folder". */

@@ -22,6 +22,7 @@ struct file_upload {
     /* The pool's, while `on_pool`. */
     struct file_root root;
     char *path;
+    mode_t mode;
     json_t *attributes;
     struct draft draft;
     struct buffer writing;
@@ -46,7 +47,7 @@ static int write_step(struct file_upload *self)
 {
     if (file_root_enter(&self->root, &self->err) < 0)
         return -1;
-    if (self->draft.fd < 0 && (draft_open(&self->draft, &self->root, self->path, 0, &self->err) < 0 ||
+    if (self->draft.fd < 0 && (draft_open(&self->draft, &self->root, self->path, self->mode, &self->err) < 0 ||
                                attributes_write(self->draft.fd, self->attributes, self->path, &self->err) < 0))
         return -1;
     if (fd_write_all(self->draft.fd, self->writing.data, self->writing.size) < 0)
@@ -105,8 +106,8 @@ static void step_done(void *arg)
     }
 }
 
-struct file_upload *file_upload_new(const struct file_root *root, const char *path, const json_t *attributes,
-                                    const struct file_upload_events *events, void *arg)
+struct file_upload *file_upload_new(const struct file_root *root, const char *path, mode_t mode,
+                                    const json_t *attributes, const struct file_upload_events *events, void *arg)
 {
     struct file_upload *self = xnew(struct file_upload);
     *self = (struct file_upload){
@@ -115,6 +116,7 @@ struct file_upload *file_upload_new(const struct file_root *root, const char *pa
         .owner_waits = true,
         .root = file_root_copy(root),
         .path = xstrdup(path),
+        .mode = mode,
         .attributes = json_deep_copy(attributes),
         .draft = DRAFT_EMPTY,
     };

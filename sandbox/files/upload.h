@@ -13,9 +13,9 @@ struct file_upload_events {
     void (*done)(void *arg, const struct error *err);
 };
 
-/* Copies `attributes` (see attributes.h), which may be NULL. */
-struct file_upload *file_upload_new(const struct file_root *root, const char *path, const json_t *attributes,
-                                    const struct file_upload_events *events, void *arg);
+/* Copies `attributes` (see attributes.h), which may be NULL. `mode` is as in struct file_content. */
+struct file_upload *file_upload_new(const struct file_root *root, const char *path, mode_t mode,
+                                    const json_t *attributes, const struct file_upload_events *events, void *arg);
 /* Copies the bytes. On false, wait for `wants_more`. */
 bool file_upload_write(struct file_upload *self, const char *data, size_t size);
 void file_upload_finish(struct file_upload *self);

@@ -115,7 +115,11 @@ static json_t *describe_responses(const struct operation *operation, json_t *sch
     snprintf(status, sizeof status, "%d", operation->status ? operation->status : 200);
     json_t *success = operation->status == 204 ? json_pack("{ss}", "description", "Done.")
                                                : describe_reply(operation, operation->reply, schemas);
-    return json_pack("{so so* s{ss}}", status, success, "202",
+    json_t *part =
+        schema_find(operation->fields, "range")
+            ? json_pack("{ss s{s{}}}", "description", "The bytes that Range asked for.", "content", BYTES_TYPE)
+            : NULL;
+    return json_pack("{so so* so* s{ss}}", status, success, "206", part, "202",
                      operation->accepted ? describe_reply(operation, operation->accepted, schemas) : NULL, "default",
                      "$ref", "#/components/responses/Refusal");
 }

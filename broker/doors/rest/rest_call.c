@@ -2,8 +2,10 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/doors/download.h"
 #include "broker/doors/skipping.h"
 #include "broker/doors/visit.h"
+#include "broker/http/origin.h"
 
 #include <string.h>
 
@@ -56,6 +58,10 @@ static int gather_arguments(const struct visit *visit, json_t *args, struct erro
     json_object_foreach (body, name, value)
         if (add_argument(operation, args, name, value, err) < 0)
             return -1;
+    if (schema_find(operation->fields, "base_url") && !json_get_text(args, "base_url")) {
+        auto_free char *url = http_base_url(visit->request);
+        json_object_set_new(args, "base_url", json_text(url));
+    }
     return 0;
 }
 
@@ -162,9 +168,13 @@ static void start_call(struct visit *visit)
     step.uploads = operation->flags & OP_UPLOADS;
     step.upload_size = http_body_size(request);
     step.downloads = operation->flags & OP_DOWNLOADS;
+    if (step.downloads)
+        step.event = download_begin;
 
     struct error err;
     json_auto_t *args = json_object();
+    if (schema_find(operation->fields, "range"))
+        download_add_range(request, args);
     if (key && (!*key || strlen(key) > MAX_IDEMPOTENCY_KEY_BYTES))
         visit_refuse_with(visit, ERR_INVALID, "Idempotency-Key must have 1 to %d bytes", MAX_IDEMPOTENCY_KEY_BYTES);
     else if (gather_arguments(visit, args, &err) < 0)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/encoding.h"
+#include "base/file_name.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/ops/files/request.h"
@@ -19,11 +20,11 @@ static json_t *describe(const struct file_info *info, const char *path)
 {
     char modified_at[TIMESTAMP_SIZE];
     clock_format(modified_at, info->modified_us);
-    json_t *entry = json_pack("{so so ss sI si ss}", "name", json_text(basename(path)), "path", json_text(path), "type",
-                              type_name(info->mode), "size", (json_int_t)info->size, "mode", (int)(info->mode & 07777),
-                              "modified_at", modified_at);
+    json_t *entry = json_pack("{so so ss sI si ss}", "name", file_name_spell(basename(path)), "path",
+                              file_name_spell(path), "type", type_name(info->mode), "size", (json_int_t)info->size,
+                              "mode", (int)(info->mode & 07777), "modified_at", modified_at);
     if (info->link_target) {
-        json_object_set_new(entry, "link_target", json_text(info->link_target));
+        json_object_set_new(entry, "link_target", file_name_spell(info->link_target));
         json_object_set_new(entry, "leads_to_folder", json_boolean(info->leads_to_folder));
     }
     if (info->attributes)
@@ -32,8 +33,9 @@ static json_t *describe(const struct file_info *info, const char *path)
 }
 
 /* The form of a folder's path that the paths below it start with. */
-static char *as_prefix(const char *path)
+static char *as_prefix(const char *spelling)
 {
+    auto_free char *path = file_name_bytes(spelling);
     size_t size = strcmp(path, ".") == 0 ? 0 : strlen(path);
     while (size > 1 && path[size - 1] == '/')
         size--;
@@ -72,7 +74,8 @@ void files_reply_listing(struct call *call, int depth, size_t limit)
     }
     struct file_root root = sandbox_file_root(call->sandbox);
     struct listing_range range = { .depth = depth, .limit = limit, .reach = files_reach_of(call), .after = after.data };
-    files_list(&root, files_path_of(call), range, on_listed, call);
+    auto_free char *path = files_bytes_of(call, "path");
+    files_list(&root, path, range, on_listed, call);
 }
 
 void files_run_list(struct call *call)
@@ -96,19 +99,31 @@ static void on_described(void *arg, const struct file_info *info, const struct e
 void files_run_stat(struct call *call)
 {
     struct file_root root = sandbox_file_root(call->sandbox);
-    files_stat(&root, files_path_of(call), files_reach_of(call), on_described, call);
+    auto_free char *path = files_bytes_of(call, "path");
+    files_stat(&root, path, files_reach_of(call), on_described, call);
 }
 
 void files_run_make_folder(struct call *call)
 {
     struct file_root root = sandbox_file_root(call->sandbox);
-    files_make_folder(&root, files_path_of(call), on_described, call);
+    auto_free char *path = files_bytes_of(call, "path");
+    files_make_folder(&root, path, on_described, call);
+}
+
+void files_run_make_symlink(struct call *call)
+{
+    struct file_root root = sandbox_file_root(call->sandbox);
+    auto_free char *path = files_bytes_of(call, "path");
+    auto_free char *target = files_bytes_of(call, "target");
+    files_make_symlink(&root, path, target, on_described, call);
 }
 
 void files_run_move(struct call *call)
 {
     struct file_root root = sandbox_file_root(call->sandbox);
-    files_move(&root, files_path_of(call), json_get_text(call->args, "destination"), on_described, call);
+    auto_free char *path = files_bytes_of(call, "path");
+    auto_free char *destination = files_bytes_of(call, "destination");
+    files_move(&root, path, destination, on_described, call);
 }
 
 static void on_deleted(void *arg, const struct error *err)
@@ -122,5 +137,6 @@ static void on_deleted(void *arg, const struct error *err)
 void files_run_delete(struct call *call)
 {
     struct file_root root = sandbox_file_root(call->sandbox);
-    files_remove(&root, files_path_of(call), on_deleted, call);
+    auto_free char *path = files_bytes_of(call, "path");
+    files_remove(&root, path, on_deleted, call);
 }

@@ -8,6 +8,7 @@ struct call;
 void files_run_list(struct call *call);
 void files_run_stat(struct call *call);
 void files_run_make_folder(struct call *call);
+void files_run_make_symlink(struct call *call);
 void files_run_move(struct call *call);
 void files_run_delete(struct call *call);
 

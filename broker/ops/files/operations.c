@@ -1,6 +1,8 @@
 /* operations.c: the rows for files and folders. */
 #include "broker/ops/fields.h"
+#include "broker/ops/files/archive.h"
 #include "broker/ops/files/entries.h"
+#include "broker/ops/files/link.h"
 #include "broker/ops/files/read.h"
 #include "broker/ops/files/watch.h"
 #include "broker/ops/files/write.h"
@@ -60,6 +62,12 @@ static const struct field write_fields[] = {
     REQUIRED_PATH_FIELD("path"),
     { .name = "content", .type = FIELD_TEXT },
     { .name = "encoding", .type = FIELD_STRING, .choices = encodings, .fallback = "\"utf8\"" },
+    { .name = "mode",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = 0777,
+      .internal = true,
+      .help = "Permission bits, in decimal: 493 is rwxr-xr-x. Without it, those of the file that is replaced." },
     { .name = "attributes",
       .type = FIELD_MAP,
       .item = &attribute_field,
@@ -88,6 +96,8 @@ static const struct field read_fields[] = {
       .internal = true,
       .help = "For a folder: entries a page." },
     LISTING_CURSOR_FIELD(true),
+    { .name = "range", .type = FIELD_STRING, .internal = true, .help = "For raw bytes: as the Range header." },
+    { .name = "if_range", .type = FIELD_STRING, .internal = true, .help = "As the If-Range header: an ETag." },
     READ_ONLY_FOLDERS_FIELD,
     { 0 },
 };
@@ -113,6 +123,52 @@ static const struct field move_fields[] = {
     SANDBOX_ID_FIELD,
     REQUIRED_PATH_FIELD("path"),
     REQUIRED_PATH_FIELD("destination"),
+    { 0 },
+};
+
+static const struct field symlink_fields[] = {
+    SANDBOX_ID_FIELD,
+    REQUIRED_PATH_FIELD("path"),
+    { .name = "target",
+      .type = FIELD_STRING,
+      .required = true,
+      .min = 1,
+      .max = MAX_PATH_BYTES,
+      .help = "What it points to, which need not exist." },
+    { 0 },
+};
+
+static const struct field archive_fields[] = {
+    SANDBOX_ID_FIELD,
+    PATH_FIELD,
+    { .name = "format",
+      .type = FIELD_STRING,
+      .choices = archive_formats,
+      .fallback = "\"tar\"",
+      .help = "The kind of archive." },
+    READ_ONLY_FOLDERS_FIELD,
+    { 0 },
+};
+
+static const struct field link_fields[] = {
+    SANDBOX_ID_FIELD,
+    REQUIRED_PATH_FIELD("path"),
+    { .name = "ttl_s",
+      .type = FIELD_NUMBER,
+      .min = 0.001,
+      .max = 604800,
+      .fallback = "3600",
+      .help = "How long the link works, unless the sandbox ends sooner." },
+    { .name = "format",
+      .type = FIELD_STRING,
+      .choices = archive_formats,
+      .internal = true,
+      .help = "For a folder; zip if absent." },
+    { .name = "base_url",
+      .type = FIELD_STRING,
+      .max = 1000,
+      .internal = true,
+      .help = "What the link starts with. Without it, the address that this request came to." },
     { 0 },
 };
 
@@ -164,6 +220,10 @@ static const struct shape read_shape = { .any_of = SHAPES(&page_shape, &listing_
 static const struct shape written_shape = { "WrittenFile", MEMBERS(
     { "path", .type = FIELD_STRING },
     { "size", .type = FIELD_INTEGER }) };
+
+static const struct shape link_shape = { "DownloadLink", MEMBERS(
+    { "url", .type = FIELD_STRING },
+    { "expires_at", .type = FIELD_STRING }) };
 
 static const struct shape watched_shape = { MEMBERS(
     { "changes", .type = FIELD_INTEGER }) };
@@ -249,6 +309,44 @@ const struct operation file_operations[] = {
         .fields = named_fields,
         .reply = &entry_shape,
         .run = files_run_make_folder,
+    },
+    {
+        .name = "make_symlink",
+        .governed_by = "write_file",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/symlinks",
+        .status = 201,
+        IN_SANDBOX,
+        .flags = OP_DESTRUCTIVE | OP_IDEMPOTENT,
+        .summary = "Make a symbolic link and its folders, in place of any file or link of that name.",
+        .fields = symlink_fields,
+        .reply = &entry_shape,
+        .run = files_run_make_symlink,
+    },
+    {
+        .name = "read_archive",
+        .governed_by = "read_file",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/archive/{path}",
+        IN_SANDBOX,
+        .flags = OP_DOWNLOADS | OP_READ_ONLY,
+        .summary = "Download what a folder holds, as a tar or a zip.",
+        .fields = archive_fields,
+        .raw_type = "application/octet-stream",
+        .run = files_run_archive,
+    },
+    {
+        .name = "create_link",
+        .governed_by = "read_file",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/links",
+        .status = 201,
+        IN_SANDBOX,
+        .flags = OP_KEEPS_FILES,
+        .summary = "Make a link that downloads a file, or a folder as an archive, with no key and until it expires.",
+        .fields = link_fields,
+        .reply = &link_shape,
+        .run = files_run_create_link,
     },
     {
         .name = "move_file",

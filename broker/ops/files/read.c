@@ -6,9 +6,11 @@
 #include "base/notices.h"
 #include "broker/ops/files/entries.h"
 #include "broker/ops/files/page.h"
+#include "broker/ops/files/range.h"
 #include "broker/ops/files/request.h"
 #include "sandbox/files/reader.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define DOWNLOAD_PIECE_BYTES (512 << 10)
@@ -56,6 +58,27 @@ static void download_more(struct reading *self)
         file_reader_read(self->reader, self->offset, DOWNLOAD_PIECE_BYTES, on_download_piece);
 }
 
+/* Settles `offset` and `end`, now that the file's size is known. */
+static void announce_download(struct reading *self, const struct file_piece *piece)
+{
+    const json_t *args = self->call->args;
+    const char *header = json_get_text(args, "range"), *condition = json_get_text(args, "if_range");
+    auto_free char *version = xasprintf("\"%" PRIx64 "-%" PRIx64 "\"", piece->changed_ns, piece->file_size);
+    int64_t left = piece->file_size > self->offset ? piece->file_size - self->offset : 0;
+    int64_t wanted = json_get_integer(args, "max_bytes", left);
+    struct byte_range range = { self->offset, wanted < left ? wanted : left };
+    bool is_whole = range.size == piece->file_size;
+    bool is_range = is_whole && header && (!condition || strcmp(condition, version) == 0) &&
+                    byte_range_parse(&range, header, piece->file_size);
+    self->offset = range.start;
+    self->end = range.start + range.size;
+    auto_free char *name = files_name_of(self->call);
+    call_emit(self->call,
+              json_pack("{ss sI ss ss* sI so*}", "type", "download", "size", (json_int_t)range.size, "name", name,
+                        "version", is_whole ? version : NULL, "file_size", (json_int_t)piece->file_size, "range_start",
+                        is_range ? json_integer(range.start) : NULL));
+}
+
 static void on_download_piece(void *arg, const struct file_piece *piece, const struct error *err)
 {
     struct reading *self = arg;
@@ -64,11 +87,12 @@ static void on_download_piece(void *arg, const struct file_piece *piece, const s
         return;
     }
     if (self->end < 0) {
-        int64_t left = piece->file_size > self->offset ? piece->file_size - self->offset : 0;
-        int64_t wanted = json_get_integer(self->call->args, "max_bytes", left);
-        json_int_t size = wanted < left ? wanted : left;
-        self->end = self->offset + size;
-        call_emit(self->call, json_pack("{ss sI}", "type", "download", "size", size));
+        int64_t piece_offset = self->offset;
+        announce_download(self, piece);
+        if (self->offset != piece_offset && self->offset < self->end) {
+            download_more(self);
+            return;
+        }
     }
     size_t left = (size_t)(self->end - self->offset), size = piece->size < left ? piece->size : left;
     self->offset += (int64_t)size;
@@ -158,8 +182,7 @@ static void on_head(void *arg, const struct file_piece *piece, const struct erro
             notices_add(&notices, NOTICE_IMAGE_TOO_LARGE,
                         "This image is over %d MiB. Scale it down with code to view it.", MAX_IMAGE_MB);
         else
-            notices_add(&notices, NOTICE_FILE_NOT_TEXT,
-                        "This is not text. Open it with code, or pass encoding \"base64\".");
+            notices_add(&notices, NOTICE_FILE_NOT_TEXT, "This is not text. To see what it holds, open it with code.");
         call_reply(release(self), notices_put(&notices, reply));
     } else {
         file_reader_read(self->reader, self->offset, page_bytes(self) + LONGEST_CHARACTER, on_text);
@@ -190,10 +213,11 @@ void files_run_read(struct call *call)
     static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
     struct reading *self = xnew(struct reading);
     struct file_root root = sandbox_file_root(call->sandbox);
+    auto_free char *path = files_bytes_of(call, "path");
     *self = (struct reading){
         .call = call,
         .observer.changed = on_sandbox_changed,
-        .reader = file_reader_new(&root, files_path_of(call), files_reach_of(call), self),
+        .reader = file_reader_new(&root, path, files_reach_of(call), self),
         .offset = json_get_integer(call->args, "offset", 0),
         .end = -1,
     };

@@ -1,14 +1,39 @@
 #include "broker/ops/files/request.h"
 
+#include "base/file_name.h"
 #include "base/json.h"
+#include "base/memory.h"
+#include "broker/sandboxes/profile.h"
+#include "sandbox/files/walk.h"
+
+#include <libgen.h>
+#include <string.h>
 
 const char *files_path_of(const struct call *call)
 {
     return json_get_text(call->args, "path");
 }
 
+char *files_bytes_of(const struct call *call, const char *argument)
+{
+    return file_name_bytes(json_get_text(call->args, argument));
+}
+
+char *files_name_of(const struct call *call)
+{
+    auto_free char *path = xstrdup(files_path_of(call));
+    const char *name = basename(path);
+    return xstrdup(name[strspn(name, "./")] ? name : "workspace");
+}
+
 enum file_reach files_reach_of(const struct call *call)
 {
+    size_t index;
+    json_t *mount;
+    json_array_foreach (call->sandbox->profile->own_mounts, index, mount)
+        if (path_within(files_path_of(call),
+                        json_get_text(mount, json_object_get(mount, "inside") ? "inside" : "host")))
+            return REACH_READABLE;
     return json_get_bool(call->args, "read_only_folders") ? REACH_READABLE : REACH_WRITABLE;
 }
 

@@ -7,6 +7,11 @@
 
 /* The call's `path`. */
 const char *files_path_of(const struct call *call);
+/* A new string: the bytes that the named argument spells (see file_name.h). */
+char *files_bytes_of(const struct call *call, const char *argument);
+/* A new string: the last name in `path`, to save it under. */
+char *files_name_of(const struct call *call);
+/* For reading. The folders that the operator mounted need no `read_only_folders`. */
 enum file_reach files_reach_of(const struct call *call);
 /* Ends the call with a fault of the file layer, or with the sandbox's end if that is the true cause. */
 void files_fail(struct call *call, const struct error *err);

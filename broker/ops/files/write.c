@@ -120,8 +120,9 @@ static void begin(struct writing *self)
         return;
     }
     struct file_root root = sandbox_file_root(call->sandbox);
-    self->upload =
-        file_upload_new(&root, files_path_of(call), json_object_get(call->args, "attributes"), &events, self);
+    auto_free char *path = files_bytes_of(call, "path");
+    mode_t mode = (mode_t)json_get_integer(call->args, "mode", 0);
+    self->upload = file_upload_new(&root, path, mode, json_object_get(call->args, "attributes"), &events, self);
     if (!call->uploads) {
         file_upload_write(self->upload, buffer_text(&self->content), self->content.size);
         file_upload_finish(self->upload);
