@@ -1,10 +1,11 @@
 /* reference.c: prints a page of docs/reference from the product's own tables. scripts/update-docs runs it.
- * Usage: reference routes|settings|codes, or reference check CONFIG_FILE */
+ * Usage: reference routes|settings|codes|openapi, or reference check CONFIG_FILE */
 #include "base/error_codes.h"
 #include "base/memory.h"
 #include "broker/calls/operation.h"
 #include "broker/config.h"
 #include "broker/doors/mcp/tools.h"
+#include "broker/doors/rest/openapi.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -192,11 +193,17 @@ static void print_codes(void)
 #include "base/notice_codes.h"
 }
 
+static void print_openapi(void)
+{
+    json_auto_t *document = openapi_describe();
+    json_dumpf(document, stdout, JSON_INDENT(1));
+}
+
 int main(int argc, char **argv)
 {
     const char *page = argc > 1 ? argv[1] : "";
     struct error err;
-    error_set(&err, ERR_INVALID, "usage: reference routes|settings|codes, or reference check CONFIG_FILE");
+    error_set(&err, ERR_INVALID, "usage: reference routes|settings|codes|openapi, or reference check CONFIG_FILE");
     json_auto_t *config = argc == 3 && strcmp(page, "check") == 0 ? config_load(argv[2], &err) : NULL;
     if (strcmp(page, "routes") == 0)
         print_routes();
@@ -204,6 +211,8 @@ int main(int argc, char **argv)
         print_settings();
     else if (strcmp(page, "codes") == 0)
         print_codes();
+    else if (strcmp(page, "openapi") == 0)
+        print_openapi();
     else if (!config)
         return fprintf(stderr, "%s\n", err.message), EXIT_FAILURE;
     return EXIT_SUCCESS;

@@ -1,0 +1,12 @@
+export { Client } from "./client.js";
+export type { Args, CallOptions, ClientOptions, OperationName, Reply, StreamEvent } from "./client.js";
+export { Context } from "./context.js";
+export * from "./errors.js";
+export { Files } from "./files.js";
+export type * as api from "./generated.js";
+export type { Listeners, Run, RunOptions } from "./run.js";
+export { Sandbox } from "./sandbox.js";
+export type { CommandOptions, SandboxOptions } from "./sandbox.js";
+export { Task } from "./task.js";
+export { tool } from "./tools.js";
+export type { Tool, Tools } from "./tools.js";
