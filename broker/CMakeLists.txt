@@ -16,11 +16,12 @@ foreach(file ${data_files})
 endforeach()
 install(FILES ${data_files} DESTINATION share/cellblock)
 
-file(GLOB_RECURSE support_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/languages languages/language_support/*)
+file(GLOB_RECURSE support_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/languages languages/language_support/*
+     languages/installer/*)
 foreach(file ${support_files})
   configure_file(languages/${file} ${CELLBLOCK_SHARE}/${file} COPYONLY)
 endforeach()
-install(DIRECTORY languages/language_support DESTINATION share/cellblock)
+install(DIRECTORY languages/language_support languages/installer DESTINATION share/cellblock)
 
 file(GLOB builder_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/environments environments/builder/*.*)
 foreach(file ${builder_files})

@@ -9,10 +9,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* Where scripts/install-languages puts the optional kernels: for everyone, or beneath one user's data folder. */
+/* Where the installer puts the optional kernels: for everyone, or beneath one user's data folder. */
 #define SYSTEM_KERNELS "/usr/local/lib/cellblock/kernels"
 #define USER_KERNELS "cellblock/kernels"
-#define INSTALL_COMMAND "scripts/install-languages"
+#define INSTALL_COMMAND "cellblock languages install"
 
 enum { MAX_SUGGESTIONS = 5 };
 

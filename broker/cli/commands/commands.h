@@ -11,6 +11,7 @@
     X(ps, "list a server's sandboxes")                                                                                 \
     X(attach, "open a Jupyter frontend on a live context")                                                             \
     X(env, "build, list and delete environments")                                                                      \
+    X(languages, "list and install languages")                                                                         \
     X(workspaces, "list and delete named workspaces")                                                                  \
     X(snapshots, "create, restore, export and import snapshots")                                                       \
     X(keys, "create, list and revoke API keys")                                                                        \

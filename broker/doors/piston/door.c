@@ -148,7 +148,7 @@ static json_t *describe_error(const struct http_request *request, const struct e
     return json_pack("{s:o}", "message", json_text(err->message));
 }
 
-#define NO_INSTALLS "languages are installed on the host, with scripts/install-languages"
+#define NO_INSTALLS "languages are installed on the host, with cellblock languages install"
 
 static const struct route routes[] = {
     { "POST", "/api/v2/execute", .handle = execute },

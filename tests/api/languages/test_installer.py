@@ -1,4 +1,4 @@
-"""How scripts/install-languages gets the kernels without conda. Stand-ins play npm and pip, so nothing is fetched."""
+"""How `cellblock languages install` gets the kernels. Stand-ins play npm and pip."""
 
 import runpy
 
@@ -6,6 +6,7 @@ import pytest
 
 import harness
 
+INSTALLER = harness.ROOT / "broker/languages/installer/install_languages.py"
 NPM = """#!/bin/sh
 for spec; do :; done
 mkdir -p "$3/node_modules/${spec%@*}" && echo "$spec" >"$3/node_modules/${spec%@*}/deno"
@@ -23,7 +24,7 @@ def install(tmp_path, monkeypatch):
             (tmp_path / "bin" / name).write_text(text)
             (tmp_path / "bin" / name).chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-        install_kernels = runpy.run_path(harness.ROOT / "scripts/install-languages")["install_kernels"]
+        install_kernels = runpy.run_path(INSTALLER)["install_kernels"]
         install_kernels.__globals__["kernels_prefix"] = lambda: tmp_path
         install_kernels({"deno", "bash_kernel"})
 
@@ -37,3 +38,17 @@ def test_npm_supplies_deno_and_what_pip_cannot_is_named(install, tmp_path, capsy
     assert complaints == [
         "Could not install bash_kernel, so stateful bash will not work. Install micromamba, and run this again."
     ]
+
+
+@pytest.mark.conda("ijava")
+def test_conda_supplies_javas_kernel_and_nothing_beside_it(tmp_path):
+    install_kernels = runpy.run_path(INSTALLER)["install_kernels"]
+    install_kernels.__globals__["kernels_prefix"] = lambda: tmp_path
+    install_kernels({"ijava"})
+    (jar,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert jar.read_bytes() == (harness.conda_env("ijava") / jar.relative_to(tmp_path)).read_bytes()
+
+
+def test_an_unknown_name_is_refused_with_the_list():
+    done = harness.cellblock("languages", "install", "--check", "lua", "--", "--klingon")
+    assert done.returncode == 1 and done.stderr.startswith("Unknown: --klingon. The languages are: python, ")

@@ -5,7 +5,13 @@ import pytest
 import harness
 
 needs_conda = pytest.mark.conda("kernels")
-LANGUAGES = [pytest.param("javascript", marks=needs_conda), pytest.param("bash", marks=needs_conda), "r"]
+needs_ijava = pytest.mark.conda("ijava")
+LANGUAGES = [
+    pytest.param("javascript", marks=needs_conda),
+    pytest.param("bash", marks=needs_conda),
+    "r",
+    pytest.param("java", marks=needs_ijava),
+]
 
 CELLS = {
     "javascript": {
@@ -56,13 +62,29 @@ CELLS = {
         "lines": "for (i in 1:5000) writeLines(as.character(i))",
         "die": "tools::pskill(Sys.getpid(), tools::SIGKILL)",
     },
+    "java": {
+        "set": "int kept = 41;",
+        "show": "System.out.println(kept + 1);",
+        "streams": 'System.out.println("out"); System.err.println("err");',
+        "child": 'int status = new ProcessBuilder("/bin/echo", "child").inheritIO().start().waitFor();',
+        "fail": 'System.out.println("before"); if (kept > 0) throw new Error("bad"); System.out.println("after");',
+        "error": ("Error", "bad"),
+        "syntax": "int = = 3;",
+        "spin": '{ System.out.println("spinning"); while (true) {} }',
+        "env": 'System.out.println(System.getenv().getOrDefault("WORD", "unset"));',
+        "path": 'System.out.println(System.getenv("PATH"));',
+        "input": "System.out.println(new Scanner(System.in).nextLine());",
+        "all_input": "long copied = System.in.transferTo(System.out);",
+        "lines": "for (int i = 1; i <= 5000; i++) System.out.println(i);",
+        "die": "Runtime.getRuntime().halt(9);",
+    },
 }
 
 
 @pytest.fixture(scope="module")
 def shared_sandbox():
-    kernels = harness.tools.TOOLS / "kernels"
-    config = {"languages": {"toolchains": [str(kernels)] * kernels.is_dir()}}
+    prefixes = [harness.tools.TOOLS / name for name in ("kernels", "ijava")]
+    config = {"languages": {"toolchains": [str(prefix) for prefix in prefixes if prefix.is_dir()]}}
     with harness.start_server(config=config) as server, server.sandbox() as sandbox:
         yield sandbox
 
@@ -278,7 +300,29 @@ def test_r_gives_plots_and_a_main_result(shared_sandbox):
     assert shared_sandbox.run("quit(status = 2)", language="r").error_name == "SystemExit"
 
 
+@needs_ijava
+def test_java_has_classes_a_result_and_a_display(shared_sandbox):
+    code = "record Point(int x, int y) { int sum() { return x + y; } }\nvar point = new Point(40, 2);"
+    assert shared_sandbox.run(code, language="java").error is None
+    assert shared_sandbox.run("point.sum()", language="java").text == "42"
+    shown = shared_sandbox.run('display("<b>bold</b>", "text/html");', language="java")
+    assert shown.results[0]["html"] == "<b>bold</b>"
+    wrong = shared_sandbox.run('int number = "text";', language="java")
+    assert wrong.error_name == "CompilationError" and "incompatible types" in wrong.error["value"]
+
+
+@needs_ijava
+def test_java_works_in_its_contexts_folder_and_its_children_get_the_calls_env(shared_sandbox):
+    shared_sandbox.put("/tmp/java/note.txt", "日本".encode())
+    shared_sandbox.post("contexts", context_id="elsewhere", language="java", cwd="/tmp/java")
+    code = """System.out.println(java.nio.file.Files.readString(java.nio.file.Path.of("note.txt")));
+        int status = new ProcessBuilder("sh", "-c", "echo $PWD ${WORD-unset}").inheritIO().start().waitFor();"""
+    for env, word in (({"WORD": "é 1"}, "é 1"), ({}, "unset")):
+        assert shared_sandbox.run(code, context_id="elsewhere", env=env).stdout == f"日本\n/tmp/java {word}\n"
+
+
 @needs_conda
+@needs_ijava
 def test_the_kernels_are_listed_as_stateful_and_leave_the_workspace_clean(shared_sandbox):
     for name in [*CELLS, "typescript"]:
         assert shared_sandbox.server.call("GET", f"/v1/languages?language={name}").languages[0]["stateful"]

@@ -1,18 +1,18 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 import harness
 
+PROGRAMS = harness.ROOT / "broker/languages/installer/programs"
 ROWS = json.loads((harness.ROOT / "broker/languages/languages.json").read_text())["languages"]
 
 
 def test_each_row_has_its_own_names_a_program_and_a_place_in_the_docs():
     names = [name for row in ROWS for name in [row["name"], *row.get("aliases", [])]]
     assert len(names) == len(set(names))
-    programs = {path.name.split(".")[0] for path in (Path(__file__).parent / "programs").iterdir() if path.is_file()}
+    programs = {path.name.split(".")[0] for path in PROGRAMS.iterdir() if path.is_file()}
     assert programs == {row["name"] for row in ROWS}
     documented = set(re.findall(r"`([\w-]+)`", (harness.ROOT / "docs/guides/languages.md").read_text()))
     assert {row["name"] for row in ROWS} <= documented
@@ -26,6 +26,8 @@ def test_the_list_holds_only_what_runs_and_a_refusal_names_the_package(serve, fe
     assert listed["python"]["stateful"] and "py" in listed["python"]["aliases"]
     assert listed["c"]["compiled"] and not listed["c"]["stateful"]
     assert [entry["name"] for entry in server.call("GET", "/v1/languages?language=SH").languages] == ["bash"]
+    table = harness.cellblock("languages", env={"CELLBLOCK_URL": server.url, "CELLBLOCK_API_KEY": server.key}).stdout
+    assert {line.split()[0] for line in table.splitlines()} == {"NAME", *listed}
     missing = server.refusal("POST", "/v1/jobs", {"language": "golang", "code": ""})
     assert (missing.status, missing.code) == (400, "language_not_installed") and "golang-go" in missing.message
 

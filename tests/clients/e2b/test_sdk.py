@@ -12,7 +12,8 @@ SUITES = sorted(Path(__file__).parent.glob("sdk/*.test.mjs"))
 
 @pytest.fixture(scope="module")
 def server():
-    with harness.start_server(config={"languages": {"toolchains": [str(harness.conda_env("kernels"))]}}) as running:
+    toolchains = [str(harness.conda_env(name)) for name in ("kernels", "ijava")]
+    with harness.start_server(config={"languages": {"toolchains": toolchains}}) as running:
         yield running
 
 

@@ -51,6 +51,8 @@ def test_an_installation_still_works_after_it_is_moved(folder):
     assert_job_done(
         run(folder / "link", "run", "--input", "sales.csv", "job.py", cwd=work, env=clean_environment()), work
     )
+    proof = run(folder / "link", "languages", "install", "--check", "perl", cwd=work, env=clean_environment())
+    assert proof.endswith("1 passed, 0 failed\n")
     for shipped in "share/man/man1/cellblock.1", "share/bash-completion/completions/cellblock":
         assert (prefix / shipped).is_file()
     assert "Delegate=yes" in (prefix / "lib/systemd/system/cellblock.service").read_text()

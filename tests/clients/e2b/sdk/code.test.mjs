@@ -64,6 +64,7 @@ const readers = [
   ['ts', 'console.log(process.env.TIER as string)'],
   ['bash', 'echo "$TIER"'],
   ['r', 'writeLines(Sys.getenv("TIER"))'],
+  ['java', 'System.out.print(System.getenv("TIER") + "\\n");'],
 ]
 // The SDK only passes the language on, so one version of it is enough for the kernels that are slow to start.
 for (const [language, read] of isNewest ? readers : readers.slice(0, 2)) {
