@@ -56,6 +56,7 @@ const struct error_code error_codes[] = {
     { "not_found", "There is no such thing, or it is another key's." },
     { "origin_not_allowed", "The Origin header is not in the setting http.allowed_origins." },
     { "out_of_memory", "The kernel was killed at the sandbox's memory limit." },
+    { "outcome_lost", "The broker stopped during the request with this Idempotency-Key, which may have run." },
     { "path_outside_sandbox", "The path leads outside the folders that the sandbox may use." },
     { "policy_denied", "The key's policy denies the call." },
     { "process_limit", "The sandbox is at its limit of processes." },

@@ -290,7 +290,8 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->builds = builds_new(self, warm_environment);
     if (options->mode == BROKER_SERVE)
         prepare_environments(self);
-    if (options->mode == BROKER_SERVE && registry_recall(self->registry, err) < 0)
+    if (options->mode == BROKER_SERVE &&
+        (calls_recall(self->calls, err) < 0 || registry_recall(self->registry, err) < 0))
         return -1;
     size_t pool_size = (size_t)json_get_integer(section(self, "sandboxes"), "pool", 0);
     if (options->mode == BROKER_SERVE)

@@ -1,5 +1,6 @@
 /* call.c: the life of a call. Before its handler it passes these checks, in order: arguments, audience, retries,
- * policy, target, audit. Each step either ends the call or goes on to the next, at once or from a callback. */
+ * policy, the record of its key, target, audit. Each step either ends the call or goes on to the next, at once or from
+ * a callback. */
 #include "broker/calls/call.h"
 
 #include "base/clock.h"
@@ -317,6 +318,26 @@ static void resolve_sandbox(struct flight *self)
     await_sandbox(&self->sandbox_observer, sandbox);
 }
 
+static void on_key_recorded(void *arg, const struct error *err)
+{
+    struct flight *self = arg;
+    /* A full disk stops code, which could otherwise run twice, but not the calls that an operator needs just then. */
+    if (err && has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE))
+        call_fail(&self->call, err);
+    else if (still_wanted(self))
+        resolve_sandbox(self);
+}
+
+static void record_key(struct flight *self)
+{
+    if (!self->retry) {
+        resolve_sandbox(self);
+        return;
+    }
+    self->stage = STAGE_STORING;
+    retry_record(self->retry, has_flag(self, OP_RUNS_CODE), on_key_recorded, self);
+}
+
 static void on_approval(void *arg, const struct error *refusal)
 {
     struct flight *self = arg;
@@ -325,7 +346,7 @@ static void on_approval(void *arg, const struct error *refusal)
     if (refusal)
         call_fail(&self->call, refusal);
     else if (still_wanted(self))
-        resolve_sandbox(self);
+        record_key(self);
 }
 
 static void ask_policy(struct flight *self)
@@ -348,7 +369,7 @@ static void ask_policy(struct flight *self)
     else if (admission == ADMIT_PENDING)
         self->stage = STAGE_WAITING;
     else
-        resolve_sandbox(self);
+        record_key(self);
 }
 
 static int check_code_size(const struct call *call, struct error *err)
@@ -562,10 +583,15 @@ struct calls *calls_new(struct broker *broker)
     int64_t replay_mb = json_get_integer(json_object_get(broker->config, "requests"), "replay_mb", 0);
     self->broker = broker;
     self->turn = timer_new(broker->loop, on_turn, self);
-    self->retries = retries_new((size_t)replay_mb << 20);
+    self->retries = retries_new(broker->store, (size_t)replay_mb << 20);
     list_init(&self->all);
     list_init(&self->due);
     return self;
+}
+
+int calls_recall(struct calls *self, struct error *err)
+{
+    return retries_recall(self->retries, err);
 }
 
 void calls_destroy(struct calls **pointer)
@@ -601,6 +627,16 @@ void calls_cancel_all(struct calls *self, const struct principal *caller)
 {
     list_each (call, &self->all, struct flight, link) {
         if (!caller || strcmp(call->call.principal->key_id, caller->key_id) == 0)
+            call_cancel(&call->call);
+    }
+}
+
+void calls_cancel_keyed(struct calls *self, const struct principal *caller, const char *idempotency_key)
+{
+    retries_forestall(self->retries, caller->key_id, idempotency_key);
+    list_each (call, &self->all, struct flight, link) {
+        if (call->idempotency_key && strcmp(call->idempotency_key, idempotency_key) == 0 &&
+            strcmp(call->call.principal->key_id, caller->key_id) == 0)
             call_cancel(&call->call);
     }
 }
@@ -708,7 +744,8 @@ void call_refuse(struct call *call, enum error_kind kind, const char *format, ..
 
 bool call_is_abandoned(const struct call *call)
 {
-    return !flight_of(call)->sink && !flight_of(call)->retry;
+    const struct flight *self = flight_of(call);
+    return !self->sink && (!self->retry || self->cancelled);
 }
 
 bool call_has_listener(const struct call *call)

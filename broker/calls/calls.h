@@ -12,6 +12,8 @@ struct principal;
 extern const struct field request_settings[];
 
 struct calls *calls_new(struct broker *broker);
+/* Takes up the Idempotency-Keys of earlier brokers. Blocks, so it is for start-up. */
+MUST_USE int calls_recall(struct calls *self, struct error *err);
 /* Call it once calls_count is 0. */
 void calls_destroy(struct calls **self);
 
@@ -22,3 +24,5 @@ size_t calls_awaited(const struct calls *self);
 void calls_refuse_code(struct calls *self);
 /* Cancels the calls of `caller`, or all of them if it is NULL, whether or not their clients have left. */
 void calls_cancel_all(struct calls *self, const struct principal *caller);
+/* Cancels the call of `caller` that has this key, even if it is still to come. */
+void calls_cancel_keyed(struct calls *self, const struct principal *caller, const char *idempotency_key);

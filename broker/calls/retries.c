@@ -6,31 +6,44 @@
 #include "base/map.h"
 #include "base/memory.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define MAX_KEY_BYTES 255
 #define MAX_REMEMBERED 100000
-#define KEEP_MS (24 * 3600 * 1000)
+#define KEEP_US (INT64_C(24) * 3600 * 1000000)
+
+enum fate {
+    FATE_RUNNING,
+    FATE_FINISHED,
+    FATE_CUT_SHORT,   /* An earlier broker stopped during it. */
+    FATE_FORESTALLED, /* It was cancelled before it came. */
+};
 
 struct retry {
     struct retries *owner;
     char name[SHA256_HEX_SIZE], fingerprint[SHA256_HEX_SIZE];
     struct list waiters;
     struct list settled_link, kept_link;
-    uint64_t settled_ms;   /* 0 while the first call runs. */
+    enum fate fate;
+    bool recorded;
+    int64_t settled_us;
     struct answer *answer; /* NULL once dropped. */
     size_t answer_bytes;
 };
 
 struct retries {
+    struct store *store;
+    int64_t last_settled_us;
     struct map by_name;
     struct list settled, kept; /* Oldest first. */
     size_t kept_bytes, max_kept_bytes;
 };
 
-struct retries *retries_new(size_t max_reply_bytes)
+struct retries *retries_new(struct store *store, size_t max_reply_bytes)
 {
     struct retries *self = xnew(struct retries);
+    self->store = store;
     self->max_kept_bytes = max_reply_bytes;
     list_init(&self->settled);
     list_init(&self->kept);
@@ -69,12 +82,49 @@ static void forget(struct retry *retry)
 
 static void forget_old(struct retries *self)
 {
-    uint64_t now_ms = clock_monotonic_ms();
+    int64_t now_us = clock_unix_us(), forgotten_us = 0;
     list_each (retry, &self->settled, struct retry, settled_link) {
-        if (now_ms - retry->settled_ms < KEEP_MS && self->by_name.count < MAX_REMEMBERED)
+        if (now_us - retry->settled_us < KEEP_US && self->by_name.count < MAX_REMEMBERED)
             break;
+        forgotten_us = retry->settled_us;
         forget(retry);
     }
+    if (forgotten_us)
+        retry_log_remove_until(self->store, forgotten_us);
+}
+
+static struct retry *remember(struct retries *self, const char *name, const char *fingerprint)
+{
+    struct retry *retry = xnew(struct retry);
+    retry->owner = self;
+    snprintf(retry->name, sizeof(retry->name), "%s", name);
+    snprintf(retry->fingerprint, sizeof(retry->fingerprint), "%s", fingerprint);
+    list_init(&retry->waiters);
+    list_init(&retry->settled_link);
+    list_init(&retry->kept_link);
+    map_put(&self->by_name, retry->name, retry);
+    return retry;
+}
+
+/* The times rise even if the clock is set back, since the log is trimmed by them. */
+static void seal(struct retry *retry, enum fate fate, int64_t at_us)
+{
+    struct retries *owner = retry->owner;
+    owner->last_settled_us = at_us > owner->last_settled_us ? at_us : owner->last_settled_us + 1;
+    retry->settled_us = owner->last_settled_us;
+    retry->fate = fate;
+    list_append(&owner->settled, &retry->settled_link);
+}
+
+int retries_recall(struct retries *self, struct error *err)
+{
+    json_auto_t *entries = retry_log_read(self->store, err);
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        seal(remember(self, json_get_text(entry, "name"), json_get_text(entry, "fingerprint")),
+             json_get_bool(entry, "finished") ? FATE_FINISHED : FATE_CUT_SHORT, json_get_integer(entry, "ended_us", 0));
+    }
+    return entries ? 0 : -1;
 }
 
 static void hash_pair(char out[SHA256_HEX_SIZE], const char *first, const json_t *second)
@@ -85,15 +135,27 @@ static void hash_pair(char out[SHA256_HEX_SIZE], const char *first, const json_t
     sha256_hex(out, text.data, text.size);
 }
 
+static void name_key(char out[SHA256_HEX_SIZE], const char *key_id, const char *idempotency_key)
+{
+    json_auto_t *key = json_text(idempotency_key);
+    hash_pair(out, key_id, key);
+}
+
 static void answer_again(struct retry *retry, const char *fingerprint, struct retry_waiter *waiter)
 {
     struct answer refusal = { 0 };
-    if (strcmp(retry->fingerprint, fingerprint) != 0) {
+    if (retry->fate == FATE_FORESTALLED) {
+        error_set_code(&refusal.error, ERR_CONFLICT, "cancelled", "the call was cancelled before it began");
+    } else if (strcmp(retry->fingerprint, fingerprint) != 0) {
         error_set_code(&refusal.error, ERR_CONFLICT, "idempotency_mismatch",
                        "this Idempotency-Key was already used for a different request");
-    } else if (!retry->settled_ms) {
+    } else if (retry->fate == FATE_RUNNING) {
         list_append(&retry->waiters, &waiter->link);
         return;
+    } else if (retry->fate == FATE_CUT_SHORT) {
+        error_set_code(&refusal.error, ERR_GONE, "outcome_lost",
+                       "the broker stopped during the request with this Idempotency-Key, so its outcome was lost: it "
+                       "may have run in whole or in part, and has not been run again");
     } else if (!retry->answer) {
         error_set_code(&refusal.error, ERR_GONE, "reply_expired",
                        "the request with this Idempotency-Key has already run, and its reply is no longer kept");
@@ -111,22 +173,31 @@ struct retry *retries_enter(struct retries *self, const struct retry_request *re
         return NULL;
     }
     forget_old(self);
-    struct retry fresh = { .owner = self };
-    json_auto_t *key = json_text(request->idempotency_key);
-    hash_pair(fresh.name, request->key_id, key);
-    hash_pair(fresh.fingerprint, request->operation, request->args);
-    struct retry *retry = map_get(&self->by_name, fresh.name);
-    if (retry) {
-        answer_again(retry, fresh.fingerprint, waiter);
-        return NULL;
-    }
-    retry = xnew(struct retry);
-    *retry = fresh;
-    list_init(&retry->waiters);
-    list_init(&retry->settled_link);
-    list_init(&retry->kept_link);
-    map_put(&self->by_name, retry->name, retry);
-    return retry;
+    char name[SHA256_HEX_SIZE], fingerprint[SHA256_HEX_SIZE];
+    name_key(name, request->key_id, request->idempotency_key);
+    /* The key is not stored, so it salts the hash of arguments that may hold a secret. */
+    auto_free char *salt = xasprintf("%s %s", request->operation, request->idempotency_key);
+    hash_pair(fingerprint, salt, request->args);
+    struct retry *retry = map_get(&self->by_name, name);
+    if (!retry)
+        return remember(self, name, fingerprint);
+    answer_again(retry, fingerprint, waiter);
+    return NULL;
+}
+
+void retries_forestall(struct retries *self, const char *key_id, const char *idempotency_key)
+{
+    char name[SHA256_HEX_SIZE];
+    name_key(name, key_id, idempotency_key);
+    forget_old(self);
+    if (!map_get(&self->by_name, name))
+        seal(remember(self, name, ""), FATE_FORESTALLED, clock_unix_us());
+}
+
+void retry_record(struct retry *self, bool synced, retry_log_fn *done, void *arg)
+{
+    self->recorded = true;
+    retry_log_begin(self->owner->store, self->name, self->fingerprint, synced, done, arg);
 }
 
 void retry_settle(struct retry *self, const struct answer *answer)
@@ -137,15 +208,17 @@ void retry_settle(struct retry *self, const struct answer *answer)
         waiter->answered(waiter, answer);
     }
     if (answer_error(answer) && !answer->took_effect) {
+        if (self->recorded)
+            retry_log_remove(owner->store, self->name);
         forget(self);
         return;
     }
-    self->settled_ms = clock_monotonic_ms();
+    seal(self, FATE_FINISHED, clock_unix_us());
+    retry_log_finish(owner->store, self->name, self->settled_us);
     self->answer = xnew(struct answer);
     *self->answer = *answer;
     self->answer_bytes = sizeof(*answer) + json_weight(json_incref(answer->reply));
     owner->kept_bytes += self->answer_bytes;
-    list_append(&owner->settled, &self->settled_link);
     list_append(&owner->kept, &self->kept_link);
     list_each (oldest, &owner->kept, struct retry, kept_link) {
         if (owner->kept_bytes <= owner->max_kept_bytes)

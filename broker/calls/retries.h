@@ -1,9 +1,11 @@
 /* retries.h: Idempotency-Key. The same key and arguments join the running call, or replay its answer for a day.
- * A refusal is not kept, since nothing was done: the key can be tried again. */
+ * A refusal is not kept, since nothing was done: the key can be tried again.
+ * The keys outlast the broker and the answers do not, so after a restart a key that was used gets a 410. */
 #pragma once
 
 #include "base/error.h"
 #include "base/list.h"
+#include "broker/calls/retry_log.h"
 
 #include <jansson.h>
 
@@ -35,9 +37,16 @@ struct retry_waiter {
 };
 
 /* Past `max_reply_bytes`, the oldest replies are dropped, and retries of them get a 410. */
-struct retries *retries_new(size_t max_reply_bytes);
+struct retries *retries_new(struct store *store, size_t max_reply_bytes);
+/* Takes up the keys of earlier brokers. Blocks, so it is for start-up. */
+MUST_USE int retries_recall(struct retries *self, struct error *err);
 void retries_destroy(struct retries **self);
 
 /* A first use gives a handle, which needs one retry_settle. Otherwise `waiter` is answered, now or later. */
 struct retry *retries_enter(struct retries *self, const struct retry_request *request, struct retry_waiter *waiter);
+/* Writes the key down, which must be done before the call takes effect. `done` runs exactly once. */
+void retry_record(struct retry *self, bool synced, retry_log_fn *done, void *arg);
 void retry_settle(struct retry *self, const struct answer *answer);
+
+/* For a cancellation that overtook its call: if the key is still unused, whatever comes with it is refused. */
+void retries_forestall(struct retries *self, const char *key_id, const char *idempotency_key);

@@ -4,6 +4,7 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/calls/calls.h"
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
@@ -165,6 +166,12 @@ static void list_tasks(struct call *call)
     call_reply(call, page_of(tasks, "tasks", "created_at", call->args));
 }
 
+static void cancel_call(struct call *call)
+{
+    calls_cancel_keyed(call->broker->calls, call->principal, json_get_text(call->args, "idempotency_key"));
+    call_reply(call, NULL);
+}
+
 #define TASK_FIELDS(offsets_are_internal)                                                                              \
     { "task_id", FIELD_STRING, .required = true, .max = 64 }, SANDBOX_ID_FIELD,                                        \
         { "stdout_offset", FIELD_INTEGER, .internal = offsets_are_internal },                                          \
@@ -181,6 +188,12 @@ static const struct field get_fields[] = {
 };
 static const struct field kill_fields[] = { TASK_FIELDS(true), { 0 } };
 static const struct field list_fields[] = { SANDBOX_ID_FIELD, LIMIT_FIELD, CURSOR_FIELD, { 0 } };
+static const struct field cancel_fields[] = {
+    { "idempotency_key", FIELD_STRING, .required = true, .min = 1, .max = 255 },
+    { "sandbox_id", FIELD_STRING, .max = 128,
+      .help = "The call's sandbox, by which a cluster's router finds its node." },
+    { 0 },
+};
 
 const struct operation task_operations[] = {
     { .name = "get_task",
@@ -217,5 +230,15 @@ const struct operation task_operations[] = {
       .fields = list_fields,
       .reply = PAGE_OF("tasks", &task_summary_shape),
       .run = list_tasks },
+    /* No policy can forbid it, as none can forbid hanging up. */
+    { .name = "cancel_call",
+      .method = "DELETE",
+      .route = "/v1/calls/{idempotency_key}",
+      .status = 204,
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_IDEMPOTENT | OP_INTERNAL,
+      .summary = "Stop the call that has this Idempotency-Key, as hanging up stops one that has none",
+      .fields = cancel_fields,
+      .run = cancel_call },
     { 0 },
 };

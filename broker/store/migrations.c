@@ -24,4 +24,10 @@ static const char format_1[] =
 /* What a broker needs to take up a durable sandbox. It is NULL for others, and once it has ended. */
 static const char format_2[] = "ALTER TABLE sandboxes ADD COLUMN stored TEXT;";
 
-const char *const migrations[] = { format_1, format_2, NULL };
+/* Idempotency-Keys, as hashes. ended_us is NULL while the call runs. */
+static const char format_3[] =
+    "CREATE TABLE retries (name TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, ended_us INTEGER,"
+    "                      finished INTEGER NOT NULL DEFAULT 0) WITHOUT ROWID;"
+    "CREATE INDEX retries_by_end ON retries (ended_us);";
+
+const char *const migrations[] = { format_1, format_2, format_3, NULL };

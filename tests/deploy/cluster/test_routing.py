@@ -52,6 +52,13 @@ def test_a_retried_creation_makes_one_sandbox(cluster):
     assert len(made) == 1
 
 
+def test_a_cancellation_follows_its_sandbox(cluster, sandboxes):
+    for sandbox in sandboxes.values():
+        cluster.call("DELETE", f"/v1/calls/unwanted?sandbox_id={sandbox.id}")
+        refusal = cluster.refusal("POST", f"{sandbox.path}/run", {"code": "1"}, {"Idempotency-Key": "unwanted"})
+        assert refusal.code == "cancelled"
+
+
 def test_one_node_can_be_asked_for_what_it_alone_keeps(cluster, sandboxes):
     for name, sandbox in sandboxes.items():
         listed = [found["sandbox_id"] for found in cluster.call("GET", f"/nodes/{name}/v1/sandboxes").sandboxes]
