@@ -14,6 +14,7 @@
 #include <string.h>
 
 #define MAX_KEYS 100000
+#define MAX_IDS_LISTED 8
 #define DEFAULT_APPROVAL_TIMEOUT_S 300
 #define HEX_DIGITS "0123456789abcdef"
 #define WHITE_SPACE " \t\r\n"
@@ -618,6 +619,41 @@ struct principal *access_with_id(struct access *self, const char *key_id, struct
 {
     const struct key *key = find_key(self, key_id, err);
     return key ? key->principal : NULL;
+}
+
+/* Returns the last of them, and appends the ids of all. */
+static struct principal *find_named(struct access *self, const char *name, bool revoked, struct strings *ids)
+{
+    struct principal *found = NULL;
+    list_each (key, &self->keys, struct key, link) {
+        if (key->principal->revoked == revoked && strcmp(key->principal->name, name) == 0) {
+            found = key->principal;
+            strings_add(ids, found->key_id);
+        }
+    }
+    return found;
+}
+
+struct principal *access_find(struct access *self, const char *id_or_name, struct error *err)
+{
+    const struct key *key = map_get(&self->keys_by_id, id_or_name);
+    if (key)
+        return key->principal;
+    auto_strings struct strings ids = { 0 };
+    struct principal *found = find_named(self, id_or_name, false, &ids);
+    if (!found)
+        found = find_named(self, id_or_name, true, &ids);
+    if (ids.count == 1)
+        return found;
+    auto_buffer struct buffer listed = { 0 };
+    for (size_t i = 0; i < ids.count && i < MAX_IDS_LISTED; i++)
+        buffer_printf(&listed, "%s%s", i ? ", " : "", ids.items[i]);
+    if (found)
+        error_set_code(err, ERR_CONFLICT, "key_ambiguous", "%zu keys are named '%s'; give the id of one: %s%s",
+                       ids.count, id_or_name, listed.data, ids.count > MAX_IDS_LISTED ? ", ..." : "");
+    else
+        error_set(err, ERR_NOT_FOUND, "there is no key with the id or name \"%s\"", id_or_name);
+    return NULL;
 }
 
 struct principal *access_named(struct access *self, const char *name)

@@ -47,6 +47,8 @@ struct principal *access_authenticate(struct access *self, const char *key, stru
 struct principal *access_local_admin(struct access *self);
 /* Revoked ones too. 404 if there is none. */
 struct principal *access_with_id(struct access *self, const char *key_id, struct error *err);
+/* By id, or else by a name that one key has; a key in force comes before revoked ones. Fails with 404 or 409. */
+struct principal *access_find(struct access *self, const char *id_or_name, struct error *err);
 /* NULL if no key in force has that name. */
 struct principal *access_named(struct access *self, const char *name);
 

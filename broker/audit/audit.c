@@ -9,12 +9,14 @@
 #include "broker/access/policy.h"
 #include "broker/audit/chain.h"
 #include "broker/audit/digest.h"
+#include "broker/audit/ending.h"
+#include "broker/audit/transcript.h"
 #include "broker/store/store.h"
 
 #include <openssl/evp.h>
 #include <string.h>
 
-#define DEFAULT_RETENTION_DAYS 90
+#define DAY_US 86400e6
 #define RETENTION_INTERVAL_MS 60000
 #define REFUSAL_WINDOW_MS 10000
 #define RECORDED_PER_KEY 100
@@ -28,6 +30,10 @@ struct audit {
 
     struct retention retention;
     struct timer *retention_timer;
+
+    bool keeps_transcripts;
+    struct transcript_limits transcript_limits;
+    int64_t unpruned_bytes; /* Of transcripts written since retention last ran. */
 
     struct map refusal_tallies; /* By key id, for the current window. */
     struct list refusal_tally_list;
@@ -45,6 +51,28 @@ const struct field audit_settings[] = {
       .max = 1e12,
       .fallback = "0",
       .help = "The oldest records past this number are removed; 0 sets no such limit" },
+    { .name = "transcripts",
+      .type = FIELD_BOOLEAN,
+      .fallback = "false",
+      .help = "Keep the code and the output of every run, and what refused calls asked for" },
+    { .name = "transcript_days",
+      .type = FIELD_NUMBER,
+      .min = 1e-6,
+      .max = 36500,
+      .fallback = "7",
+      .help = "How long a transcript is kept" },
+    { .name = "transcript_bytes",
+      .type = FIELD_INTEGER,
+      .min = 4096,
+      .max = 64 << 20,
+      .fallback = "8388608",
+      .help = "The most that is kept of one call's code, and of its output" },
+    { .name = "transcripts_mb",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = 1e7,
+      .fallback = "1024",
+      .help = "Past this total, the key that has the most loses its oldest transcripts" },
     { 0 },
 };
 
@@ -52,6 +80,8 @@ struct audit_job {
     struct store_job job;
     struct audit *audit;
     json_t *facts;
+    struct retention retention;
+    struct transcript_limits transcript_limits;
     bool more_to_prune;
 };
 
@@ -115,6 +145,56 @@ void audit_action(struct audit *self, const struct audit_subject *subject, json_
         audit_append(self, take_ptr(&facts), false);
 }
 
+/* A transcript is written apart from its record, which must fit in the reserve of a full disk. */
+struct transcript_job {
+    struct store_job job;
+    struct audit *audit;
+    struct transcript_limits limits;
+    json_t *facts, *input, *reply; /* One of the last two may be NULL. */
+    int64_t written_bytes;
+};
+
+static int write_transcript(struct store_job *job, struct database *database, struct error *err)
+{
+    struct transcript_job *self = container_of(job, struct transcript_job, job);
+    int64_t in = self->input ? transcript_begin(database, self->facts, self->input, &self->limits, err) : 0;
+    const char *run_id = json_get_text(self->facts, "run_id");
+    int64_t out = in >= 0 && self->reply ? transcript_finish(database, run_id, self->reply, &self->limits, err) : 0;
+    self->written_bytes = in + out;
+    return in < 0 || out < 0 ? -1 : 0;
+}
+
+static void on_transcript_written(struct store_job *job, const struct error *err)
+{
+    auto_free struct transcript_job *self = container_of(job, struct transcript_job, job);
+    struct audit *audit = self->audit;
+    if (err)
+        log_error("transcript_lost", "run_id", json_get_text(self->facts, "run_id"), "error", err->message);
+    else
+        audit->unpruned_bytes += self->written_bytes;
+    /* A minute's worth could be far more than the limit. */
+    if (audit->retention_timer && audit->unpruned_bytes > audit->transcript_limits.total_bytes / 16)
+        timer_start(audit->retention_timer, 0);
+    json_decref(self->facts);
+    json_decref(self->input);
+    json_decref(self->reply);
+}
+
+/* Copies `facts`, and steals the rest. A failure is logged. */
+static void keep_transcript(struct audit *self, json_t *facts, json_t *input, json_t *reply)
+{
+    struct transcript_job *write = xnew(struct transcript_job);
+    *write = (struct transcript_job){
+        .job = { .work = write_transcript, .done = on_transcript_written, .needs_room = true },
+        .audit = self,
+        .limits = self->transcript_limits,
+        .facts = json_deep_copy(facts),
+        .input = input,
+        .reply = reply,
+    };
+    store_submit(self->store, &write->job);
+}
+
 /* A run is written twice: to the `running` table before its code starts, and to the chain before its reply is sent. */
 struct audit_run {
     struct store_job job;
@@ -123,7 +203,7 @@ struct audit_run {
     json_t *to_hash; /* The code, and later the reply. Either can be large, so the store's thread hashes it. */
     json_t *files;   /* Of a job that has `code` as well. */
     uint64_t began_us;
-    bool finishing;
+    bool finishing, has_transcript;
     struct timer *next_turn; /* Stands in for the store when nothing is recorded. */
     audit_fn *done;
     void *arg;
@@ -230,24 +310,11 @@ struct audit_run *audit_begin(struct audit *self, const char *run_id, const stru
     run->to_hash = json_is_string(code) ? json_incref(code) : json_deep_copy(code);
     if (json_is_string(code))
         run->files = json_deep_copy(json_object_get(subject->args, "files"));
+    run->has_transcript = self->keeps_transcripts;
+    if (run->has_transcript)
+        keep_transcript(self, run->facts, transcript_input(subject->args), NULL);
     store_submit(self->store, &run->job);
     return run;
-}
-
-static const char *outcome_of(const json_t *reply)
-{
-    if (json_get_bool(reply, "timed_out"))
-        return "timed_out";
-    const json_t *error = json_object_get(reply, "error");
-    const char *source = json_get_text(error, "source"), *name = json_get_text(error, "name");
-    if (source && strcmp(source, "broker") == 0)
-        return name && strcmp(name, "OutOfMemory") == 0 ? "out_of_memory" : "killed";
-    const json_t *signal = json_object_get(reply, "signal"), *exit_code = json_object_get(reply, "exit_code");
-    if (json_is_string(signal) || json_integer_value(signal) != 0)
-        return "killed";
-    /* A program that did not compile has a null exit code. */
-    bool exited_well = !exit_code || (json_is_integer(exit_code) && json_integer_value(exit_code) == 0);
-    return exited_well && !json_is_object(error) ? "ok" : "error";
 }
 
 static json_t *measure(int64_t value)
@@ -265,9 +332,15 @@ void audit_finish(struct audit_run *run, const struct audit_result *result, audi
         return;
     }
     json_t *facts = run->facts;
-    json_object_set_new(facts, "outcome", json_string(result->failure ? "failed" : outcome_of(result->reply)));
     if (result->failure)
-        json_object_set_new(facts, "error", json_text(result->failure->code));
+        json_object_update_new(facts, json_pack("{ss ss?}", "outcome", "failed", "error", result->failure->code));
+    else
+        ending_describe(facts, result->reply);
+    if (run->has_transcript)
+        keep_transcript(run->audit, facts, NULL,
+                        result->failure ? transcript_of_failure(result->failure)
+                        : result->reply ? json_incref(result->reply)
+                                        : json_object());
     if (json_get_text(result->reply, "context_id"))
         json_object_set_new(facts, "context_id", json_text(json_get_text(result->reply, "context_id")));
     json_object_set_new(facts, "duration_ms", measure((int64_t)(clock_monotonic_us() - run->began_us) / 1000));
@@ -316,6 +389,16 @@ void audit_refusal(struct audit *self, const struct audit_subject *subject, cons
         char sha256[SHA256_HEX_SIZE];
         digest_code(sha256, code);
         json_object_set_new(facts, "code_sha256", json_string(sha256));
+        if (json_is_string(code) && json_object_get(subject->args, "files")) {
+            digest_code(sha256, json_object_get(subject->args, "files"));
+            json_object_set_new(facts, "files_sha256", json_string(sha256));
+        }
+    }
+    if (self->keeps_transcripts && subject->principal && subject->operation) {
+        char run_id[33];
+        random_hex(run_id, sizeof(run_id));
+        json_object_set_new(facts, "run_id", json_string(run_id));
+        keep_transcript(self, facts, transcript_input(subject->args), transcript_of_failure(refusal));
     }
     json_object_update_new(facts, json_pack("{ss si ss?}", "outcome", "refused", "status", error_http_status(refusal),
                                             "error", refusal->code));
@@ -341,9 +424,10 @@ static void close_refusal_window(void *audit)
 static int prune(struct store_job *job, struct database *database, struct error *err)
 {
     struct audit_job *self = audit_job_of(job);
-    int result = chain_prune(database, self->audit->key, &self->audit->retention, err);
-    self->more_to_prune = result > 0;
-    return result < 0 ? -1 : 0;
+    int records = chain_prune(database, self->audit->key, &self->retention, err);
+    int transcripts = records < 0 ? -1 : transcripts_prune(database, &self->transcript_limits, err);
+    self->more_to_prune = records > 0 || transcripts > 0;
+    return transcripts < 0 ? -1 : 0;
 }
 
 static void on_pruned(struct store_job *job, const struct error *err)
@@ -351,8 +435,8 @@ static void on_pruned(struct store_job *job, const struct error *err)
     struct audit_job *self = audit_job_of(job);
     if (err)
         log_error("audit_retention_failed", "error", err->message);
-    if (self->audit->retention_timer)
-        timer_start(self->audit->retention_timer, !err && self->more_to_prune ? 0 : RETENTION_INTERVAL_MS);
+    else if (self->more_to_prune && self->audit->retention_timer)
+        timer_start(self->audit->retention_timer, 0);
     free(self);
 }
 
@@ -360,7 +444,12 @@ static void apply_retention(void *arg)
 {
     struct audit *self = arg;
     struct audit_job *pruning = xnew(struct audit_job);
-    *pruning = (struct audit_job){ .job = { .work = prune, .done = on_pruned }, .audit = self };
+    *pruning = (struct audit_job){ .job = { .work = prune, .done = on_pruned },
+                                   .audit = self,
+                                   .retention = self->retention,
+                                   .transcript_limits = self->transcript_limits };
+    self->unpruned_bytes = 0;
+    timer_start(self->retention_timer, RETENTION_INTERVAL_MS);
     store_submit(self->store, &pruning->job);
 }
 
@@ -394,6 +483,23 @@ static int recover(struct store_job *job, struct database *database, struct erro
     return chain_append_cut_short(database, self->key, err);
 }
 
+void audit_configure(struct audit *self, const json_t *settings)
+{
+    if (!self->key)
+        return;
+    self->retention = (struct retention){
+        .keep_us = (int64_t)(json_get_number(settings, "retention_days", 0) * DAY_US),
+        .max_records = json_get_integer(settings, "max_records", 0),
+    };
+    self->keeps_transcripts = json_get_bool(settings, "transcripts");
+    self->transcript_limits = (struct transcript_limits){
+        .keep_us = (int64_t)(json_get_number(settings, "transcript_days", 0) * DAY_US),
+        .part_bytes = (size_t)json_get_integer(settings, "transcript_bytes", 0),
+        .total_bytes = json_get_integer(settings, "transcripts_mb", 0) << 20,
+    };
+    apply_retention(self);
+}
+
 struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *settings, struct error *err)
 {
     struct audit *self = xnew(struct audit);
@@ -402,10 +508,6 @@ struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *sett
     list_init(&self->refusal_tally_list);
     if (store_is_temporary(store))
         return self;
-    self->retention = (struct retention){
-        .keep_us = (int64_t)(json_get_number(settings, "retention_days", DEFAULT_RETENTION_DAYS) * 86400e6),
-        .max_records = json_get_integer(settings, "max_records", 0),
-    };
     struct audit_job recovery = { .job.work = recover, .audit = self };
     if (store_run(store, &recovery.job, err) < 0) {
         audit_destroy(&self);
@@ -413,7 +515,7 @@ struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *sett
     }
     self->refusal_timer = timer_new(loop, close_refusal_window, self);
     self->retention_timer = timer_new(loop, apply_retention, self);
-    apply_retention(self);
+    audit_configure(self, settings);
     return self;
 }
 
@@ -441,6 +543,16 @@ const char *audit_public_key(const struct audit *self)
 struct store *audit_store(const struct audit *self)
 {
     return self->store;
+}
+
+bool audit_keeps_transcripts(const struct audit *self)
+{
+    return self->keeps_transcripts;
+}
+
+int64_t audit_transcript_keep_us(const struct audit *self)
+{
+    return self->transcript_limits.keep_us;
 }
 
 int audit_sign(const struct audit *self, const char *text, size_t size, char signature[SIGNATURE_TEXT_SIZE],

@@ -13,18 +13,22 @@ struct audit_run;
 struct principal;
 struct store;
 
-/* The config file's `audit` section: {retention_days, max_records}. */
+/* The config file's `audit` section. */
 extern const struct field audit_settings[];
 
 /* Blocks. Loads or makes the signing key, and records the runs that the last broker left unfinished as cut short.
- * `settings` was checked against audit_settings; NULL means the defaults. */
+ * `settings` was checked against audit_settings. */
 struct audit *audit_new(uv_loop_t *loop, struct store *store, const json_t *settings, struct error *err);
+/* Takes other settings, for the calls that begin from now on. */
+void audit_configure(struct audit *self, const json_t *settings);
 /* Flushes the store, so waiting callbacks run. Finish every run first. */
 void audit_destroy(struct audit **self);
 
 /* PEM; NULL with a temporary store. */
 const char *audit_public_key(const struct audit *self);
 struct store *audit_store(const struct audit *self);
+bool audit_keeps_transcripts(const struct audit *self);
+int64_t audit_transcript_keep_us(const struct audit *self);
 /* Signs with the log's key, on any thread. Not with a temporary store. */
 MUST_USE int audit_sign(const struct audit *self, const char *text, size_t size, char signature[SIGNATURE_TEXT_SIZE],
                         struct error *err);
@@ -36,7 +40,7 @@ struct audit_subject {
     const char *door;
     const char *operation;
     const char *sandbox_id;
-    /* The call's arguments. Only a hash of `code`, `command` or `files` is kept, with `context_id` and `language`. */
+    /* The call's arguments. A record has only a hash of the code, with `context_id` and `language`. */
     const json_t *args;
 };
 
@@ -60,7 +64,7 @@ struct audit_result {
 void audit_finish(struct audit_run *run, const struct audit_result *result, audit_fn *finished, void *arg);
 
 /* Records a refused call. Past 100 in ten seconds for one key (10 without a key), refusals are counted and recorded
- * as one. Messages can quote arguments, so only the error's code and status are kept. */
+ * as one. Messages can quote arguments, so the record has only the error's code and status. */
 void audit_refusal(struct audit *self, const struct audit_subject *subject, const struct error *refusal);
 
 /* Records a change that runs no code, such as a new key or an approval. Steals `details`. */

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "broker/audit/chain.h"
 #include "broker/audit/digest.h"
+#include "broker/audit/transcript.h"
 #include "broker/store/store.h"
 
 #include <string.h>
@@ -17,7 +18,9 @@ struct query {
     struct store_job job;
     struct audit *audit;
     answer_fn *answer;
-    char *run_id, *key_id;
+    char *run_id, *key_id, *sandbox_id, *agent_id, *outcome;
+    bool keeps_transcripts;
+    int64_t transcript_keep_us;
     struct audit_range range;
     json_t *result;
     audit_query_fn *done;
@@ -41,6 +44,9 @@ static void on_answered(struct store_job *job, const struct error *err)
     json_decref(self->result);
     free(self->run_id);
     free(self->key_id);
+    free(self->sandbox_id);
+    free(self->agent_id);
+    free(self->outcome);
     free(self);
 }
 
@@ -54,11 +60,15 @@ static void ask(struct audit *audit, answer_fn *answer, const char *run_id, cons
         .answer = answer,
         .run_id = xstrdup(run_id),
         .key_id = xstrdup(range->key_id),
+        .sandbox_id = xstrdup(range->sandbox_id),
+        .agent_id = xstrdup(range->agent_id),
+        .outcome = xstrdup(range->outcome),
+        .keeps_transcripts = audit_keeps_transcripts(audit),
+        .transcript_keep_us = audit_transcript_keep_us(audit),
         .range = *range,
         .done = done,
         .arg = arg,
     };
-    self->range.key_id = self->key_id;
     store_submit(audit_store(audit), &self->job);
 }
 
@@ -85,19 +95,55 @@ static json_t *find_receipt(const struct query *query, struct database *database
     return NULL;
 }
 
-/* Rows of (seq, record, signature), with no limit: the caller stops. */
-static sqlite3_stmt *select_records(struct database *database, const struct audit_range *range, struct error *err)
+static json_t *find_transcript(const struct query *query, struct database *database, struct error *err)
 {
-    auto_free char *sql = xasprintf("SELECT seq, record, signature FROM records WHERE %s AND %s",
-                                    range->key_id ? "key_id = ?1" : "?1 IS NULL",
-                                    range->newest_first ? "seq < ?2 ORDER BY seq DESC" : "seq > ?2 ORDER BY seq");
+    json_t *transcript = NULL;
+    if (transcript_read(database, query->run_id, query->key_id, query->transcript_keep_us, &transcript, err) != 0)
+        return transcript;
+    if (query->keeps_transcripts)
+        error_set_code(err, ERR_NOT_FOUND, "transcript_not_found",
+                       "there is no transcript of the run \"%s\"; transcripts are kept for at most %g days",
+                       query->run_id, (double)query->transcript_keep_us / 86400e6);
+    else
+        error_set_code(err, ERR_NOT_FOUND, "transcripts_off",
+                       "this server keeps no transcripts; the setting audit.transcripts turns them on");
+    return NULL;
+}
+
+/* Spelled as in the indexes of migrations.c, or SQLite would not use them. */
+#define RECORD_MEMBER(name) "iif(json_valid(record), json_extract(record, '$." name "'), NULL)"
+
+/* Rows of (seq, record, signature), with no limit: the caller stops. */
+static sqlite3_stmt *select_records(struct database *database, const struct query *query, struct error *err)
+{
+    const struct audit_range *range = &query->range;
+    /* The clock may have been set back, so times only narrow the numbers down. */
+    const struct {
+        bool applies;
+        const char *condition;
+    } filters[] = {
+        { query->key_id != NULL, "key_id = ?2" },
+        { query->sandbox_id != NULL, RECORD_MEMBER("sandbox_id") " = ?3" },
+        { query->agent_id != NULL, RECORD_MEMBER("agent_id") " = ?4" },
+        { query->outcome != NULL, RECORD_MEMBER("outcome") " = ?5" },
+        { range->since_us != 0, "+at_us >= ?6 AND seq >= (SELECT min(+seq) FROM records WHERE at_us >= ?6)" },
+        { range->until_us != 0, "+at_us < ?7 AND seq <= (SELECT max(+seq) FROM records WHERE at_us < ?7)" },
+    };
+    auto_buffer struct buffer sql = { 0 };
+    buffer_append_text(&sql, "SELECT seq, record, signature FROM records WHERE ");
+    for (size_t i = 0; i < COUNT_OF(filters); i++) {
+        if (filters[i].applies)
+            buffer_printf(&sql, "%s AND ", filters[i].condition);
+    }
+    buffer_append_text(&sql, range->newest_first ? "seq < ?1 ORDER BY seq DESC" : "seq > ?1 ORDER BY seq");
     int64_t from = range->newest_first && range->cursor == 0 ? INT64_MAX : range->cursor;
-    return database_query(database, err, sql, "ti", range->key_id, from);
+    return database_query(database, err, sql.data, "ittttii", from, query->key_id, query->sandbox_id, query->agent_id,
+                          query->outcome, range->since_us, range->until_us);
 }
 
 static json_t *list_records(const struct query *query, struct database *database, struct error *err)
 {
-    auto_statement sqlite3_stmt *row = select_records(database, &query->range, err);
+    auto_statement sqlite3_stmt *row = select_records(database, query, err);
     json_auto_t *records = json_array();
     long long last_seq = 0;
     int more;
@@ -119,7 +165,7 @@ static void append_line(struct buffer *lines, const char *record, const char *si
 
 static json_t *export_records(const struct query *query, struct database *database, struct error *err)
 {
-    auto_statement sqlite3_stmt *row = select_records(database, &query->range, err);
+    auto_statement sqlite3_stmt *row = select_records(database, query, err);
     auto_buffer struct buffer lines = { 0 }, seal_text = { 0 };
     char records_sha256[SHA256_HEX_SIZE], sha256[SHA256_HEX_SIZE];
     digest_of_nothing(records_sha256);
@@ -170,6 +216,11 @@ static json_t *total_usage(const struct query *query, struct database *database,
 void audit_get_receipt(struct audit *self, const char *run_id, const char *key_id, audit_query_fn *done, void *arg)
 {
     ask(self, find_receipt, run_id, &(struct audit_range){ .key_id = key_id }, done, arg);
+}
+
+void audit_get_transcript(struct audit *self, const char *run_id, const char *key_id, audit_query_fn *done, void *arg)
+{
+    ask(self, find_transcript, run_id, &(struct audit_range){ .key_id = key_id }, done, arg);
 }
 
 void audit_list(struct audit *self, const struct audit_range *range, audit_query_fn *done, void *arg)

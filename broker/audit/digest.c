@@ -124,11 +124,13 @@ void digest_code(char out[SHA256_HEX_SIZE], const json_t *code)
     hash_finish(hash, out);
 }
 
+const char *const digest_output_names[] = { "cases",  "compile", "error",  "exit_code", "results",
+                                            "signal", "stderr",  "stdout", NULL };
+
 void digest_output(char out[SHA256_HEX_SIZE], const json_t *reply)
 {
-    static const char *const names[] = { "compile", "error", "exit_code", "results", "signal", "stderr", "stdout" };
     EVP_MD_CTX *hash = hash_start();
-    feed_members(hash, reply, names, COUNT_OF(names));
+    feed_members(hash, reply, digest_output_names, COUNT_OF(digest_output_names) - 1);
     hash_finish(hash, out);
 }
 

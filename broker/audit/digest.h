@@ -10,7 +10,9 @@
 json_t *digest_code_of(const json_t *args);
 /* Of a string's own bytes; of anything else, its canonical form. */
 void digest_code(char out[SHA256_HEX_SIZE], const json_t *code);
-/* Of the canonical form of those members of `reply` that the code produced. */
+/* The members of a reply that the code produced, sorted. Ends with NULL. */
+extern const char *const digest_output_names[];
+/* Of the canonical form of those members of `reply`. */
 void digest_output(char out[SHA256_HEX_SIZE], const json_t *reply);
 
 /* One step of the running hash that seals an export: `state` becomes the hash of itself and `record_sha256`. */

@@ -104,3 +104,15 @@ void print_plain_line(const char *format, ...)
     print_one_line(stdout, "", format, arguments);
     va_end(arguments);
 }
+
+void print_block(const char *label, const char *text, size_t size)
+{
+    auto_buffer struct buffer plain = { 0 };
+    terminal_escape_controls(&plain, text, size);
+    print_plain_line("  %s:", label);
+    for (const char *line = buffer_text(&plain); *line;) {
+        size_t length = strcspn(line, "\n");
+        printf("  | %.*s\n", (int)length, line);
+        line += length + (line[length] == '\n');
+    }
+}

@@ -14,6 +14,8 @@ struct column {
 void print_table(const struct column *columns, const json_t *rows);
 /* Indented on a terminal, else on one line. */
 void print_json(const json_t *value);
+/* A label, then each line of the text behind a margin, so that none can pass for one of ours. */
+void print_block(const char *label, const char *text, size_t size);
 /* These print exactly one line: control characters, newlines included, are spelled out. */
 /* On stderr: "cellblock: ...". */
 PRINTF_LIKE(1, 2) void print_note(const char *format, ...);

@@ -53,7 +53,8 @@ static void on_ended(struct process_follower *follower, json_t *reply, const str
     if (err)
         call_fail(self->call, err);
     else
-        call_reply(self->call, follower->events->output ? json_copy(reply) : NULL);
+        call_reply(self->call,
+                   follower->events->output || self->call->operation->flags & OP_RUNS_CODE ? json_copy(reply) : NULL);
 }
 
 static const struct follower_events reading = { .started = on_started, .output = on_output, .ended = on_ended };

@@ -17,7 +17,7 @@
     }
 #define OWNER_FIELD                                                                                                    \
     {                                                                                                                  \
-        .name = "key_id", .type = FIELD_STRING, .check = check_key_id, .internal = true,                               \
+        .name = "key_id", .type = FIELD_STRING, .min = 1, .max = 128, .internal = true,                                \
         .help = "For an admin: this key's, in place of its own"                                                        \
     }
 

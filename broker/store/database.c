@@ -278,7 +278,7 @@ static int connect_and_upgrade(struct database *self, struct error *err)
     /* A checkpoint syncs the disk while calls wait, so under load it is rare; the store makes one when it is idle. */
     if (run_script(self,
                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000;"
-                   "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON",
+                   "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON; PRAGMA secure_delete = ON",
                    err) < 0)
         return -1;
     return upgrade(self, format, err);

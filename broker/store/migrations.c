@@ -30,4 +30,15 @@ static const char format_3[] =
     "                      finished INTEGER NOT NULL DEFAULT 0) WITHOUT ROWID;"
     "CREATE INDEX retries_by_end ON retries (ended_us);";
 
-const char *const migrations[] = { format_1, format_2, format_3, NULL };
+/* The indexes serve the audit log's filters. A transcript's `output` is NULL until its run has ended. */
+static const char format_4[] =
+    "CREATE INDEX records_by_time ON records (at_us);"
+    "CREATE INDEX records_by_sandbox ON records (iif(json_valid(record), json_extract(record, '$.sandbox_id'), NULL));"
+    "CREATE INDEX records_by_agent ON records (iif(json_valid(record), json_extract(record, '$.agent_id'), NULL));"
+    "CREATE INDEX records_by_outcome ON records (iif(json_valid(record), json_extract(record, '$.outcome'), NULL));"
+    "CREATE TABLE transcripts (run_id TEXT NOT NULL UNIQUE, key_id TEXT NOT NULL, at_us INTEGER NOT NULL,"
+    "                          operation TEXT NOT NULL, size INTEGER NOT NULL, input TEXT NOT NULL, output TEXT);"
+    "CREATE INDEX transcripts_by_time ON transcripts (at_us);"
+    "CREATE INDEX transcripts_by_key ON transcripts (key_id, at_us, size);";
+
+const char *const migrations[] = { format_1, format_2, format_3, format_4, NULL };

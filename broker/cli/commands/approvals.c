@@ -1,23 +1,9 @@
 #include "base/json.h"
-#include "base/terminal_text.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
 
 #include <stdio.h>
 #include <string.h>
-
-/* Every line of a caller's text gets a margin, so that none can pass for one of ours. */
-static void print_block(const char *label, const char *text, size_t size)
-{
-    auto_buffer struct buffer plain = { 0 };
-    terminal_escape_controls(&plain, text, size);
-    print_plain_line("  %s:", label);
-    for (const char *line = buffer_text(&plain); *line;) {
-        size_t length = strcspn(line, "\n");
-        printf("  | %.*s\n", (int)length, line);
-        line += length + (line[length] == '\n');
-    }
-}
 
 static void print_value(const char *label, const json_t *value)
 {

@@ -1,4 +1,6 @@
 #include "base/json.h"
+#include "base/memory.h"
+#include "base/terminal_text.h"
 #include "broker/cli/client/client.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
@@ -15,9 +17,9 @@ static json_t *record_in(const json_t *receipt)
 }
 
 /* Returns a new array of the last `count` records, oldest first. */
-static json_t *fetch_latest(struct client *client, const char *key_id, double count, struct error *err)
+static json_t *fetch_latest(struct client *client, json_t *args, double count, struct error *err)
 {
-    json_auto_t *args = json_pack("{so ss}", "key_id", json_text(key_id), "order", "newest");
+    json_object_set_new(args, "order", json_string("newest"));
     json_auto_t *newest_first = json_array();
     for (double wanted = count; wanted >= 1; wanted -= PAGE_RECORDS) {
         json_object_set_new(args, "limit", json_integer(wanted < PAGE_RECORDS ? (json_int_t)wanted : PAGE_RECORDS));
@@ -35,6 +37,24 @@ static json_t *fetch_latest(struct client *client, const char *key_id, double co
     return records;
 }
 
+/* Adds `cause` to each record: why it ended as it did, in a few words. */
+static void add_causes(json_t *records)
+{
+    size_t i;
+    json_t *record;
+    json_array_foreach (records, i, record) {
+        static const char *const names[] = { "stage", "error", "error_name", "limit", "signal" };
+        auto_buffer struct buffer cause = { 0 };
+        for (size_t n = 0; n < COUNT_OF(names); n++) {
+            if (json_get_text(record, names[n]))
+                buffer_printf(&cause, "%s%s", cause.size ? " " : "", json_get_text(record, names[n]));
+        }
+        if (json_get_integer(record, "exit_code", 0) != 0)
+            buffer_printf(&cause, "%sexit %d", cause.size ? " " : "", (int)json_get_integer(record, "exit_code", 0));
+        json_object_set_new(record, "cause", json_text(buffer_text(&cause)));
+    }
+}
+
 static int list(int argc, char **argv)
 {
     static const struct column columns[] = {
@@ -45,18 +65,23 @@ static int list(int argc, char **argv)
         { "TYPE", "type" },
         { "OPERATION", "operation" },
         { "OUTCOME", "outcome" },
-        { "ERROR", "error" },
+        { "ERROR", "cause" },
         { "CPU MS", "cpu_ms" },
         { "RUN ID", "run_id" },
         { 0 },
     };
     auto_broker_flags struct broker_flags server = { 0 };
-    const char *key_id = NULL;
+    const char *key_id = NULL, *sandbox_id = NULL, *agent_id = NULL, *outcome = NULL, *since = NULL, *until = NULL;
     double count = 50;
     bool as_json = false;
     const struct flag flags[] = {
         { "limit", 'n', "N", "how many (default 50)", .number = &count },
         KEY_FLAG(key_id),
+        { "sandbox", 0, "ID", "only this sandbox's", .text = &sandbox_id },
+        { "agent", 0, "ID", "only those with this agent_id", .text = &agent_id },
+        { "outcome", 0, "OUTCOME", "only those that ended so: ok, error, refused...", .text = &outcome },
+        { "since", 0, "TIME", "from then on: 2h, 7d, 2026-01-31 or 2026-01-31T12:00:00Z", .text = &since },
+        { "until", 0, "TIME", "only those before then", .text = &until },
         JSON_FLAG(as_json),
         STATE_DIR_FLAG(server),
         { 0 },
@@ -67,9 +92,15 @@ static int list(int argc, char **argv)
         return code;
     struct error err;
     auto_client struct client *client = client_new(CLIENT_SERVER, &server, &err);
-    json_auto_t *records = client ? fetch_latest(client, key_id, count, &err) : NULL;
+    json_auto_t *filters =
+        json_pack("{so so so so so so}", "key_id", json_text(key_id), "sandbox_id", json_text(sandbox_id), "agent_id",
+                  json_text(agent_id), "outcome", json_text(outcome), "since", flags_time(since, -1), "until",
+                  flags_time(until, -1));
+    json_auto_t *records = client ? fetch_latest(client, filters, count, &err) : NULL;
     if (!records)
         return report_error(&err);
+    if (!as_json)
+        add_causes(records);
     print_rows(columns, records, as_json);
     return EXIT_SUCCESS;
 }
@@ -121,6 +152,78 @@ static int export_log(int argc, char **argv)
     return client && write_pages(client, args, &err) == 0 ? EXIT_SUCCESS : report_error(&err);
 }
 
+/* Leaves out what is empty, and an image's bytes. */
+static void print_part(const char *label, json_t *value)
+{
+    static const char *const images[] = { "png", "jpeg", "pdf", "svg" };
+    const char *name;
+    json_t *member;
+    size_t size = json_string_length(value);
+    for (size_t i = 0; i < COUNT_OF(images) && size > 0; i++) {
+        if (strchr(label, '.') && strcmp(strrchr(label, '.') + 1, images[i]) == 0) {
+            print_plain_line("  %s: an image, which --json gives", label);
+            return;
+        }
+    }
+    if (size > 0) {
+        auto_buffer struct buffer plain = { 0 };
+        if (strcmp(label, "error.traceback") == 0)
+            terminal_strip_escapes(&plain, json_string_value(value), size);
+        else
+            buffer_append(&plain, json_string_value(value), size);
+        print_block(label, buffer_text(&plain), plain.size);
+    } else if (json_is_number(value)) {
+        print_plain_line("  %s: %.15g", label, json_number_value(value));
+    } else if (json_is_true(value)) {
+        print_plain_line("  %s: true", label);
+    }
+    json_object_foreach (value, name, member) {
+        auto_free char *inner = xasprintf("%s.%s", label, name);
+        print_part(inner, member);
+    }
+    json_array_foreach (value, size, member) {
+        auto_free char *inner = xasprintf("%s[%zu]", label, size);
+        print_part(inner, member);
+    }
+}
+
+static void print_transcript(const json_t *transcript)
+{
+    static const char *const parts[] = { "args",    "code",  "files",     "compile", "stdout", "stderr",
+                                         "results", "cases", "exit_code", "signal",  "error" };
+    print_plain_line("%s  %s by %s%s%s", json_get_text(transcript, "run_id"), json_get_text(transcript, "operation"),
+                     json_get_text(transcript, "key_id"), json_get_bool(transcript, "finished") ? "" : ", not finished",
+                     json_get_bool(transcript, "truncated") ? ", cut at audit.transcript_bytes" : "");
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        print_part(parts[i], json_object_get(transcript, parts[i]));
+}
+
+static int show_transcript(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    bool as_json = false;
+    const struct flag flags[] = { JSON_FLAG(as_json), STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "audit transcript",
+                                 "RUN_ID",
+                                 "Prints the code and output of a run or a refused call, if the server has\n"
+                                 "audit.transcripts on. `cellblock verify --transcript` checks the JSON form.",
+                                 flags,
+                                 .min_operands = 1,
+                                 .max_operands = 1 };
+    auto_strings struct strings operands = { 0 };
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    json_auto_t *transcript = NULL;
+    code =
+        call_server(&server, "get_transcript", json_pack("{so}", "run_id", json_text(operands.items[0])), &transcript);
+    if (transcript && as_json)
+        print_json(transcript);
+    else if (transcript)
+        print_transcript(transcript);
+    return code;
+}
+
 static void print_pem(const json_t *reply)
 {
     if (json_get_text(reply, "$raw"))
@@ -148,6 +251,7 @@ int cli_audit(int argc, char **argv)
         { "receipt", .summary = "print one run's receipt",
           .description = "Prints the receipt of a run, a command or a job.", .operation = "get_receipt",
           .arguments = { { "run_id", .value_name = "RUN_ID" } }, .print = print_json },
+        { "transcript", show_transcript, .summary = "print one run's code and output" },
         { "public-key", .summary = "print the key that checks receipts",
           .description = "Prints the key that checks receipts, as PEM.", .operation = "get_public_key",
           .print = print_pem },

@@ -1,5 +1,7 @@
 #include "broker/cli/commands/flags.h"
 
+#include "base/clock.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/near_match.h"
 #include "broker/cli/print.h"
@@ -126,4 +128,19 @@ void broker_flags_free(struct broker_flags *self)
 {
     strings_free(&self->mounts);
     strings_free(&self->allowed_hosts);
+}
+
+json_t *flags_time(const char *text, int direction)
+{
+    static const char units[] = "smhd";
+    static const double unit_s[] = { 1, 60, 3600, 86400 };
+    char *end = NULL;
+    double count = text ? strtod(text, &end) : 0;
+    const char *unit = count > 0 && count <= 1e6 && *end && !end[1] ? strchr(units, *end) : NULL;
+    if (!unit)
+        return json_text(text);
+    int64_t unix_us = clock_unix_us() + direction * (int64_t)(count * unit_s[unit - units] * 1e6);
+    char time[TIMESTAMP_SIZE];
+    clock_format(time, unix_us > 0 ? unix_us : 0);
+    return json_string(time);
 }

@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/string_list.h"
 
+#include <jansson.h>
+
 enum exit_code { EXIT_CODE_FAILED = 1, EXIT_USAGE = 2, EXIT_TIMED_OUT = 124, EXIT_OUR_FAULT = 125 };
 
 /* Exactly one of `on`, `text`, `number` and `list` says where the value goes. */
@@ -37,6 +39,10 @@ PRINTF_LIKE(2, 3) int usage_error(const struct usage *usage, const char *format,
 /* Prints "cellblock: message" with control characters spelled out. Returns EXIT_USAGE for a refusal that is the
  * caller's to mend (a 4xx), else EXIT_OUR_FAULT. */
 int report_error(const struct error *err);
+
+/* Reads a length of time such as 90s, 15m, 2h or 7d as a time that far before (-1) or after (1) now, in a new JSON
+ * string. Any other text is passed on as it is, for the server to read as a time. NULL gives null. */
+json_t *flags_time(const char *text, int direction);
 
 /* What a broker is started with, or found by. A zeroed struct holds the defaults. */
 struct broker_flags {

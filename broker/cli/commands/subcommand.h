@@ -40,6 +40,6 @@ void print_rows(const struct column *columns, const json_t *rows, bool as_json);
 
 // clang-format off
 #define JSON_FLAG(variable) { "json", 0, NULL, "print JSON", .on = &(variable) }
-#define KEY_ARGUMENT { "key_id", "key", "KEY_ID", "for an admin: only this key's" }
-#define KEY_FLAG(variable) { "key", 0, "KEY_ID", "for an admin: only this key's", .text = &(variable) }
+#define KEY_ARGUMENT { "key_id", "key", "ID|NAME", "for an admin: only this key's" }
+#define KEY_FLAG(variable) { "key", 0, "ID|NAME", "for an admin: only this key's", .text = &(variable) }
 // clang-format on

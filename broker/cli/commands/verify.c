@@ -4,9 +4,11 @@
 #include "base/whole_file.h"
 #include "broker/audit/digest.h"
 #include "broker/audit/signature.h"
+#include "broker/audit/transcript.h"
 #include "broker/audit/verifier.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
+#include "broker/cli/run/source_text.h"
 #include "broker/store/store.h"
 
 #include <ctype.h>
@@ -17,7 +19,7 @@
 #define MAX_WHOLE_FILE_BYTES ((size_t)1 << 30)
 
 struct check {
-    const char *public_key_path, *code_path, *reply_path;
+    const char *public_key_path, *code_path, *reply_path, *transcript_path;
     struct strings expected_paths;
     double after_seq;
     EVP_PKEY *key;
@@ -125,15 +127,33 @@ static int compare_code(const char *path, const json_t *record, struct error *er
     sha256_hex(sha256, buffer_text(&saved), saved.size);
     if (compare_hash(record, "code_sha256", sha256, path, err) == 0)
         return 0;
-    /* `cellblock run` sends a file as UTF-8, without its byte order mark. */
+    /* A client that reads it as text drops its byte order mark, and keeps its line ends. */
     utf8_from_saved_file(&text, buffer_text(&saved), saved.size);
     sha256_hex(sha256, buffer_text(&text), text.size);
+    if (compare_hash(record, "code_sha256", sha256, path, err) == 0)
+        return 0;
+    /* What `cellblock run` makes of it. */
+    auto_buffer struct buffer script = { 0 };
+    struct error unreadable;
+    if (source_text_decode(&script, buffer_text(&saved), saved.size, &unreadable) < 0)
+        return -1;
+    sha256_hex(sha256, buffer_text(&script), script.size);
     return compare_hash(record, "code_sha256", sha256, path, err);
+}
+
+static int compare_transcript(const char *path, const json_t *record, struct error *err)
+{
+    json_auto_t *transcript = read_json_file(path, err);
+    if (!transcript)
+        return -1;
+    return transcript_verify(transcript, record, err) < 0 ? error_wrap(err, "%s", path) : 0;
 }
 
 static int compare_files(const struct check *self, const json_t *record, struct error *err)
 {
     if (self->code_path && compare_code(self->code_path, record, err) < 0)
+        return -1;
+    if (self->transcript_path && compare_transcript(self->transcript_path, record, err) < 0)
         return -1;
     if (!self->reply_path)
         return 0;
@@ -192,9 +212,9 @@ static char *verify_input(const struct check *self, struct input *input, struct 
         return NULL;
     if (json_object_get(record, "seq"))
         return compare_files(self, record, err) < 0 ? NULL : describe_receipt(record);
-    if (!self->code_path && !self->reply_path)
+    if (!self->code_path && !self->reply_path && !self->transcript_path)
         return verify_export(self, input, first, err);
-    error_set(err, ERR_INVALID, "--code and --reply go with one receipt, and this is an export");
+    error_set(err, ERR_INVALID, "--code, --reply and --transcript go with one receipt, and this is an export");
     return NULL;
 }
 
@@ -207,6 +227,7 @@ int cli_verify(int argc, char **argv)
           .text = &check.public_key_path },
         { "code", 0, "FILE", "the receipt must be for this code", .text = &check.code_path },
         { "reply", 0, "FILE", "the receipt must be for this JSON reply", .text = &check.reply_path },
+        { "transcript", 0, "FILE", "the receipt must be for this JSON transcript", .text = &check.transcript_path },
         { "expect", 0, "RECEIPT", "the export must hold this receipt (repeatable)", .list = &check.expected_paths },
         { "after", 0, "SEQ", "the export was made with this --after", .number = &check.after_seq },
         STATE_DIR_FLAG(server),

@@ -1,5 +1,6 @@
 #include "broker/doors/e2b/details.h"
 
+#include "base/clock.h"
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -45,18 +46,8 @@ json_t *details_of(const json_t *sandbox, const char *default_profile)
 
 double details_parse_time(const char *text)
 {
-    struct tm parts = { 0 };
-    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
-    if (!rest)
-        return -1;
-    double seconds = (double)timegm(&parts);
-    if (*rest == '.') {
-        char *end = NULL;
-        seconds += strtod(rest, &end);
-        rest = end;
-    }
-    rest = strptime(rest, "%z", &parts);
-    return rest && !*rest ? seconds - (double)parts.tm_gmtoff : -1;
+    int64_t unix_us = 0;
+    return text && clock_parse(text, &unix_us) ? (double)unix_us / 1e6 : -1;
 }
 
 /* The SDKs escape each key and value, and then the pairs as a form. */

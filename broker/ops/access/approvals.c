@@ -22,8 +22,10 @@ static const struct field deny_fields[] = {
 
 static void list_approvals(struct call *call)
 {
-    json_auto_t *approvals =
-        approvals_list(access_approvals(call->broker->access), json_get_text(call->args, "key_id"));
+    const char *key_id;
+    if (!call_key_scope(call, &key_id))
+        return;
+    json_auto_t *approvals = approvals_list(access_approvals(call->broker->access), key_id);
     call_reply(call, page_of(approvals, "approvals", "approval_id", call->args));
 }
 

@@ -1,6 +1,8 @@
+#include "base/clock.h"
 #include "base/json.h"
 #include "broker/access/access.h"
 #include "broker/audit/audit_query.h"
+#include "broker/audit/ending.h"
 #include "broker/broker.h"
 #include "broker/ops/access/key_scope.h"
 #include "broker/ops/fields.h"
@@ -29,6 +31,11 @@ static const struct field receipt_fields[] = {
 };
 static const struct field list_fields[] = {
     KEY_SCOPE_FIELD,
+    { "sandbox_id", FIELD_STRING, .min = 1, .max = 63, .help = "Only this sandbox's" },
+    { "agent_id", FIELD_STRING, .max = 128, .help = "Only those of calls that gave this agent_id" },
+    { "outcome", FIELD_STRING, .choices = ending_outcomes, .help = "Only those that ended so" },
+    { "since", FIELD_STRING, .max = 64, .check = check_time, .help = "Only those from this time on" },
+    { "until", FIELD_STRING, .max = 64, .check = check_time, .help = "Only those before this time" },
     { .name = "order",
       .type = FIELD_STRING,
       .fallback = "\"oldest\"",
@@ -47,6 +54,14 @@ static const struct field export_fields[] = {
 };
 static const struct field usage_fields[] = { KEY_SCOPE_FIELD, { 0 } };
 
+/* 0 if it was not given. No record is as old as 1970. */
+static int64_t time_argument_us(const struct call *call, const char *name)
+{
+    const char *text = json_get_text(call->args, name);
+    int64_t unix_us = 0;
+    return text && clock_parse(text, &unix_us) && unix_us == 0 ? 1 : unix_us;
+}
+
 static bool read_range(struct call *call, struct audit_range *range)
 {
     const char *cursor = json_get_text(call->args, "cursor"), *order = json_get_text(call->args, "order");
@@ -54,6 +69,11 @@ static bool read_range(struct call *call, struct audit_range *range)
         .cursor = cursor ? strtoll(cursor, NULL, 10) : 0,
         .limit = json_get_integer(call->args, "limit", 1),
         .newest_first = order && strcmp(order, "newest") == 0,
+        .sandbox_id = json_get_text(call->args, "sandbox_id"),
+        .agent_id = json_get_text(call->args, "agent_id"),
+        .outcome = json_get_text(call->args, "outcome"),
+        .since_us = time_argument_us(call, "since"),
+        .until_us = time_argument_us(call, "until"),
     };
     return call_key_scope(call, &range->key_id);
 }
@@ -65,10 +85,21 @@ static void get_receipt(struct call *call)
         audit_get_receipt(call->broker->audit, json_get_text(call->args, "run_id"), key_id, call_answer, call);
 }
 
+static void get_transcript(struct call *call)
+{
+    const char *key_id;
+    if (call_key_scope(call, &key_id))
+        audit_get_transcript(call->broker->audit, json_get_text(call->args, "run_id"), key_id, call_answer, call);
+}
+
 static void list_audit(struct call *call)
 {
     struct audit_range range;
-    if (read_range(call, &range))
+    if (!read_range(call, &range))
+        return;
+    if (range.sandbox_id && strcmp(range.sandbox_id, "default") == 0)
+        call_refuse(call, ERR_INVALID, "sandbox_id: `default` stands for many sandboxes over time; give the id of one");
+    else
         audit_list(call->broker->audit, &range, call_answer, call);
 }
 
@@ -109,6 +140,26 @@ static const struct shape receipt_shape = { "Receipt", MEMBERS(
     { "record", FIELD_STRING, .help = "JSON text: the very bytes that were signed." },
     { "signature", .type = FIELD_STRING }) };
 
+static const struct shape transcript_shape = { "Transcript", MEMBERS(
+    { "run_id", .type = FIELD_STRING },
+    { "key_id", .type = FIELD_STRING },
+    { "operation", .type = FIELD_STRING },
+    { "code", FIELD_ANY, .help = "The code or command as text; else a job's files, a process's argv, or null." },
+    { "files", FIELD_ANY, .optional = true, .help = "Those of a job that has `code` as well." },
+    { "args", FIELD_MAP, .help = "Some other arguments, such as `language` and `path`. No hash covers them." },
+    { "stdout", .type = FIELD_TEXT },
+    { "stderr", .type = FIELD_TEXT },
+    { "error", FIELD_MAP, .nullable = true, .help = "As in a run's reply. For a refusal, `name` is its code." },
+    { "results", FIELD_ANY, .optional = true },
+    { "exit_code", FIELD_INTEGER, .optional = true, .nullable = true },
+    { "signal", FIELD_STRING, .optional = true, .nullable = true },
+    { "compile", FIELD_ANY, .optional = true },
+    { "cases", FIELD_ANY, .optional = true },
+    { "output_members", ARRAY_OF(.type = FIELD_STRING), .help = "Those that the reply had, and that were hashed." },
+    { "finished", FIELD_BOOLEAN, .help = "False while the run goes on, or if its end was not written down." },
+    { "truncated", FIELD_BOOLEAN, .help = "It was cut at audit.transcript_bytes, and cannot be checked." },
+    { "expires_at", .type = FIELD_STRING }) };
+
 static const struct shape usage_shape = { "Usage", MEMBERS(
     { "key_id", .type = FIELD_STRING },
     { "key_name", FIELD_STRING, .nullable = true },
@@ -130,6 +181,13 @@ const struct operation audit_operations[] = {
       .fields = receipt_fields,
       .reply = &receipt_shape,
       .run = get_receipt },
+    { .name = "get_transcript",
+      .route = "/v1/transcripts/{run_id}",
+      READ_BY_ANY_KEY,
+      .summary = "Get the code and output of a run or a refused call, if the server keeps transcripts.",
+      .fields = receipt_fields,
+      .reply = &transcript_shape,
+      .run = get_transcript },
     { .name = "list_audit",
       .route = "/v1/audit",
       READ_BY_ANY_KEY,

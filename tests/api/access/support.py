@@ -80,5 +80,5 @@ def canonical(value):
 
 
 def output_sha256(reply):
-    names = {"stdout", "stderr", "results", "error", "exit_code", "signal", "compile"}
+    names = {"stdout", "stderr", "results", "error", "exit_code", "signal", "compile", "cases"}
     return hashlib.sha256(canonical({name: reply[name] for name in names & reply.keys()})).hexdigest()

@@ -139,6 +139,7 @@ def test_a_state_folder_of_format_1_opens(serve, state, tmp_path):
     assert user.refusal("POST", "/v1/jobs", {"language": "bash", "code": "true"}).message.endswith("no jobs")
     runs = records(user, type="run")
     assert [run.outcome for run in runs] == ["ok", "cut_short"]
+    assert len(server.call("GET", f"/v1/audit?key_id=analyst&outcome=ok&sandbox_id={runs[0].sandbox_id}").records) == 1
     assert user.call("GET", f"/v1/sandboxes/{runs[0].sandbox_id}").reason == "broker_died"
     with user.sandbox(workspace="notes") as sandbox:
         assert sandbox.exec("cat note.txt").stdout == "kept\n"

@@ -62,7 +62,7 @@ def test_a_name_cannot_be_a_path(server, name):
 
 
 def test_an_owner_cannot_be_a_path(server):
-    assert server.refusal("DELETE", "/v1/workspaces/workspaces?key_id=..").status == 400
+    assert server.refusal("DELETE", "/v1/workspaces/workspaces?key_id=..").message.startswith("there is no key")
     done = harness.cellblock("workspaces", "delete", "workspaces", "--key", "..", "--state-dir", server.state_dir)
     assert done.returncode == 2 and (server.state_dir / "state.db").exists()
 
