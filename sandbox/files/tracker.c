@@ -35,7 +35,7 @@ struct file_mark {
     void *arg;
 };
 
-static bool is_noise(const char *folder_name)
+bool tracker_skips_folder(const char *folder_name)
 {
     static const char *const package_folders[] = { "node_modules", "__pycache__", "site-packages", "dist-packages" };
     for (size_t i = 0; i < COUNT_OF(package_folders); i++)
@@ -171,7 +171,7 @@ static void on_scanned(void *arg, uint64_t ticket, const struct error *err)
 static const struct tree_rules rules = {
     .max_depth = FILES_MAX_DEPTH,
     .max_folders = MAX_WATCHED_FOLDERS,
-    .skips_folder = is_noise,
+    .skips_folder = tracker_skips_folder,
     .event = on_event,
     .found = on_found,
     .scanned = on_scanned,

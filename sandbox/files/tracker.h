@@ -15,6 +15,9 @@ struct file_mark;
 /* `paths` are sorted, relative to the workspace, and may hold any bytes. */
 typedef void file_changes_fn(void *arg, const struct strings *paths);
 
+/* Whether the files in a folder of this name go unreported. */
+bool tracker_skips_folder(const char *folder_name);
+
 /* Make it as soon as the sandbox is ready. `root->fd` is borrowed until file_tracker_destroy. */
 struct file_tracker *file_tracker_new(struct file_watcher *watcher, const struct file_root *root);
 /* Marks stay valid with what was seen until now; those that await a scan report inside this call. Safe to repeat. */

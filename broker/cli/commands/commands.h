@@ -9,6 +9,7 @@
     X(serve, "serve REST, MCP, Jupyter, E2B and Piston over HTTP")                                                     \
     X(doctor, "try a launch, and say what this machine enforces")                                                      \
     X(ps, "list a server's sandboxes")                                                                                 \
+    X(cp, "copy files into or out of a sandbox or a workspace")                                                        \
     X(attach, "open a Jupyter frontend on a live context")                                                             \
     X(env, "build, list and delete environments")                                                                      \
     X(languages, "list and install languages")                                                                         \

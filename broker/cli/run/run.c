@@ -9,6 +9,7 @@
 #include "broker/cli/run/saved_files.h"
 #include "broker/cli/run/source_text.h"
 #include "broker/cli/signals.h"
+#include "sandbox/files/tracker.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -34,7 +35,8 @@ struct run {
     char *sandbox_id;
     bool owns_sandbox;
     bool reader_gone, write_failed, missed_output, stdin_unread;
-    json_t *inputs, *new_files; /* Sets of paths. */
+    json_t *inputs;    /* From list_workspace. */
+    json_t *new_files; /* A set of paths. */
     bool has_unnamed_files;
     struct saved_files saved;
     json_t *last_reply;
@@ -153,6 +155,11 @@ static int prepare(struct run *self, struct error *err)
     return 0;
 }
 
+static bool files_outlast_run(const struct run_flags *flags)
+{
+    return flags->sandbox || flags->context || flags->broker.workspace;
+}
+
 /* On a server, a run that names no sandbox or context gets a sandbox of its own. */
 static int enter_sandbox(struct run *self, struct error *err)
 {
@@ -176,9 +183,10 @@ static int enter_sandbox(struct run *self, struct error *err)
     set_text(self->args, "sandbox_id", new_id ? new_id : flags->sandbox ? flags->sandbox : "default");
     self->sandbox_id = xstrdup(json_get_text(self->args, "sandbox_id"));
     for (size_t i = 0; i < flags->inputs.count; i++)
-        if (input_upload(self->client, self->sandbox_id, flags->inputs.items[i], self->inputs, err) < 0)
+        if (input_upload(self->client, self->sandbox_id, flags->inputs.items[i], err) < 0)
             return -1;
-    return 0;
+    bool may_be_searched = flags->inputs.count > 0 && !flags->no_save && !files_outlast_run(flags);
+    return may_be_searched ? list_workspace(self->client, self->sandbox_id, self->inputs, err) : 0;
 }
 
 static void on_event(void *arg, const json_t *event)
@@ -229,15 +237,14 @@ static void note_new_files(struct run *self, const json_t *reply)
     json_t *name;
     json_array_foreach (json_object_get(reply, "files"), index, name)
         json_object_set_new(self->new_files, json_string_value(name), json_true());
-    self->has_unnamed_files |= json_array_size(json_object_get(reply, "files")) >= REPLY_MAX_FILES;
+    self->has_unnamed_files |= json_array_size(json_object_get(reply, "files")) >= TRACKER_MAX_PATHS;
 }
 
-/* In a sandbox that is about to end, all that we did not put there is new. One that lasts keeps the rest. */
+/* In a sandbox that is about to end, all that is not as we put it there is new. One that lasts keeps the rest. */
 static void find_unnamed_files(struct run *self)
 {
-    const struct run_flags *flags = self->flags;
-    if (flags->sandbox || flags->context || flags->broker.workspace) {
-        print_note("only the first %d new files are saved; the others stay in the workspace", REPLY_MAX_FILES);
+    if (files_outlast_run(self->flags)) {
+        print_note("only the first %d new files are saved; 'cellblock cp' fetches the others", TRACKER_MAX_PATHS);
         return;
     }
     struct error err;
@@ -249,7 +256,7 @@ static void find_unnamed_files(struct run *self)
     const char *name;
     json_t *mark;
     json_object_foreach (all, name, mark)
-        if (!json_object_get(self->inputs, name))
+        if (!json_equal(json_object_get(self->inputs, name), mark))
             json_object_set(self->new_files, name, mark);
 }
 

@@ -4,9 +4,9 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "base/whole_file.h"
+#include "broker/cli/copy/upload.h"
 #include "broker/cli/print.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
@@ -17,7 +17,6 @@
 #define MAX_STDIN_BYTES ((size_t)6 << 20)
 #define SILENT_PIPE_MS 100
 #define LONG_SILENCE_MS 5000
-#define MAX_FOLDER_DEPTH 64
 
 static int refuse_path(const char *path, struct error *err)
 {
@@ -98,63 +97,6 @@ int input_read_stdin(json_t **text, struct error *err)
     return 0;
 }
 
-struct upload {
-    struct client *client;
-    const char *sandbox_id;
-    json_t *names;
-    struct error *err;
-};
-
-static int upload_file(const struct upload *self, int fd, off_t size, const char *name)
-{
-    if (utf8_valid_prefix(name, strlen(name)) < strlen(name))
-        return error_set(self->err, ERR_INVALID, "the name is not UTF-8");
-    json_auto_t *args = json_pack("{ss ss}", "sandbox_id", self->sandbox_id, "path", name);
-    struct client_call call = { "write_file", args, .uploads = true, .upload_fd = fd, .upload_size = size };
-    json_auto_t *reply = client_perform(self->client, &call, self->err);
-    return reply ? json_object_set_new(self->names, name, json_true()) : -1;
-}
-
-static int upload_entry(const struct upload *self, const char *path, const char *name, int depth);
-
-static int upload_folder(const struct upload *self, const char *path, const char *name, int depth)
-{
-    struct dirent **entries = NULL;
-    int count = scandir(path, &entries, NULL, alphasort);
-    int status = count < 0 ? refuse_path(path, self->err) : 0;
-    for (int i = 0; i < count; i++) {
-        auto_free struct dirent *entry = entries[i];
-        auto_free char *inner_path = xasprintf("%s/%s", path, entry->d_name);
-        auto_free char *inner_name = xasprintf("%s%s%s", name, *name ? "/" : "", entry->d_name);
-        if (status == 0 && strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            status = upload_entry(self, inner_path, inner_name, depth + 1);
-    }
-    free(entries);
-    return status;
-}
-
-/* Only a path that the user named is followed if it is a link: one inside a folder could lead anywhere. */
-static int upload_entry(const struct upload *self, const char *path, const char *name, int depth)
-{
-    struct stat status;
-    if ((depth == 0 ? stat(path, &status) : lstat(path, &status)) < 0)
-        return refuse_path(path, self->err);
-    if (depth > MAX_FOLDER_DEPTH)
-        return error_set(self->err, ERR_INVALID, "%s: is more than %d folders deep", path, MAX_FOLDER_DEPTH);
-    if (S_ISDIR(status.st_mode))
-        return upload_folder(self, path, name, depth);
-    if (!S_ISREG(status.st_mode) && depth == 0)
-        return error_set(self->err, ERR_INVALID, "%s: is neither a file nor a folder", path);
-    if (!S_ISREG(status.st_mode)) {
-        print_note("left out %s, which is not a plain file", path);
-        return 0;
-    }
-    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return refuse_path(path, self->err);
-    return upload_file(self, fd, status.st_size, name) < 0 ? error_wrap(self->err, "copy %s", path) : 0;
-}
-
 static char *name_inside(const char *path)
 {
     auto_free char *copy = xstrdup(path);
@@ -173,8 +115,8 @@ static char *name_inside(const char *path)
     return buffer_take(&name);
 }
 
-int input_upload(struct client *client, const char *sandbox_id, const char *path, json_t *names, struct error *err)
+int input_upload(struct client *client, const char *sandbox_id, const char *path, struct error *err)
 {
     auto_free char *name = name_inside(path);
-    return upload_entry(&(struct upload){ client, sandbox_id, names, err }, path, name, 0);
+    return upload_path(client, sandbox_id, path, name, err);
 }

@@ -13,6 +13,5 @@ bool input_stdin_has_bytes(void);
 /* Sets `*text` to a new JSON string of what is piped in, or to NULL if nothing is. */
 MUST_USE int input_read_stdin(json_t **text, struct error *err);
 /* Copies a file, or a folder with all that is in it, into the workspace. A path beneath the current folder keeps its
- * place; any other lands under its last name. Each file's path there becomes a key of `names`. */
-MUST_USE int input_upload(struct client *client, const char *sandbox_id, const char *path, json_t *names,
-                          struct error *err);
+ * place; any other lands under its last name. */
+MUST_USE int input_upload(struct client *client, const char *sandbox_id, const char *path, struct error *err);

@@ -12,10 +12,7 @@ struct saved_files {
 
 /* Saves each image among a reply's `results`. */
 void save_images(struct saved_files *self, const json_t *reply);
-/* A reply names only so many new files. */
-#define REPLY_MAX_FILES 100
-
-/* Adds every file of the workspace to `names`, except those in dot-folders and package folders. */
-MUST_USE int list_workspace(struct client *client, const char *sandbox_id, json_t *names, struct error *err);
+/* Maps the path of each file that a reply could name to a value that changes with the file. */
+MUST_USE int list_workspace(struct client *client, const char *sandbox_id, json_t *versions, struct error *err);
 /* Downloads each of `names`, an object whose keys are paths in the sandbox. */
 void save_files(struct saved_files *self, struct client *client, const char *sandbox_id, json_t *names);

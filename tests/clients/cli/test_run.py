@@ -55,7 +55,7 @@ def test_a_script_gets_its_inputs_and_its_images_and_files_come_back(either, tmp
 
     assert (done.returncode, done.stdout) == (0, "['analysis.py', 'één', '--json'] analysis.py piped a=b on\n")
     assert done.stderr.splitlines() == [
-        "cellblock: left out data/link, which is not a plain file",
+        f"cellblock: data/link is copied as a link, without what it points to: {tmp_path}/big.bin",
         "x,y 5000000",
         "cellblock: saved cellblock-output/image.png",
         "cellblock: saved cellblock-output/out/report.bin",
@@ -127,6 +127,14 @@ def test_a_newline_in_a_name_forges_no_line(remote, tmp_path):
     assert (tmp_path / "cellblock-output/a\ncellblock: saved b").exists()
 
 
+def test_a_name_that_is_not_utf8_goes_in_and_is_saved_as_it_is(remote, tmp_path):
+    (tmp_path / os.fsdecode(b"\xfcber")).write_text("in")
+    code = r"_ = open(b'caf\xe9.txt', 'w').write(open(b'\xfcber').read())"
+    done = remote("run", "-i", os.fsdecode(b"\xfcber"), "-c", code)
+    assert (done.returncode, done.stderr) == (0, "cellblock: saved cellblock-output/caf\ufffdE9.txt\n")
+    assert (tmp_path / "cellblock-output" / os.fsdecode(b"caf\xe9.txt")).read_text() == "in"
+
+
 def test_a_cell_of_an_unknown_type_is_not_skipped_in_silence(remote, tmp_path):
     cells = [{"cell_type": kind, "source": f"print('{kind}')"} for kind in ("markdown", "Code", "raw", "code")]
     (tmp_path / "n.ipynb").write_text(json.dumps({"cells": cells}))
@@ -170,9 +178,10 @@ def test_saving_replaces_nothing_and_follows_no_link(remote, tmp_path):
 
 def test_more_files_than_a_reply_names_are_all_saved(remote, tmp_path):
     (tmp_path / "z-input").touch()
-    script = "mkdir -p deep .cache; touch .cache/a deep/{1..150}"
-    assert remote("run", "-i", "z-input", "-l", "bash", "-c", script).returncode == 0
-    assert [path.name for path in (tmp_path / "cellblock-output").iterdir()] == ["deep"]
+    (tmp_path / "z-changed").touch()
+    script = "mkdir -p deep .cache; touch .cache/a deep/{1..150}; echo > z-changed"
+    assert remote("run", "-i", "z-input", "-i", "z-changed", "-l", "bash", "-c", script).returncode == 0
+    assert sorted(os.listdir(tmp_path / "cellblock-output")) == ["deep", "z-changed"]
     assert len(list((tmp_path / "cellblock-output/deep").iterdir())) == 150
 
 
