@@ -20,8 +20,8 @@
 #include "broker/store/store.h"
 #include "broker/workspaces/workspaces.h"
 #include "kernel_mgr/kernel/kernel_host.h"
+#include "sandbox/changes/watcher.h"
 #include "sandbox/client/spawner.h"
-#include "sandbox/files/watcher.h"
 
 #include <signal.h>
 #include <string.h>

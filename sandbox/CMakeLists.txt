@@ -6,7 +6,7 @@ add_custom_command(OUTPUT filters.c COMMAND filter_compiler filters.c DEPENDS fi
 file(GLOB shared_sources CONFIGURE_DEPENDS wire/*.c limits/cgroup.c limits/census.c limits/kernel_file.c)
 
 # The broker's side.
-file(GLOB sources CONFIGURE_DEPENDS client/*.c files/*.c egress/*.c storage/*.c)
+file(GLOB sources CONFIGURE_DEPENDS changes/*.c client/*.c files/*.c egress/*.c storage/*.c)
 add_library(sandbox STATIC ${sources} ${shared_sources})
 target_link_libraries(sandbox PUBLIC base sanitizers ${HTTP_PARSER_LIBRARY} PkgConfig::zlib PkgConfig::libarchive)
 

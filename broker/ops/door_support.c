@@ -5,7 +5,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/sandboxes/registry.h"
-#include "sandbox/files/watcher.h"
+#include "sandbox/changes/watcher.h"
 
 /* Unlike a target, it never makes a `default` sandbox, and knows of none that has ended. */
 static void find_sandbox(struct call *call)

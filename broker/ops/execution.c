@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "broker/sandboxes/sandbox.h"
 #include "broker/sandboxes/tasks.h"
+#include "sandbox/changes/tracker.h"
 #include "sandbox/client/jail.h"
 #include "sandbox/egress/egress.h"
-#include "sandbox/files/tracker.h"
 
 #include <inttypes.h>
 #include <string.h>

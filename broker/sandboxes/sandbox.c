@@ -14,9 +14,9 @@
 #include "broker/sandboxes/leftovers.h"
 #include "broker/store/store.h"
 #include "broker/workspaces/workspaces.h"
+#include "sandbox/changes/tracker.h"
 #include "sandbox/client/jail.h"
 #include "sandbox/egress/egress.h"
-#include "sandbox/files/tracker.h"
 
 #include <assert.h>
 #include <string.h>

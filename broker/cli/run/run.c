@@ -9,7 +9,7 @@
 #include "broker/cli/run/saved_files.h"
 #include "broker/cli/run/source_text.h"
 #include "broker/cli/signals.h"
-#include "sandbox/files/tracker.h"
+#include "sandbox/changes/tracker.h"
 
 #include <signal.h>
 #include <stdio.h>

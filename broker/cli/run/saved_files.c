@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "broker/cli/copy/host_file.h"
 #include "broker/cli/print.h"
-#include "sandbox/files/tracker.h"
+#include "sandbox/changes/tracker.h"
 
 #include <string.h>
 

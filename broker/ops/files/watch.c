@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/ops/files/request.h"
-#include "sandbox/files/folder_watch.h"
+#include "sandbox/changes/folder_watch.h"
 
 #define MAX_WATCHES_PER_SANDBOX 32
 /* A folder cannot be made to wait, so this many changes may be sent to a reader that is behind. */

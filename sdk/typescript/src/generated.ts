@@ -105,6 +105,11 @@ export interface Decision {
   code_sha256?: string;
 }
 
+export interface DownloadLink {
+  url: string;
+  expires_at: string;
+}
+
 export interface Enforced {
   memory_mb: "hard" | "watched" | "none";
   cpus: "hard" | "watched" | "none";
@@ -710,6 +715,34 @@ export interface ToolCallEvent {
   type: "tool_call";
 }
 
+export interface Transcript {
+  run_id: string;
+  key_id: string;
+  operation: string;
+  /** The code or command as text; else a job's files, a process's argv, or null. */
+  code: unknown;
+  /** Those of a job that has `code` as well. */
+  files?: unknown;
+  /** Some other arguments, such as `language` and `path`. No hash covers them. */
+  args: Record<string, unknown>;
+  stdout: string;
+  stderr: string;
+  /** As in a run's reply. For a refusal, `name` is its code. */
+  error: Record<string, unknown> | null;
+  results?: unknown;
+  exit_code?: number | null;
+  signal?: string | null;
+  compile?: unknown;
+  cases?: unknown;
+  /** Those that the reply had, and that were hashed. */
+  output_members: string[];
+  /** False while the run goes on, or if its end was not written down. */
+  finished: boolean;
+  /** It was cut at audit.transcript_bytes, and cannot be checked. */
+  truncated: boolean;
+  expires_at: string;
+}
+
 export interface Usage {
   key_id: string;
   key_name: string | null;
@@ -793,6 +826,7 @@ export type ErrorCode =
   | "kernel_died"
   | "kernel_error"
   | "kernel_failed"
+  | "key_ambiguous"
   | "language_mismatch"
   | "language_not_installed"
   | "language_unsupported"
@@ -809,6 +843,7 @@ export type ErrorCode =
   | "not_found"
   | "origin_not_allowed"
   | "out_of_memory"
+  | "outcome_lost"
   | "path_outside_sandbox"
   | "policy_denied"
   | "process_limit"
@@ -845,6 +880,8 @@ export type ErrorCode =
   | "tool_call_not_found"
   | "tool_missing"
   | "tool_timeout"
+  | "transcript_not_found"
+  | "transcripts_off"
   | "unauthenticated"
   | "unavailable"
   | "unknown_language"
@@ -879,6 +916,17 @@ export interface Operations {
       agent_id?: string;
     };
     reply: Decision;
+    event: never;
+    downloads: false;
+  };
+  /** Stop the call that has this Idempotency-Key, as hanging up stops one that has none. */
+  cancel_call: {
+    args: {
+      idempotency_key: string;
+      /** The call's sandbox, by which a cluster's router finds its node. */
+      sandbox_id?: string;
+    };
+    reply: undefined;
     event: never;
     downloads: false;
   };
@@ -979,6 +1027,26 @@ export interface Operations {
       agent_id?: string;
     };
     reply: KeyWithSecret;
+    event: never;
+    downloads: false;
+  };
+  /** Make a link that downloads a file, or a folder as an archive, with no key and until it expires. */
+  create_link: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      /** Relative to the workspace, or absolute. */
+      path: string;
+      /** How long the link works, unless the sandbox ends sooner. Default: 3600. */
+      ttl_s?: number;
+      /** For a folder; zip if absent. */
+      format?: "tar" | "tar.gz" | "zip";
+      /** What the link starts with. Without it, the address that this request came to. */
+      base_url?: string;
+      /** Recorded in the audit log. */
+      agent_id?: string;
+    };
+    reply: DownloadLink;
     event: never;
     downloads: false;
   };
@@ -1120,7 +1188,7 @@ export interface Operations {
   delete_workspace: {
     args: {
       name: string;
-      /** For an admin: only this key's */
+      /** For an admin: only this key's, by its id or name */
       key_id?: string;
     };
     reply: undefined;
@@ -1167,7 +1235,7 @@ export interface Operations {
   /** Get a sealed page of the audit log, as lines for `cellblock verify`. */
   export_audit: {
     args: {
-      /** For an admin: only this key's */
+      /** For an admin: only this key's, by its id or name */
       key_id?: string;
       /** Default: 1000. */
       limit?: number;
@@ -1359,10 +1427,19 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** Get the code and output of a run or a refused call, if the server keeps transcripts. */
+  get_transcript: {
+    args: {
+      run_id: string;
+    };
+    reply: Transcript;
+    event: never;
+    downloads: false;
+  };
   /** Get usage totals for each key. */
   get_usage: {
     args: {
-      /** For an admin: only this key's */
+      /** For an admin: only this key's, by its id or name */
       key_id?: string;
     };
     reply: {
@@ -1416,7 +1493,7 @@ export interface Operations {
   /** List the calls that wait for approval, oldest first. Needs the admin key. */
   list_approvals: {
     args: {
-      /** For an admin: only this key's */
+      /** For an admin: only this key's, by its id or name */
       key_id?: string;
       /** Default: 100. */
       limit?: number;
@@ -1433,8 +1510,18 @@ export interface Operations {
   /** List signed audit records. */
   list_audit: {
     args: {
-      /** For an admin: only this key's */
+      /** For an admin: only this key's, by its id or name */
       key_id?: string;
+      /** Only this sandbox's */
+      sandbox_id?: string;
+      /** Only those of calls that gave this agent_id */
+      agent_id?: string;
+      /** Only those that ended so */
+      outcome?: "ok" | "error" | "timed_out" | "out_of_memory" | "killed" | "cut_short" | "refused" | "failed";
+      /** Only those from this time on */
+      since?: string;
+      /** Only those before this time */
+      until?: string;
       /** Which come first Default: "oldest". */
       order?: "oldest" | "newest";
       /** Default: 100. */
@@ -1637,7 +1724,7 @@ export interface Operations {
   /** List named workspaces, with their sizes. */
   list_workspaces: {
     args: {
-      /** For an admin: only this key's */
+      /** For an admin: only this key's, by its id or name */
       key_id?: string;
       /** Default: 100. */
       limit?: number;
@@ -1658,6 +1745,22 @@ export interface Operations {
       sandbox_id?: string;
       /** Relative to the workspace, or absolute. */
       path: string;
+      /** Recorded in the audit log. */
+      agent_id?: string;
+    };
+    reply: FileEntry;
+    event: never;
+    downloads: false;
+  };
+  /** Make a symbolic link and its folders, in place of any file or link of that name. */
+  make_symlink: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      /** Relative to the workspace, or absolute. */
+      path: string;
+      /** What it points to, which need not exist. */
+      target: string;
       /** Recorded in the audit log. */
       agent_id?: string;
     };
@@ -1693,6 +1796,22 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** Download what a folder holds, as a tar or a zip. */
+  read_archive: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      /** Default: "". */
+      path?: string;
+      /** The kind of archive. Default: "tar". */
+      format?: "tar" | "tar.gz" | "zip";
+      /** Also look in folders that the sandbox can only read, such as /usr. */
+      read_only_folders?: boolean;
+    };
+    reply: undefined;
+    event: never;
+    downloads: true;
+  };
   /** Read a file's bytes, or list a folder. */
   read_file: {
     args: {
@@ -1709,6 +1828,10 @@ export interface Operations {
       /** For a folder: entries a page. */
       limit?: number;
       cursor?: string;
+      /** For raw bytes: as the Range header. */
+      range?: string;
+      /** As the If-Range header: an ETag. */
+      if_range?: string;
       /** Also look in folders that the sandbox can only read, such as /usr. */
       read_only_folders?: boolean;
     };
@@ -2072,6 +2195,8 @@ export interface Operations {
       content?: string;
       /** Default: "utf8". */
       encoding?: "utf8" | "base64";
+      /** Permission bits, in decimal: 493 is rwxr-xr-x. Without it, those of the file that is replaced. */
+      mode?: number;
       /** Extended attributes, named without "user.". */
       attributes?: Record<string, string>;
     };
@@ -2102,10 +2227,12 @@ export interface Operations {
 export const routes = {
   answer_tool_call: ["POST", "/v1/sandboxes/{sandbox_id}/tool_calls/{call_id}", "json"],
   approve_call: ["POST", "/v1/approvals/{approval_id}/approve", "json"],
+  cancel_call: ["DELETE", "/v1/calls/{idempotency_key}", "query"],
   checkpoint: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/checkpoints", "json"],
   create_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts", "json"],
   create_environment: ["POST", "/v1/environments", "json"],
   create_key: ["POST", "/v1/keys", "json"],
+  create_link: ["POST", "/v1/sandboxes/{sandbox_id}/links", "json"],
   create_sandbox: ["POST", "/v1/sandboxes", "json"],
   create_snapshot: ["POST", "/v1/sandboxes/{sandbox_id}/snapshots", "json"],
   delete_checkpoint: ["DELETE", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/checkpoints/{checkpoint_id}", "query"],
@@ -2133,6 +2260,7 @@ export const routes = {
   get_sandbox_metrics: ["GET", "/v1/sandboxes/{sandbox_id}/metrics", "query"],
   get_snapshot: ["GET", "/v1/snapshots/{snapshot_id}", "query"],
   get_task: ["GET", "/v1/sandboxes/{sandbox_id}/tasks/{task_id}", "query"],
+  get_transcript: ["GET", "/v1/transcripts/{run_id}", "query"],
   get_usage: ["GET", "/v1/audit/usage", "query"],
   import_snapshot: ["POST", "/v1/snapshots/import", "bytes"],
   interrupt_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/interrupt", "json"],
@@ -2153,8 +2281,10 @@ export const routes = {
   list_variables: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/variables", "query"],
   list_workspaces: ["GET", "/v1/workspaces", "query"],
   make_folder: ["PUT", "/v1/sandboxes/{sandbox_id}/folders/{path}", "json"],
+  make_symlink: ["POST", "/v1/sandboxes/{sandbox_id}/symlinks", "json"],
   move_file: ["POST", "/v1/sandboxes/{sandbox_id}/move", "json"],
   pause_sandbox: ["POST", "/v1/sandboxes/{sandbox_id}/pause", "json"],
+  read_archive: ["GET", "/v1/sandboxes/{sandbox_id}/archive/{path}", "query"],
   read_file: ["GET", "/v1/sandboxes/{sandbox_id}/files/{path}", "query"],
   resize_process: ["POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/resize", "json"],
   restart_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/restart", "json"],

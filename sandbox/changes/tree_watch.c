@@ -1,4 +1,4 @@
-#include "sandbox/files/tree_watch.h"
+#include "sandbox/changes/tree_watch.h"
 
 #include "base/events.h"
 #include "base/map.h"

@@ -1,8 +1,8 @@
 /* folder_watch.h: a live account of what happens in a folder of a sandbox. Loop thread only. */
 #pragma once
 
+#include "sandbox/changes/watcher.h"
 #include "sandbox/files/files.h"
-#include "sandbox/files/watcher.h"
 
 struct folder_watch;
 

@@ -1,10 +1,10 @@
-#include "sandbox/files/folder_watch.h"
+#include "sandbox/changes/folder_watch.h"
 
 #include "base/buffer.h"
 #include "base/events.h"
 #include "base/memory.h"
+#include "sandbox/changes/tree_watch.h"
 #include "sandbox/files/resolve.h"
-#include "sandbox/files/tree_watch.h"
 
 #include <string.h>
 

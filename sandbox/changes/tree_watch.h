@@ -2,8 +2,8 @@
  * it and finds what was made there before the watch began. Loop thread only. */
 #pragma once
 
+#include "sandbox/changes/watcher.h"
 #include "sandbox/files/files.h"
-#include "sandbox/files/watcher.h"
 
 #include <sys/inotify.h>
 

@@ -1,4 +1,4 @@
-#include "sandbox/files/watcher.h"
+#include "sandbox/changes/watcher.h"
 
 #include "base/events.h"
 #include "base/log.h"

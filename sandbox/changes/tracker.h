@@ -4,8 +4,8 @@
 #pragma once
 
 #include "base/string_list.h"
+#include "sandbox/changes/watcher.h"
 #include "sandbox/files/files.h"
-#include "sandbox/files/watcher.h"
 
 #define TRACKER_MAX_PATHS 100
 

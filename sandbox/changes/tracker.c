@@ -1,9 +1,9 @@
-#include "sandbox/files/tracker.h"
+#include "sandbox/changes/tracker.h"
 
 #include "base/list.h"
 #include "base/memory.h"
+#include "sandbox/changes/tree_watch.h"
 #include "sandbox/files/resolve.h"
-#include "sandbox/files/tree_watch.h"
 #include "sandbox/files/walk.h"
 
 #include <string.h>
