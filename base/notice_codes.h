@@ -21,6 +21,7 @@ NOTICE(COMMAND_KILLED, "command_killed", BROKER, "The command was killed because
 NOTICE(NO_NETWORK, "no_network", BROKER, "The code tried to connect, and the sandbox has no network.")
 NOTICE(PROXY_REQUIRED, "proxy_required", BROKER, "The code tried to connect directly, and must use the proxy.")
 NOTICE(CONNECTION_REFUSED, "connection_refused", BROKER, "The sandbox's network rules refused a connection.")
+NOTICE(PORT_LISTENING, "port_listening", BROKER, "A new port listens in the sandbox, and can be exposed.")
 NOTICE(ROLLED_BACK, "rolled_back", BROKER, "The cell failed, and the variables were rolled back.")
 NOTICE(FILES_ROLLED_BACK, "files_rolled_back", BROKER, "The cell failed, and the workspace was rolled back.")
 NOTICE(FILES_NOT_ROLLED_BACK, "files_not_rolled_back", BROKER,

@@ -5,11 +5,16 @@
 #include <stdbool.h>
 #include <uv.h>
 
+struct error;
+
 struct broker {
     uv_loop_t *loop;
     json_t *config; /* The whole config file, checked, with every default filled in. */
     bool draining;  /* No new sandboxes or jobs; running calls finish. */
     bool broken;    /* The spawner died, so the exit status must say that this was no clean stop. */
+    /* Optional: the URL of its HTTP server, which the first call may start. NULL after a failure. */
+    const char *(*http_url)(void *http_arg, struct error *err);
+    void *http_arg;
 
     struct spawner *spawner;
     struct kernel_host *kernels;

@@ -7,6 +7,7 @@
 #include "broker/audit/audit.h"
 #include "broker/calls/calls.h"
 #include "broker/calls/operation.h"
+#include "broker/calls/port_address.h"
 #include "broker/doors/mcp/settings.h"
 #include "broker/environments/order.h"
 #include "broker/http/server.h"
@@ -71,6 +72,7 @@ const struct field config_fields[] = {
     SECTION("sandboxes", registry_settings),
     SECTION("requests", request_settings),
     SECTION("http", http_settings),
+    SECTION("ports", port_settings),
     SECTION("mcp", mcp_settings),
     SECTION("kernel", kernel_settings),
     SECTION("confinement", confinement_settings),

@@ -1,8 +1,10 @@
 #include "broker/calls/credentials.h"
 
 #include "base/encoding.h"
+#include "base/json.h"
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
+#include "broker/sandboxes/ports.h"
 #include "broker/sandboxes/registry.h"
 #include "sandbox/wire/spec.h"
 
@@ -58,6 +60,23 @@ struct principal *credentials_check_claim(struct broker *broker, const char *doo
     else
         error_set(err, ERR_GONE, "the sandbox is not running");
     return NULL;
+}
+
+struct principal *credentials_check_port(struct broker *broker, const char *door, const struct sandbox_claim *claim,
+                                         uint16_t port, struct sandbox_pass *pass, struct error *err)
+{
+    const struct sandbox *sandbox = registry_find(broker->registry, claim->sandbox_id);
+    if (!sandbox) {
+        error_set_code(err, ERR_GONE, "sandbox_ended", "the sandbox has ended, or there never was one of this id");
+        return NULL;
+    }
+    const char *token = json_get_text(ports_find(sandbox, port), "token"), *own = sandbox->record.access_token;
+    pass->port_is_exposed = token;
+    pass->is_anonymous = ports_is_public(sandbox, port);
+    pass->shown_token = token && claim->proves(claim->arg, token) ? token : claim->proves(claim->arg, own) ? own : "";
+    if (pass->is_anonymous || *pass->shown_token)
+        return principal_ref(sandbox->owner);
+    return credentials_reject(broker, door, claim->otherwise, err);
 }
 
 bool credentials_have_lapsed(const struct broker *broker, const struct sandbox_pass *pass)

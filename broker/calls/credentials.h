@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define PASS_ID_SIZE 64
 #define LINKS_PREFIX "/links"
@@ -17,6 +18,9 @@ struct principal;
 struct sandbox_pass {
     char sandbox_id[PASS_ID_SIZE];
     const char *home; /* A literal. */
+    /* Of credentials_check_port, which gives no more than that port. */
+    bool port_is_exposed, is_anonymous;
+    const char *shown_token; /* Valid in this turn of the loop. Empty if the client showed none. */
 };
 
 struct sandbox_claim {
@@ -32,6 +36,10 @@ struct principal *credentials_check_key(struct broker *broker, const char *door,
 /* Fails with ERR_GONE if the named sandbox takes no calls, with the code `sandbox_paused` if that is why. */
 struct principal *credentials_check_claim(struct broker *broker, const char *door, const struct sandbox_claim *claim,
                                           struct sandbox_pass *pass, struct error *err);
+/* For a request to a port of the claim's sandbox, which must be public unless the claim proves the port's token or the
+ * sandbox's own. */
+struct principal *credentials_check_port(struct broker *broker, const char *door, const struct sandbox_claim *claim,
+                                         uint16_t port, struct sandbox_pass *pass, struct error *err);
 /* For credentials that the door has found wanting by itself. Fills `err`, and returns NULL. */
 struct principal *credentials_reject(struct broker *broker, const char *door, const char *message, struct error *err);
 

@@ -6,7 +6,7 @@
 #include "broker/metrics/metrics.h"
 
 extern const struct door rest_door, mcp_door, jupyter_door, e2b_door, e2b_signed_url_door, piston_door;
-extern const struct door links_door;
+extern const struct door links_door, ports_door;
 
 struct doors {
     struct broker *broker;
@@ -25,8 +25,8 @@ static const struct route metrics_routes[] = { { "GET", "", serve_metrics, .is_p
 static const struct door metrics_door = { "metrics", { "/metrics" }, { metrics_routes }, .answers_head = true };
 
 static const struct door *const all_doors[] = {
-    &rest_door,   &mcp_door,   &jupyter_door, &e2b_door, &e2b_signed_url_door,
-    &piston_door, &links_door, &metrics_door, NULL,
+    &rest_door,   &mcp_door,   &jupyter_door, &e2b_door,   &e2b_signed_url_door,
+    &piston_door, &links_door, &metrics_door, &ports_door, NULL,
 };
 
 static void handle(void *arg, struct http_request *request, const struct error *fault)
@@ -39,12 +39,22 @@ static void count_refusal(void *arg, const struct error *err)
     metrics_count(((struct doors *)arg)->broker->metrics, COUNTER_REFUSALS, err->code);
 }
 
-struct doors *doors_new(struct broker *broker, struct http_server *server)
+static struct doors *open_doors(struct broker *broker, struct http_server *server, const struct door *const *doors)
 {
     struct doors *self = xnew(struct doors);
-    *self = (struct doors){ broker, router_new(broker, all_doors) };
+    *self = (struct doors){ broker, router_new(broker, doors) };
     http_server_set_handler(server, (struct http_handler){ handle, count_refusal, self });
     return self;
+}
+
+struct doors *doors_new(struct broker *broker, struct http_server *server)
+{
+    return open_doors(broker, server, all_doors);
+}
+
+struct doors *doors_new_for_ports(struct broker *broker, struct http_server *server)
+{
+    return open_doors(broker, server, (const struct door *const[]){ &ports_door, NULL });
 }
 
 void doors_destroy(struct doors **self)

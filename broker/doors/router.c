@@ -112,8 +112,21 @@ static void refuse_route(const struct open_door *self, struct http_request *requ
     http_refuse_as(request, 405, &err);
 }
 
+static bool hand_to_claimant(struct router *self, struct http_request *request)
+{
+    for (const struct open_door *at = self->doors; at < self->doors + self->count; at++) {
+        if (at->door->claims && at->door->claims(self->broker, request)) {
+            at->door->unrouted(visit_new(self->broker, request, at->door, at->shared));
+            return true;
+        }
+    }
+    return false;
+}
+
 void router_handle(struct router *self, struct http_request *request, const struct error *fault)
 {
+    if (http_can_be_relayed(request) && hand_to_claimant(self, request))
+        return;
     const char *whole_path = http_raw_path(request);
     const struct open_door *chosen = mount_door(self, request);
     if (fault)

@@ -9,5 +9,6 @@ struct router;
 struct router *router_new(struct broker *broker, const struct door *const *doors);
 void router_destroy(struct router **self);
 
-/* As the `handle` of struct http_handler. A request from a web page of a foreign Origin reaches no door. */
+/* As the `handle` of struct http_handler. A request from a web page of a foreign Origin reaches no door that
+ * has not claimed it. */
 void router_handle(struct router *self, struct http_request *request, const struct error *fault);

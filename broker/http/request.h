@@ -45,6 +45,10 @@ bool http_method_is(const struct http_request *self, const char *method);
 /* The path after the mount's prefix, without the query: as sent, and percent-decoded (no NUL, valid UTF-8). */
 const char *http_raw_path(const struct http_request *self);
 const char *http_path(const struct http_request *self);
+/* As sent, with its question mark; empty if there is none. */
+const char *http_raw_query(const struct http_request *self);
+/* Whether it can be passed on as it came: any fault lies only in its URL's escapes, which another server may take. */
+bool http_can_be_relayed(const struct http_request *self);
 /* The first value, decoded; "" for a bare name; NULL if absent. */
 const char *http_query(const struct http_request *self, const char *name);
 /* An array of [name, value] in the order sent. */

@@ -89,6 +89,7 @@ enum reply_state { REPLY_NONE, REPLY_STREAMING, REPLY_COMPLETE, REPLY_ABORTED, R
 
 struct http_body {
     enum body_wish wish;
+    bool is_measured;
     int64_t size;
     size_t max_values, limit;
     struct buffer content;
@@ -247,6 +248,16 @@ const char *http_path(const struct http_request *self)
     return self->target.path + self->prefix_size;
 }
 
+const char *http_raw_query(const struct http_request *self)
+{
+    return self->target.raw_query;
+}
+
+bool http_can_be_relayed(const struct http_request *self)
+{
+    return self->body.is_measured && self->target.raw_path[0] == '/';
+}
+
 const json_t *http_query_pairs(const struct http_request *self)
 {
     return self->target.query;
@@ -398,10 +409,10 @@ void http_stream_begin(struct http_request *self, int status, const char *conten
     if (!begin(self, REPLY_STREAMING, status, content_type))
         return;
     self->reply.size = size;
-    if (size < 0) {
+    if (size < 0 && content_type)
         http_add_header(self, "Cache-Control", "no-cache");
+    if (size < 0)
         http_add_header(self, "X-Accel-Buffering", "no");
-    }
 }
 
 static void on_outbox_filled(void *arg)
@@ -970,7 +981,8 @@ static void dispatch(struct http_request *self)
 {
     struct error err = { 0 };
     int parsed = http_target_parse(&self->target, self->connection->target ? self->connection->target : "", &err);
-    bool malformed = measure_body(self, &err) < 0 || parsed < 0;
+    self->body.is_measured = measure_body(self, &err) == 0;
+    bool malformed = !self->body.is_measured || parsed < 0;
     self->server->handler.handle(self->server->handler.arg, self, malformed ? &err : NULL);
 }
 

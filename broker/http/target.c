@@ -44,7 +44,9 @@ static int parse_query(json_t *query, const char *text, struct error *err)
 int http_target_parse(struct http_target *self, const char *text, struct error *err)
 {
     size_t path_size = strcspn(text, "?");
-    *self = (struct http_target){ .raw_path = xmemdup(text, path_size), .query = json_array() };
+    *self = (struct http_target){ .raw_path = xmemdup(text, path_size),
+                                  .raw_query = xstrdup(text + path_size),
+                                  .query = json_array() };
 
     auto_buffer struct buffer path = { 0 };
     int decoded = decode(&path, text, path_size, "path", err);
@@ -59,6 +61,7 @@ int http_target_parse(struct http_target *self, const char *text, struct error *
 void http_target_free(struct http_target *self)
 {
     free(self->raw_path);
+    free(self->raw_query);
     free(self->path);
     json_decref(self->query);
     *self = (struct http_target){ 0 };

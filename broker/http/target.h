@@ -10,8 +10,9 @@
 
 struct http_target {
     char *raw_path;
-    char *path;    /* Decoded: valid UTF-8 with no NUL. */
-    json_t *query; /* An array of [name, value], decoded in the same way. */
+    char *raw_query; /* With its question mark, or empty. */
+    char *path;      /* Decoded: valid UTF-8 with no NUL. */
+    json_t *query;   /* An array of [name, value], decoded in the same way. */
 };
 
 /* Fills every member even when it fails, so that a refusal can still be routed and logged. */

@@ -3,6 +3,7 @@
 #include "base/file_name.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/sandboxes/ports.h"
 #include "broker/sandboxes/sandbox.h"
 #include "broker/sandboxes/tasks.h"
 #include "sandbox/changes/tracker.h"
@@ -91,14 +92,22 @@ bool execution_reaches_agent(const struct execution *self)
     return !self->call->frontend && !call_is_abandoned(self->call);
 }
 
-static void on_files_known(void *arg, const struct strings *paths)
+static void send_reply(void *arg)
 {
     auto_free struct execution *self = arg;
+    call_reply(self->call, notices_put(&self->notices, self->reply));
+    notices_free(&self->notices);
+}
+
+static void on_files_known(void *arg, const struct strings *paths)
+{
+    struct execution *self = arg;
     json_t *files = json_array();
     for (size_t i = 0; i < paths->count; i++)
         json_array_append_new(files, file_name_spell(paths->items[i]));
     json_object_set_new(self->reply, "files", files);
-    call_reply(self->call, self->reply);
+    if (!execution_reaches_agent(self) || !ports_look(self->call->sandbox, &self->notices, send_reply, self))
+        send_reply(self);
 }
 
 static void add_sandbox_notices(const struct execution *self, struct notices *notices)
@@ -120,10 +129,8 @@ void execution_reply(struct execution *self, json_t *reply, const struct notices
     self->reply = reply;
     json_object_set_new(reply, "sandbox_id", json_string(self->call->sandbox->id));
     json_object_set_new(reply, "run_id", json_string(self->call->run_id));
-    auto_notices struct notices notices = { 0 };
-    add_sandbox_notices(self, &notices);
-    notices_extend(&notices, own);
-    notices_put(&notices, reply);
+    add_sandbox_notices(self, &self->notices);
+    notices_extend(&self->notices, own);
     self->call->hooks = NULL;
     if (self->mark)
         file_mark_end(take_ptr(&self->mark), on_files_known, self);

@@ -20,6 +20,7 @@ struct execution {
     struct call *call;
     struct file_mark *mark;
     json_t *reply;
+    struct notices notices;
     double timeout_s; /* 0 means none. */
     uint64_t disk_kills_before;
 };

@@ -299,6 +299,8 @@ static const struct field create_fields[] = {
       .help = "False keeps its variables and scratch files off the disk: it cannot sleep, and ends with the broker." },
     { "resume_on_use", FIELD_BOOLEAN, .internal = true,
       .help = "While it is paused, work resumes it instead of being refused." },
+    { "public_ports", FIELD_BOOLEAN, .internal = true,
+      .help = "Its ports are open to anyone with their URL, without being exposed one by one." },
     { "limits", FIELD_OBJECT, .fields = limit_fields, .help = "Can only lower the profile's." },
     { "network", FIELD_BOOLEAN, .help = "False gives up the network that the profile allows; true adds none." },
     { "home", FIELD_STRING, .internal = true, .choices = (const char *const[]){ SANDBOX_WORKSPACE, SANDBOX_HOME, NULL },

@@ -95,6 +95,9 @@ int record_parse(struct sandbox_record *self, const json_t *config, const struct
     self->network &= !json_is_false(json_object_get(args, "network"));
     self->pauses_on_expiry = says(args, "on_expiry", "pause");
     self->resumes_on_use = json_get_bool(args, "resume_on_use");
+    self->public_ports = json_get_bool(args, "public_ports");
+    if (self->public_ports && !json_get_bool(json_object_get(config, "ports"), "allow_public"))
+        return error_set(err, ERR_FORBIDDEN, "public_ports: the setting ports.allow_public is off on this broker");
     self->durable = profile->durable && !json_is_false(json_object_get(args, "durable"));
     if (!profile->durable && json_get_bool(args, "durable"))
         return error_set(err, ERR_FORBIDDEN, "durable: the profile %s keeps its sandboxes off the disk", profile->name);
@@ -118,13 +121,14 @@ void record_free(struct sandbox_record *self)
     free(self->workspace);
     json_decref(self->env);
     json_decref(self->metadata);
+    json_decref(self->ports);
     *self = (struct sandbox_record){ 0 };
 }
 
 json_t *record_to_json(const struct sandbox_record *self)
 {
     const struct sandbox_limits *limits = &self->limits;
-    return json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb sf sb sb}",
+    return json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb sf sb sb sO* sb}",
                      "version", FORMAT_VERSION, "id", self->id, "access_token", self->access_token, "key_id",
                      self->key_id, "profile", self->profile, "environment", self->environment, "workspace",
                      self->workspace, "home", self->home, "env", json_copy(self->env), "metadata",
@@ -134,7 +138,7 @@ json_t *record_to_json(const struct sandbox_record *self)
                      "created_us", (json_int_t)self->created_us, "expires_us", (json_int_t)self->expires_us,
                      "paused_us", (json_int_t)self->paused_us, "network", self->network, "is_default", self->is_default,
                      "pauses_on_expiry", self->pauses_on_expiry, "sleep_s", self->sleep_s, "durable", self->durable,
-                     "resumes_on_use", self->resumes_on_use);
+                     "resumes_on_use", self->resumes_on_use, "ports", self->ports, "public_ports", self->public_ports);
 }
 
 static int check_every_limit(const json_t *limits, struct error *err)
@@ -147,6 +151,11 @@ static int check_every_limit(const json_t *limits, struct error *err)
 }
 
 static const struct field label_field = { .type = FIELD_STRING };
+static const struct field port_fields[] = {
+    { "token", FIELD_STRING, .required = true, .min = SANDBOX_TOKEN_SIZE - 1, .max = SANDBOX_TOKEN_SIZE - 1 },
+    { "public", FIELD_BOOLEAN, .required = true },
+    { 0 },
+};
 static const struct field stored_fields[] = {
     { "version", FIELD_INTEGER, .required = true },
     { "id", FIELD_STRING, .required = true, .min = 1, .max = SANDBOX_ID_SIZE - 1 },
@@ -171,6 +180,8 @@ static const struct field stored_fields[] = {
     { "sleep_s", FIELD_NUMBER, .required = true },
     { "durable", FIELD_BOOLEAN, .required = true },
     { "resumes_on_use", FIELD_BOOLEAN, .required = true },
+    { "ports", MAP_OF(.type = FIELD_OBJECT, .fields = port_fields) },
+    { .name = "public_ports", .type = FIELD_BOOLEAN },
     { 0 },
 };
 
@@ -189,6 +200,8 @@ int record_from_json(struct sandbox_record *out, const json_t *stored, struct er
                                     .home = says(own, "home", SANDBOX_HOME) ? SANDBOX_HOME : SANDBOX_WORKSPACE,
                                     .env = json_incref(json_object_get(own, "env")),
                                     .metadata = json_incref(json_object_get(own, "metadata")),
+                                    .ports = json_incref(json_object_get(own, "ports")),
+                                    .public_ports = json_get_bool(own, "public_ports"),
                                     .limits = { .memory_mb = json_get_integer(limits, "memory_mb", 0),
                                                 .cpus = json_get_number(limits, "cpus", 0),
                                                 .processes = json_get_integer(limits, "processes", 0),

@@ -16,6 +16,7 @@ struct sandbox_record {
     char *workspace;        /* NULL unless it has a named one. */
     const char *home;       /* SANDBOX_WORKSPACE or SANDBOX_HOME: the same folder. Relative paths start here. */
     json_t *env, *metadata; /* NULL stands for an empty object. */
+    json_t *ports;          /* Those exposed, by number: {token, public}. NULL likewise. */
     struct sandbox_limits limits;
     double ttl_s, idle_s, sleep_s; /* 0 means none. */
     int64_t created_us;
@@ -23,6 +24,7 @@ struct sandbox_record {
     int64_t paused_us;  /* 0 unless it is paused. */
     bool network;       /* Its profile allows some, and it has not given that up. */
     bool durable;       /* It is saved, may sleep, and outlasts the broker. */
+    bool public_ports;  /* Ports that are not exposed need no token either. */
     bool is_default, pauses_on_expiry, resumes_on_use;
 };
 

@@ -549,6 +549,8 @@ static void leave_quarters(struct sandbox *self, const char *reason, bool discar
     jail_request_cancel(&quarters->listening);
     egress_destroy(&quarters->egress);
     file_tracker_destroy(&self->tracker);
+    json_decref(take_ptr(&self->listening));
+    self->socket_count = 0;
     leftovers_destroy(&quarters->leftovers);
     timer_destroy(&quarters->taken);
     if (self->keeper)
@@ -943,6 +945,13 @@ int sandbox_update(struct sandbox *self, const json_t *args, struct error *err)
     wind(self);
     store_sandbox(self, false);
     return 0;
+}
+
+void sandbox_set_ports(struct sandbox *self, json_t *ports)
+{
+    json_decref(self->record.ports);
+    self->record.ports = ports;
+    store_sandbox(self, true);
 }
 
 int sandbox_set_paused(struct sandbox *self, bool paused, struct error *err)

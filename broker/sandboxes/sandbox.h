@@ -54,6 +54,8 @@ struct sandbox {
     struct jail *jail;
     struct file_tracker *tracker; /* NULL while starting. */
     struct contexts *contexts;
+    json_t *listening; /* With `socket_count`: what ports.h last saw. */
+    unsigned socket_count;
 };
 
 /* For the registry and the pool. These take `record` and zero it. */
@@ -142,6 +144,8 @@ bool sandbox_holds_default_state(const struct sandbox *self);
 
 /* Applies those of ttl_s (from now), idle_s, sleep_s and metadata that `args` has. */
 MUST_USE int sandbox_update(struct sandbox *self, const json_t *args, struct error *err);
+/* For ports.h. Steals `ports`. */
+void sandbox_set_ports(struct sandbox *self, json_t *ports);
 /* Freezes or thaws it. The lifetime and idle clocks stand still while it is paused. */
 MUST_USE int sandbox_set_paused(struct sandbox *self, bool paused, struct error *err);
 /* `reason` is a literal such as "deleted"; `detail` a clause such as "the sandbox was deleted". Safe to repeat. */

@@ -11,6 +11,7 @@
     X(ps, "list a server's sandboxes")                                                                                 \
     X(cp, "copy files into or out of a sandbox or a workspace")                                                        \
     X(attach, "open a Jupyter frontend on a live context")                                                             \
+    X(ports, "give a server in a sandbox a URL")                                                                       \
     X(env, "build, list and delete environments")                                                                      \
     X(languages, "list and install languages")                                                                         \
     X(workspaces, "list and delete named workspaces")                                                                  \

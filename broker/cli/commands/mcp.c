@@ -5,7 +5,9 @@
 #include "broker/cli/client/server_address.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/signals.h"
+#include "broker/doors/doors.h"
 #include "broker/doors/mcp/stdio_door.h"
+#include "broker/http/server.h"
 
 #include <string.h>
 
@@ -21,6 +23,24 @@ static void on_signal(void *loop, int events)
         uv_stop(loop);
 }
 
+/* Nothing listens until the model exposes a port. */
+struct port_server {
+    struct broker *broker;
+    struct http_server *server;
+    struct doors *doors;
+};
+
+static const char *open_port_server(void *arg, struct error *err)
+{
+    struct port_server *self = arg;
+    if (!self->server)
+        self->server =
+            http_server_new(self->broker->loop, "127.0.0.1:0", json_object_get(self->broker->config, "http"), err);
+    if (self->server && !self->doors)
+        self->doors = doors_new_for_ports(self->broker, self->server);
+    return self->server ? http_server_url(self->server) : NULL;
+}
+
 static int serve_locally(const struct broker_flags *flags, const struct mcp_options *options)
 {
     struct error err;
@@ -31,9 +51,15 @@ static int serve_locally(const struct broker_flags *flags, const struct mcp_opti
         struct watch *signals = signal_fd < 0 ? NULL : watch_new(&local.loop, signal_fd, on_signal, &local.loop);
         if (signals)
             watch_set(signals, UV_READABLE);
+        struct port_server ports = { .broker = local.broker };
+        local.broker->http_url = open_port_server;
+        local.broker->http_arg = &ports;
         struct stdio_door *door = stdio_door_new(local.broker, options, stop_loop, &local.loop);
         uv_run(&local.loop, UV_RUN_DEFAULT);
         stdio_door_destroy(&door);
+        local.broker->http_url = NULL;
+        http_server_destroy(&ports.server);
+        doors_destroy(&ports.doors);
         watch_destroy(&signals);
         code = local.broker->broken ? EXIT_OUR_FAULT : EXIT_SUCCESS;
     }

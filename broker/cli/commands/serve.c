@@ -56,6 +56,12 @@ static void on_signal(void *arg, int events)
     broker_drain(self->local.broker, on_drained, self);
 }
 
+static const char *own_url(void *server, struct error *err)
+{
+    (void)err;
+    return http_server_url(server);
+}
+
 static int start(struct service *self, const struct broker_flags *flags, const char *listen, struct error *err)
 {
     if (local_broker_open(&self->local, BROKER_SERVE, flags, listen, err) < 0)
@@ -66,6 +72,8 @@ static int start(struct service *self, const struct broker_flags *flags, const c
     if (!self->server)
         return -1;
     self->doors = doors_new(broker, self->server);
+    broker->http_url = own_url;
+    broker->http_arg = self->server;
 
     int signal_fd = signals_catch();
     if (signal_fd < 0)
@@ -87,6 +95,8 @@ static void stop(struct service *self)
     fd_close(&self->address_fd);
     watch_destroy(&self->signals);
     timer_destroy(&self->flush);
+    if (self->server)
+        self->local.broker->http_url = NULL;
     http_server_destroy(&self->server);
     doors_destroy(&self->doors);
     local_broker_close(&self->local);

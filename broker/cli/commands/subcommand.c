@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/calls/operation.h"
 #include "broker/cli/client/client.h"
 
 #include <stdio.h>
@@ -48,8 +49,9 @@ static int parse_call(const char *command, const struct subcommand *row, int arg
     int code = flags_parse(&usage, argc, argv, &operands);
     for (size_t i = 0, operand = 0; code == FLAGS_PARSED && i < count; i++) {
         const char *text = row->arguments[i].flag ? values->texts[i] : operands.items[operand++];
+        const struct field *field = schema_find(operation_named(row->operation)->fields, row->arguments[i].name);
         if (text || values->on[i])
-            json_object_set_new(args, row->arguments[i].name, text ? json_text(text) : json_true());
+            json_object_set_new(args, row->arguments[i].name, text ? schema_value_from_text(field, text) : json_true());
     }
     return code;
 }

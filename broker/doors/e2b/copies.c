@@ -40,11 +40,10 @@ static void add_tokens(struct visit *visit, const json_t *found)
 static void on_forked(struct visit *visit, const json_t *reply)
 {
     const json_t *sandboxes = json_object_get(reply, "sandboxes");
-    const char *profile = principal_default_profile(visit->chain.principal);
     visit->kept = json_array();
     for (size_t i = 0; i < json_array_size(sandboxes); i++)
         json_array_append_new(visit->kept,
-                              json_pack("{so}", "sandbox", details_of(json_array_get(sandboxes, i), profile)));
+                              json_pack("{so}", "sandbox", details_of(json_array_get(sandboxes, i), visit)));
     add_tokens(visit, NULL);
 }
 

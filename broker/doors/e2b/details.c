@@ -4,6 +4,10 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/access/access.h"
+#include "broker/calls/port_address.h"
+#include "broker/doors/visit.h"
+#include "broker/http/origin.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -19,8 +23,11 @@ bool details_is_stock_template(const char *name)
     return strcmp(name, E2B_TEMPLATE) == 0 || strcmp(name, "base") == 0;
 }
 
-json_t *details_of(const json_t *sandbox, const char *default_profile)
+json_t *details_of(const json_t *sandbox, const struct visit *visit)
 {
+    const char *default_profile = principal_default_profile(visit->chain.principal);
+    auto_free char *base_url = http_base_url(visit->request);
+    auto_free char *domain = port_address_domain(visit->chain.broker->config, base_url);
     const json_t *limits = json_object_get(sandbox, "limits");
     const char *profile = json_get_text(sandbox, "profile"), *end = json_get_text(sandbox, "expires_at");
     const char *environment = json_get_text(sandbox, "environment");
@@ -30,8 +37,8 @@ json_t *details_of(const json_t *sandbox, const char *default_profile)
     json_t *details =
         json_pack("{sO ss ss ss ss ss}", "sandboxID", json_object_get(sandbox, "sandbox_id"), "templateID", template,
                   "alias", template, "clientID", "cellblock", "envdVersion", ENVD_VERSION,
-                  /* Keeps a client that lacks E2B_SANDBOX_URL from sending code to E2B's cloud. */
-                  "domain", "localhost");
+                  /* For getHost. It also keeps a client that lacks E2B_SANDBOX_URL from E2B's cloud. */
+                  "domain", domain);
     json_object_update_new(
         details, json_pack("{sO ss ss sO sI sO sO sb s{ss sb}}", "startedAt", json_object_get(sandbox, "created_at"),
                            "endAt", end ? end : NEVER, "state", paused ? "paused" : "running", "metadata",

@@ -1,4 +1,4 @@
-/* details.h: a sandbox in E2B's words, and the filters of its list. Pure. */
+/* details.h: a sandbox in E2B's words, and the filters of its list. */
 #pragma once
 
 #include "base/error.h"
@@ -7,12 +7,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct visit;
+
 #define E2B_TEMPLATE "code-interpreter-v1"
 
 /* Whether `name` is one of E2B's own templates, which all stand for the key's default profile. */
 bool details_is_stock_template(const char *name);
 /* A new object, from a sandbox as get_sandbox describes it. */
-json_t *details_of(const json_t *sandbox, const char *default_profile);
+json_t *details_of(const json_t *sandbox, const struct visit *visit);
 /* Seconds since 1970 for an RFC 3339 time, or -1. */
 double details_parse_time(const char *text);
 

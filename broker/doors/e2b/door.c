@@ -7,8 +7,7 @@ static void refuse_route(struct visit *visit)
 {
     struct error err;
     error_set(&err, ERR_UNSUPPORTED,
-              "cellblock does not offer %s %.200s of E2B's API. It has no custom templates, volumes or "
-              "exposed ports",
+              "cellblock does not offer %s %.200s of E2B's API. It has no custom templates or volumes",
               http_method(visit->request), http_path(visit->request));
     http_refuse(visit->request, &err);
 }

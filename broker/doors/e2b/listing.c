@@ -101,7 +101,7 @@ static void on_gathered(struct visit *visit, const json_t *reply)
     self->rows = xrealloc(self->rows, (self->count + json_array_size(sandboxes) + 1) * sizeof *self->rows);
     size_t index = 0;
     json_array_foreach (sandboxes, index, sandbox) {
-        json_auto_t *details = details_of(sandbox, principal_default_profile(visit->chain.principal));
+        json_auto_t *details = details_of(sandbox, visit);
         if (!is_wanted(visit, details))
             continue;
         char *position = xasprintf("%s_%s", json_get_text(details, "startedAt"), json_get_text(details, "sandboxID"));

@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "broker/access/access.h"
 #include "broker/doors/e2b/copies.h"
 #include "broker/doors/e2b/details.h"
 #include "broker/doors/e2b/listing.h"
@@ -21,11 +20,6 @@
 static bool has_state(const json_t *sandbox, const char *state)
 {
     return strcmp(json_get_text(sandbox, "state"), state) == 0;
-}
-
-static json_t *describe(const struct visit *visit, const json_t *sandbox)
-{
-    return details_of(sandbox, principal_default_profile(visit->chain.principal));
 }
 
 static void on_not_found(struct visit *visit, const struct error *err)
@@ -45,7 +39,7 @@ static void on_token_found(struct visit *visit, const json_t *found)
 static void reply_with_tokens(struct visit *visit, const json_t *sandbox)
 {
     json_decref(visit->kept);
-    visit->kept = describe(visit, sandbox);
+    visit->kept = details_of(sandbox, visit);
     json_decref(visit->chain.scope);
     visit->chain.scope = json_pack("{sO}", "sandbox_id", json_object_get(sandbox, "sandbox_id"));
     visit_call(visit, "find_sandbox", NULL, (struct step){ .done = on_token_found, .failed = on_not_found });
@@ -77,6 +71,13 @@ static bool restricts_network(const json_t *body)
 {
     return json_is_false(json_object_get(body, "allow_internet_access")) ||
            json_array_size(json_object_get(json_object_get(body, "network"), "denyOut")) > 0;
+}
+
+static bool wants_public_ports(const struct visit *visit)
+{
+    const json_t *asked = json_object_get(json_object_get(visit->body, "network"), "allowPublicTraffic");
+    const json_t *settings = json_object_get(visit->chain.broker->config, "ports");
+    return json_is_boolean(asked) ? json_is_true(asked) : strcmp(json_get_text(settings, "e2b_default"), "public") == 0;
 }
 
 static void on_no_snapshot(struct visit *visit, const struct error *err)
@@ -131,6 +132,8 @@ static void handle_create(struct visit *visit)
                              "profile", template && !details_is_stock_template(template) ? template : NULL);
     if (restricts_network(body))
         json_object_set_new(args, "network", json_false());
+    if (wants_public_ports(visit))
+        json_object_set_new(args, "public_ports", json_true());
     if (json_get_bool(body, "autoPause"))
         json_object_set_new(args, "on_expiry", json_string("pause"));
     if (json_get_bool(json_object_get(body, "autoResume"), "enabled"))
@@ -147,7 +150,7 @@ static void on_described(struct visit *visit, const json_t *sandbox)
     if (has_state(sandbox, "ended"))
         visit_refuse_with(visit, ERR_NOT_FOUND, "the sandbox was not found: it has ended");
     else
-        visit_reply(visit, 200, describe(visit, sandbox));
+        visit_reply(visit, 200, details_of(sandbox, visit));
 }
 
 static void handle_get(struct visit *visit)
