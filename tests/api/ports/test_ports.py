@@ -266,7 +266,9 @@ def test_e2b_reaches_any_port_with_its_token_or_as_public(server, asked, status)
 
 
 def test_a_policy_against_exposing_holds_through_e2b_too(server):
-    key = server.call("POST", "/v1/keys", {"name": "shut", "policy": {"operations": {"expose_port": {"action": "deny"}}}}).key
+    key = server.call(
+        "POST", "/v1/keys", {"name": "shut", "policy": {"operations": {"expose_port": {"action": "deny"}}}}
+    ).key
     tenant = server.with_key(key)
     made = tenant.call("POST", "/e2b/sandboxes", {"templateID": "base", "network": {"allowPublicTraffic": True}})
     assert tenant.refusal("POST", f"/v1/sandboxes/{made.sandboxID}/ports", {"port": 8000}).code == "policy_denied"

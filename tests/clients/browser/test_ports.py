@@ -46,7 +46,9 @@ def test_a_streamlit_app_takes_input_and_an_upload(serve):
 
 def test_a_vite_dev_server_replaces_a_module_in_place(serve):
     modules = (harness.client_folder("vite") / "node_modules").resolve()
-    server = serve(config={"profiles": {"standard": {"mounts": [{"host": str(modules), "inside": "/opt/node_modules"}]}}})
+    server = serve(
+        config={"profiles": {"standard": {"mounts": [{"host": str(modules), "inside": "/opt/node_modules"}]}}}
+    )
     sandbox = server.create()
     sandbox.put("index.html", b"<body><script type=module src=/main.js></script>")
     sandbox.put("main.js", MODULE.format(1).encode())

@@ -47,6 +47,15 @@ def test_a_keys_default_sandbox_and_workspaces_share_one_home(cluster):
     assert len(homes) > 1
 
 
+def test_a_ports_host_leads_to_its_node_whatever_the_path(cluster, sandboxes):
+    for sandbox in sandboxes.values():
+        port = sandbox.post("ports", port=8000)
+        assert port.url.startswith("https://")
+        headers = {"Host": port.url.removeprefix("https://"), "X-Cellblock-Token": port.token}
+        with cluster.open("GET", "/metrics", headers=headers) as response:
+            assert json.load(response)["error"]["code"] == "port_not_listening"
+
+
 def test_a_retried_creation_makes_one_sandbox(cluster):
     made = {cluster.call("POST", "/v1/sandboxes", {}, {"Idempotency-Key": "once"}).sandbox_id for _ in range(3)}
     assert len(made) == 1
