@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 DEFAULT_TOOLS = "run_code exec_command get_task kill_task write_file read_file list_files restart_context".split()
+DEFAULT_TOOLS += ["expose_port"]
 NOISE = """\
 import numpy as np
 from PIL import Image
@@ -23,7 +24,7 @@ def checked_sizes(result):
     return sizes
 
 
-def test_the_eight_default_tools_fit_in_6_kb_and_say_what_a_model_needs(start_mcp):
+def test_the_default_tools_fit_in_6_kb_and_say_what_a_model_needs(start_mcp):
     client = start_mcp()
     tools = {tool["name"]: tool for tool in client.ask("tools/list")["result"]["tools"]}
     assert sorted(tools) == sorted(DEFAULT_TOOLS)
