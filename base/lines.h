@@ -5,16 +5,17 @@
 
 #include <stdbool.h>
 
-struct lines {
-    size_t limit;
-    bool keeps_blanks;
-    struct buffer partial;
-    bool overlong;
-};
-
 /* `line` has no line end, and is blank only with `keeps_blanks`. It is NULL, once, for a line that is past the limit.
  */
 typedef void line_fn(void *arg, const char *line, size_t size);
+
+struct lines {
+    size_t limit;
+    bool keeps_blanks;
+    line_fn *spill; /* Optional: gets a line that is past the limit, in pieces. Its NULL then comes at its end. */
+    struct buffer partial;
+    bool overlong;
+};
 
 void lines_feed(struct lines *self, const char *data, size_t size, line_fn *take, void *arg);
 /* Hands over a last line that has no line end. */

@@ -1,5 +1,6 @@
 #include "broker/doors/visit.h"
 
+#include "base/clock.h"
 #include "base/events.h"
 #include "base/json.h"
 #include "base/list.h"
@@ -8,6 +9,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+
+#define READ_LATE_BYTES ((size_t)64 << 20)
+#define READ_LATE_MS (24 * 3600 * 1000)
 
 void visit_reply(struct visit *self, int status, json_t *reply)
 {
@@ -83,10 +87,23 @@ static void on_chunks_ended(void *arg)
 static void on_drained(void *arg)
 {
     struct visit *self = arg;
+    self->stalled_at_ms = 0;
     if (self->chain.call)
         call_set_paused(self->chain.call, false);
     if (self->step.drained && !self->refused)
         self->step.drained(self);
+}
+
+static bool on_stalled(void *arg)
+{
+    struct visit *self = arg;
+    if (!self->step.is_read_late || http_stream_queued(self->request) > READ_LATE_BYTES)
+        return false;
+    if (!self->stalled_at_ms)
+        self->stalled_at_ms = clock_monotonic_ms();
+    if (self->chain.call)
+        call_set_paused(self->chain.call, false);
+    return clock_monotonic_ms() - self->stalled_at_ms < READ_LATE_MS;
 }
 
 void visit_free(struct visit *self)
@@ -114,6 +131,7 @@ struct visit *visit_new(struct broker *broker, struct http_request *request, con
         .chunk = on_chunk,
         .chunks_ended = on_chunks_ended,
         .drained = on_drained,
+        .stalled = on_stalled,
         .closed = on_closed,
     };
     struct visit *self = xnew(struct visit);
@@ -152,7 +170,8 @@ void visit_follow(struct visit *self, const struct route *route)
 
 void visit_hold_if_full(struct visit *self)
 {
-    if (self->chain.call && http_stream_queued(self->request) > HTTP_QUEUE_FULL_BYTES)
+    size_t full_bytes = self->stalled_at_ms ? READ_LATE_BYTES : HTTP_QUEUE_FULL_BYTES;
+    if (self->chain.call && http_stream_queued(self->request) > full_bytes)
         call_set_paused(self->chain.call, true);
 }
 
@@ -214,16 +233,23 @@ static void on_long_wait(void *arg)
         self->step.long_wait(self);
 }
 
+void visit_on_long_wait(struct visit *self, visit_fn *long_wait)
+{
+    self->step.long_wait = long_wait;
+    if (self->long_wait)
+        return;
+    self->long_wait = timer_new(self->chain.broker->loop, on_long_wait, self);
+    timer_start(self->long_wait, http_keep_alive_ms(self->request));
+}
+
 void visit_call(struct visit *self, const char *operation, json_t *args, struct step step)
 {
     self->step = step;
     self->chain.sink.event = step.event || step.downloads ? on_event : NULL;
     self->chain.sink.bytes = step.downloads ? on_bytes : NULL;
     self->chain.sink.wants_upload = on_wants_upload;
-    if (step.long_wait && !self->long_wait) {
-        self->long_wait = timer_new(self->chain.broker->loop, on_long_wait, self);
-        timer_start(self->long_wait, http_keep_alive_ms(self->request));
-    }
+    if (step.long_wait)
+        visit_on_long_wait(self, step.long_wait);
     struct call_request request = {
         .args = args, .idempotency_key = step.idempotency_key, .uploads = step.uploads, .upload_size = step.upload_size
     };

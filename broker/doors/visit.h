@@ -75,6 +75,8 @@ struct step {
     bool uploads;        /* The content comes from the request's body. */
     int64_t upload_size; /* With `uploads`: usually http_body_size. */
     bool downloads;      /* Raw bytes become the reply's body. */
+    /* The client may leave the stream unread for a day. Once it stalls the call goes on, for 64 MiB more. */
+    bool is_read_late;
 };
 
 /* For a route that decodes a streamed body itself: see struct http_hooks. By default it goes to the call as it is. */
@@ -104,6 +106,7 @@ struct visit {
     struct step step;
     visit_fn *after_body;
     struct timer *long_wait;
+    uint64_t stalled_at_ms; /* 0 while the client keeps up. */
 };
 
 /* For the router. The visit lives as long as the request. */
@@ -119,6 +122,8 @@ MUST_USE bool visit_authenticate(struct visit *self, const char *key);
 void visit_read_json(struct visit *self, visit_fn *next);
 /* Starts the named operation, which must exist. Steals `args`, which may be NULL. */
 void visit_call(struct visit *self, const char *operation, json_t *args, struct step step);
+/* As a step's `long_wait`, for a door that makes its calls in another way. */
+void visit_on_long_wait(struct visit *self, visit_fn *long_wait);
 /* Pauses the call until the streamed reply has drained, if its queue is full. */
 void visit_hold_if_full(struct visit *self);
 /* Begins an NDJSON reply, unless it has begun, with a keepalive line for each silence of `interval_ms` (0 is

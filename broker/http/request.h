@@ -25,6 +25,8 @@ struct http_hooks {
     void (*chunks_ended)(void *arg);
     /* All that was written to a streamed reply has left the queue. */
     void (*drained)(void *arg);
+    /* The client has read none of its reply for http.stall_timeout_s. Return true to wait as long again. */
+    bool (*stalled)(void *arg);
     /* Exactly once, last: the reply was sent, the client hung up or timed out, or the server stops. */
     void (*closed)(void *arg);
 };
@@ -107,6 +109,8 @@ void http_stream_write(struct http_request *self, const void *data, size_t size)
 /* Writes compact JSON and a newline, without holding up the loop if it is large. */
 void http_stream_json_line(struct http_request *self, const json_t *value);
 size_t http_stream_queued(const struct http_request *self);
+/* All that http_stream_write and the keepalives have written. */
+size_t http_stream_written(const struct http_request *self);
 /* Writes a copy of `data` whenever the stream has been quiet for `interval_ms` (0 is http.keepalive_s). */
 void http_stream_keep_alive(struct http_request *self, const void *data, size_t size, uint64_t interval_ms);
 /* The interval that 0 stands for. */

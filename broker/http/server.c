@@ -105,6 +105,7 @@ struct http_reply {
     int64_t size;
     json_t *headers; /* An array of [name, value]. */
     struct outbox *outbox;
+    size_t written;
     bool owes_drained;
     bool headers_pushed;
     struct buffer filler;
@@ -426,8 +427,15 @@ static void on_outbox_filled(void *arg)
 
 void http_stream_write(struct http_request *self, const void *data, size_t size)
 {
-    if (self->reply.state == REPLY_STREAMING && size > 0)
-        outbox_write(self->reply.outbox, data, size);
+    if (self->reply.state != REPLY_STREAMING || size == 0)
+        return;
+    self->reply.written += size;
+    outbox_write(self->reply.outbox, data, size);
+}
+
+size_t http_stream_written(const struct http_request *self)
+{
+    return self->reply.written;
 }
 
 void http_stream_json_line(struct http_request *self, const json_t *value)
@@ -837,10 +845,20 @@ static void free_body(struct http_request *self)
 
 /* A connection's deadline and hang-up */
 
+static bool door_waits_on(const struct http_connection *self)
+{
+    const struct http_request *request = self->request;
+    return is_sending(self) && !self->hung_up && request->hooks->stalled && request->hooks->stalled(request->arg);
+}
+
 /* The daemon notices the dead socket and cleans up in its usual way. */
 static void on_deadline(void *arg)
 {
     struct http_connection *self = arg;
+    if (door_waits_on(self)) {
+        expect_progress(self);
+        return;
+    }
     if (self->request && owes_refusal(self->request)) {
         send_early(self->request);
         drop_request(self->request);

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/whole_file.h"
 #include "broker/cli/client/server_request.h"
+#include "broker/doors/mcp/line_reader.h"
 #include "broker/doors/mcp/protocol.h"
 #include "broker/doors/mcp/stdio_door.h"
 
@@ -31,12 +32,18 @@ struct post {
     bool answered;
 };
 
+static void send_text(void *arg, const char *line, size_t size)
+{
+    struct bridge *self = arg;
+    self->output_closed |= fd_write_all(STDOUT_FILENO, line, size) < 0;
+}
+
 static void send_line(struct bridge *self, const json_t *value)
 {
     auto_buffer struct buffer line = { 0 };
     json_append(&line, value, 0);
     buffer_append_text(&line, "\n");
-    self->output_closed |= fd_write_all(STDOUT_FILENO, line.data, line.size) < 0;
+    send_text(self, line.data, line.size);
 }
 
 static void pass_back(struct post *self, const char *text, size_t size)
@@ -117,16 +124,11 @@ static void forward(struct bridge *self, const json_t *message, const char *line
     server_request_start(request, self->group);
 }
 
-static void take_line(void *arg, const char *line, size_t size)
+static void take_message(void *arg, json_t *message, const char *line, size_t size)
 {
     struct bridge *self = arg;
-    struct error err;
-    json_auto_t *message = mcp_parse_line(line, size, &err);
     const char *method = json_get_text(message, "method");
-    if (!message) {
-        json_auto_t *refusal = rpc_error(NULL, RPC_PARSE_ERROR, "%s", err.message);
-        send_line(self, refusal);
-    } else if (method && strcmp(method, "notifications/cancelled") == 0) {
+    if (method && strcmp(method, "notifications/cancelled") == 0) {
         const json_t *unwanted = json_object_get(json_object_get(message, "params"), "requestId");
         list_each (post, &self->posts, struct post, link)
             if (json_equal(post->id, unwanted))
@@ -137,16 +139,16 @@ static void take_line(void *arg, const char *line, size_t size)
 }
 
 /* Returns false at the end of the input. */
-static bool read_more(struct bridge *self, struct lines *lines)
+static bool read_more(struct line_reader *reader)
 {
     if (poll(&(struct pollfd){ .fd = STDIN_FILENO, .events = POLLIN }, 1, 0) <= 0)
         return true;
     char chunk[1 << 16];
     ssize_t size = read(STDIN_FILENO, chunk, sizeof chunk);
     if (size > 0)
-        lines_feed(lines, chunk, (size_t)size, take_line, self);
+        line_reader_feed(reader, chunk, (size_t)size);
     else
-        lines_finish(lines, take_line, self);
+        line_reader_finish(reader);
     return size > 0;
 }
 
@@ -155,8 +157,9 @@ void mcp_bridge_run(const char *endpoint, const char *key)
     curl_global_init(CURL_GLOBAL_DEFAULT);
     struct bridge self = { .endpoint = endpoint, .key = key, .group = curl_multi_init() };
     list_init(&self.posts);
-    struct lines lines = { .limit = MCP_MAX_LINE_BYTES };
-    while (!self.output_closed && read_more(&self, &lines)) {
+    static const struct line_reader_hooks hooks = { take_message, send_text };
+    struct line_reader *reader = line_reader_new(&hooks, &self);
+    while (!self.output_closed && read_more(reader)) {
         server_requests_advance(self.group, on_ended);
         server_requests_wait(self.group, STDIN_FILENO, INT_MAX);
     }
@@ -168,7 +171,7 @@ void mcp_bridge_run(const char *endpoint, const char *key)
 
     list_each (post, &self.posts, struct post, link)
         post_destroy(post);
-    lines_free(&lines);
+    line_reader_destroy(&reader);
     free(self.legacy_version);
     curl_multi_cleanup(self.group);
     curl_global_cleanup();

@@ -25,10 +25,15 @@ enum frame_status frame_parse(const char *data, size_t size, size_t limit, struc
     return FRAME_WHOLE;
 }
 
-void frame_append(struct buffer *out, uint8_t flags, const char *message, size_t size)
+void frame_append_header(struct buffer *out, uint8_t flags, size_t size)
 {
     uint32_t announced = htonl((uint32_t)size);
     buffer_append(out, &flags, 1);
     buffer_append(out, &announced, sizeof announced);
+}
+
+void frame_append(struct buffer *out, uint8_t flags, const char *message, size_t size)
+{
+    frame_append_header(out, flags, size);
     buffer_append(out, message, size);
 }

@@ -19,3 +19,5 @@ struct frame {
 /* Reads the first frame of `data`. Fills `out` only for FRAME_WHOLE. */
 enum frame_status frame_parse(const char *data, size_t size, size_t limit, struct frame *out);
 void frame_append(struct buffer *out, uint8_t flags, const char *message, size_t size);
+/* The caller adds the message. */
+void frame_append_header(struct buffer *out, uint8_t flags, size_t size);

@@ -9,6 +9,11 @@
 #define STREAM_TYPE "application/connect+json"
 /* The SDKs look for these words. */
 #define NOT_FOUND "The sandbox was not found"
+/* In a visit's `params`, while its first frame is unfinished. */
+#define AWAITED "awaited_frame"
+/* An approval takes a day at most. */
+#define LONGEST_WAIT_MS (25 * 3600 * 1000)
+#define START_BYTES 64
 
 struct connect_code {
     const char *name;
@@ -58,12 +63,43 @@ json_t *plane_describe_error(const struct http_request *request, const struct er
                                                             : numbered_error(error_http_status(err), err);
 }
 
+void plane_await_start(struct visit *self, const char *stand_in)
+{
+    auto_buffer struct buffer header = { 0 };
+    size_t size = LONGEST_WAIT_MS / http_keep_alive_ms(self->request) + START_BYTES;
+    frame_append_header(&header, 0, size);
+    json_object_set_new(self->params, AWAITED,
+                        json_pack("{sI ss}", "end", (json_int_t)(header.size + size), "stand_in", stand_in));
+    http_stream_begin(self->request, 200, STREAM_TYPE, -1);
+    http_stream_write(self->request, header.data, header.size);
+    http_stream_keep_alive(self->request, " ", 1, 0);
+}
+
+/* Fills the frame that plane_await_start began. Without `start` the stand-in goes there. */
+static void end_awaited_frame(struct visit *self, const char *start)
+{
+    json_auto_t *awaited = json_incref(json_object_get(self->params, AWAITED));
+    json_object_del(self->params, AWAITED);
+    start = start ? start : json_get_text(awaited, "stand_in");
+    int room = (int)(json_get_integer(awaited, "end", 0) - (int64_t)http_stream_written(self->request));
+    auto_free char *rest = room >= (int)strlen(start) ? xasprintf("%*s", room, start) : NULL;
+    if (rest)
+        http_stream_write(self->request, rest, (size_t)room);
+    else
+        http_abort(self->request);
+}
+
 static void send_frame(struct visit *self, uint8_t flags, json_t *message)
 {
     auto_buffer struct buffer text = { 0 };
     auto_buffer struct buffer frame = { 0 };
     json_append(&text, message, 0);
     json_decref(message);
+    if (json_object_get(self->params, AWAITED)) {
+        end_awaited_frame(self, flags == 0 ? text.data : NULL);
+        if (flags == 0)
+            return;
+    }
     frame_append(&frame, flags, text.data, text.size);
     if (!http_has_replied(self->request))
         http_stream_begin(self->request, 200, STREAM_TYPE, -1);
@@ -72,7 +108,7 @@ static void send_frame(struct visit *self, uint8_t flags, json_t *message)
 
 void plane_send_message(struct visit *self, json_t *message, const char *keepalive)
 {
-    bool first = !http_has_replied(self->request);
+    bool first = !http_has_replied(self->request) || json_object_get(self->params, AWAITED);
     send_frame(self, 0, message);
     if (first && keepalive) {
         auto_buffer struct buffer frame = { 0 };

@@ -30,3 +30,7 @@ void plane_send_message(struct visit *self, json_t *message, const char *keepali
 void plane_end_messages(struct visit *self);
 /* The client's Connect-Timeout-Ms as a new JSON number of seconds, or NULL. */
 json_t *plane_timeout_s(const struct visit *self);
+/* For a stream's `long_wait`. The SDKs fail on any message before the start, so this begins the start's own frame, and
+ * keeps the stream alive with spaces inside it. If the call is refused, `stand_in` fills that frame before the error.
+ */
+void plane_await_start(struct visit *self, const char *stand_in);

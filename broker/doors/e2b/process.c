@@ -80,6 +80,20 @@ static json_t *terminal_size(const json_t *body)
                      (json_int_t)json_get_integer(size, "rows", 24));
 }
 
+static void await_start(struct visit *visit)
+{
+    plane_await_start(visit, "{\"event\":{\"start\":{\"pid\":0}}}");
+}
+
+/* The sync Python SDK reads a background command's stream only in wait(). */
+static const struct step following = {
+    .event = on_process_event,
+    .done = on_process_ended,
+    .failed = on_start_failed,
+    .long_wait = await_start,
+    .is_read_late = true,
+};
+
 static void handle_start(struct visit *visit)
 {
     const json_t *body = visit->body, *config = json_object_get(body, "process");
@@ -91,8 +105,7 @@ static void handle_start(struct visit *visit)
         "{so sO* ss* sO* sb so* so*}", "argv", argv, "env", json_object_get(config, "envs"), "cwd", cwd, "tag",
         json_object_get(body, "tag"), "keep_stdin_open", !json_is_false(json_object_get(body, "stdin")), "terminal",
         json_object_get(body, "pty") ? terminal_size(body) : NULL, "timeout_s", plane_timeout_s(visit));
-    visit_call(visit, "start_process", args,
-               (struct step){ .event = on_process_event, .done = on_process_ended, .failed = on_start_failed });
+    visit_call(visit, "start_process", args, following);
 }
 
 /* {pid}, from a message that selects a process. */
@@ -110,8 +123,7 @@ static json_t *selection_with(const json_t *message, json_t *more)
 
 static void handle_connect(struct visit *visit)
 {
-    visit_call(visit, "follow_process", selection(visit->body),
-               (struct step){ .event = on_process_event, .done = on_process_ended });
+    visit_call(visit, "follow_process", selection(visit->body), following);
 }
 
 static void on_listed(struct visit *visit, const json_t *reply)

@@ -22,6 +22,7 @@ struct post {
     struct mcp_channel channel;
     struct mcp_options options;
     const char *session;
+    bool is_plain_stream; /* The reply has begun, as JSON after blank lines. */
 };
 
 static json_t *describe_error(const struct http_request *request, const struct error *err)
@@ -50,6 +51,19 @@ static void send_event(struct http_request *request, const json_t *message)
     http_stream_write(request, "\n", 1);
 }
 
+/* Clients and proxies give up on a request that stays silent. */
+static void keep_alive(struct visit *visit)
+{
+    struct post *self = visit->state;
+    if (http_header_has(visit->request, "Accept", EVENT_STREAM_TYPE)) {
+        open_stream(visit->request);
+        return;
+    }
+    self->is_plain_stream = true;
+    http_stream_begin(visit->request, 200, "application/json", -1);
+    http_stream_keep_alive(visit->request, "\n", 1, 0);
+}
+
 static void notify(struct mcp_channel *channel, const json_t *notification)
 {
     struct http_request *request = container_of(channel, struct post, channel)->visit->request;
@@ -75,7 +89,9 @@ static void respond(struct mcp_channel *channel, int status, const json_t *respo
         http_reply_json(request, status, response);
         return;
     }
-    if (response)
+    if (response && self->is_plain_stream)
+        http_stream_json_line(request, response);
+    else if (response)
         send_event(request, response);
     http_stream_end(request);
 }
@@ -115,6 +131,7 @@ static void on_json(struct visit *visit)
         .request_id = http_request_id(visit->request),
         .may_batch = !headers.version || strcmp(headers.version, MCP_BATCH_VERSION) == 0,
     };
+    visit_on_long_wait(visit, keep_alive);
     mcp_server_receive(self->door->server, &client, body, &self->channel);
 }
 

@@ -10,6 +10,7 @@
 #define MCP_MODERN_VERSION "2026-07-28"
 /* The only revision with batches, and the one assumed when HTTP names none. */
 #define MCP_BATCH_VERSION "2025-03-26"
+#define MCP_MAX_BATCH_SIZE 32
 
 enum rpc_code {
     RPC_PARSE_ERROR = -32700,

@@ -8,8 +8,6 @@
 
 #include <string.h>
 
-#define MAX_BATCH_SIZE 32
-
 struct mcp_server {
     struct broker *broker;
     struct list requests;
@@ -219,14 +217,14 @@ void mcp_server_receive(struct mcp_server *self, const struct mcp_client *client
     size_t size = json_array_size(payload);
     if (!json_is_array(payload)) {
         take_message(work, client, payload);
-    } else if (client->may_batch && size > 0 && size <= MAX_BATCH_SIZE) {
+    } else if (client->may_batch && size > 0 && size <= MCP_MAX_BATCH_SIZE) {
         work->batch = true;
         for (size_t i = 0; i < size; i++)
             take_message(work, client, json_array_get(payload, i));
     } else {
         work_answer(work, 400,
                     rpc_error(NULL, RPC_INVALID_REQUEST,
-                              "a batch needs revision " MCP_BATCH_VERSION " and 1 to %d messages", MAX_BATCH_SIZE));
+                              "a batch needs revision " MCP_BATCH_VERSION " and 1 to %d messages", MCP_MAX_BATCH_SIZE));
     }
     work_step_done(work);
 }

@@ -1,11 +1,11 @@
 #include "broker/doors/mcp/stdio_door.h"
 
 #include "base/json.h"
-#include "base/lines.h"
 #include "base/list.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/broker.h"
+#include "broker/doors/mcp/line_reader.h"
 #include "broker/doors/mcp/server.h"
 
 #include <fcntl.h>
@@ -25,7 +25,7 @@ struct stdio_door {
     struct watch *input, *output;
     struct timer *read_file, *give_up;
     int input_flags, output_flags;
-    struct lines lines;
+    struct line_reader *reader;
     struct buffer unwritten;
     struct list messages;
     bool input_ended;
@@ -98,24 +98,17 @@ static void respond(struct mcp_channel *channel, int status, const json_t *respo
     send_line(message->door, response);
 }
 
-json_t *mcp_parse_line(const char *line, size_t size, struct error *err)
-{
-    if (line)
-        return json_parse_request(line, size, err);
-    error_set(err, ERR_TOO_LARGE, "a message is larger than the limit of %zu bytes", MCP_MAX_LINE_BYTES);
-    return NULL;
-}
-
-static void take_line(void *arg, const char *line, size_t size)
+static void send_refusal(void *arg, const char *line, size_t size)
 {
     struct stdio_door *self = arg;
-    struct error err;
-    json_auto_t *payload = mcp_parse_line(line, size, &err);
-    if (!payload) {
-        json_auto_t *refusal = rpc_error(NULL, RPC_PARSE_ERROR, "%s", err.message);
-        send_line(self, refusal);
-        return;
-    }
+    buffer_append(&self->unwritten, line, size);
+    flush(self, 0);
+}
+
+static void take_message(void *arg, json_t *payload, const char *line, size_t size)
+{
+    (void)line, (void)size;
+    struct stdio_door *self = arg;
     struct message *message = xnew(struct message);
     *message = (struct message){ .door = self, .channel = { .notify = notify, .respond = respond } };
     list_append(&self->messages, &message->link);
@@ -134,9 +127,9 @@ static void read_more(void *arg)
     char chunk[1 << 16];
     ssize_t size = read(STDIN_FILENO, chunk, sizeof chunk);
     if (size > 0) {
-        lines_feed(&self->lines, chunk, (size_t)size, take_line, self);
+        line_reader_feed(self->reader, chunk, (size_t)size);
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
-        lines_finish(&self->lines, take_line, self);
+        line_reader_finish(self->reader);
         self->input_ended = true;
         /* The end of a file says nothing about whether anyone waits for the answers. */
         if (self->input)
@@ -164,6 +157,7 @@ static struct watch *watch_unless_file(struct stdio_door *self, int fd, watch_fn
 
 struct stdio_door *stdio_door_new(struct broker *broker, const struct mcp_options *options, event_fn *ended, void *arg)
 {
+    static const struct line_reader_hooks hooks = { take_message, send_refusal };
     struct stdio_door *self = xnew(struct stdio_door);
     *self = (struct stdio_door){
         .broker = broker,
@@ -175,7 +169,7 @@ struct stdio_door *stdio_door_new(struct broker *broker, const struct mcp_option
         .give_up = timer_new(broker->loop, on_give_up, self),
         .input_flags = fcntl(STDIN_FILENO, F_GETFL),
         .output_flags = fcntl(STDOUT_FILENO, F_GETFL),
-        .lines = { .limit = MCP_MAX_LINE_BYTES },
+        .reader = line_reader_new(&hooks, self),
     };
     list_init(&self->messages);
     self->input = watch_unless_file(self, STDIN_FILENO, on_readable);
@@ -201,6 +195,6 @@ void stdio_door_destroy(struct stdio_door **self)
     /* A terminal is shared with the shell, which does not expect it to be non-blocking. */
     fcntl(STDIN_FILENO, F_SETFL, door->input_flags);
     fcntl(STDOUT_FILENO, F_SETFL, door->output_flags);
-    lines_free(&door->lines);
+    line_reader_destroy(&door->reader);
     buffer_free(&door->unwritten);
 }

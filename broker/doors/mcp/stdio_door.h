@@ -4,7 +4,6 @@
 #include "base/events.h"
 #include "broker/doors/mcp/tools.h"
 
-#define MCP_MAX_LINE_BYTES ((size_t)8 << 20)
 /* After the end of a piped input, how long calls that are still running may take to answer. */
 #define MCP_LAST_ANSWERS_MS 3000
 
@@ -14,6 +13,3 @@ struct stdio_door;
 /* Calls `ended` once the client has gone; destroy the door after that callback has returned. */
 struct stdio_door *stdio_door_new(struct broker *broker, const struct mcp_options *options, event_fn *ended, void *arg);
 void stdio_door_destroy(struct stdio_door **self);
-
-/* Takes the arguments of a line_fn. */
-json_t *mcp_parse_line(const char *line, size_t size, struct error *err);

@@ -1,5 +1,6 @@
 """What the JavaScript SDK never sends: the Python SDK's requests, as its source makes them, and bad input."""
 
+import base64
 import gzip
 import json
 import re
@@ -32,12 +33,11 @@ class Client:
     def stream(self, method, body):
         status, data = self.send("POST", f"/process.Process/{method}", body, RPC)
         assert status == 200
-        messages = []
-        while data:
-            (size,) = struct.unpack_from(">I", data, 1)
-            messages.append(json.loads(data[5 : 5 + size]))
-            data = data[5 + size :]
-        return messages
+        return messages_in(data)
+
+    def start(self, command):
+        body = frame({"process": {"cmd": "sh", "args": ["-c", command]}})
+        return self.owner.with_key(None).open("POST", "/e2b/process.Process/Start", body, self.headers | RPC)
 
     def execute(self, code):
         status, data = self.send(
@@ -50,6 +50,15 @@ class Client:
 def frame(message):
     data = json.dumps(message).encode()
     return struct.pack(">BI", 0, len(data)) + data
+
+
+def messages_in(data):
+    messages, at = [], 0
+    while at < len(data):
+        (size,) = struct.unpack_from(">I", data, at + 1)
+        messages.append(json.loads(data[at + 5 : at + 5 + size]))
+        at += 5 + size
+    return messages
 
 
 def part(filename, content):
@@ -242,12 +251,52 @@ def test_a_dropped_message_is_admitted_on_stderr(client):
     assert "A message from the kernel was dropped" in "".join(e["text"] for e in events if e["type"] == "stderr")
 
 
-def test_an_execution_that_waits_for_approval_is_kept_alive():
-    policy = {"operations": {"run_code": {"action": "approve", "timeout_s": 20}}, "default": "allow"}
-    with start_server(config={"http": {"keepalive_s": 0.1}}) as server:
-        client = Client(server.with_key(server.call("POST", "/v1/keys", {"policy": policy}).key))
-        with server.with_key(None).open("POST", "/e2b/execute", {"code": "6 * 7"}, client.headers) as response:
-            assert (response.status, json.loads(response.readline())) == (200, {"type": "keepalive"})
-            (approval,) = server.call("GET", "/v1/approvals").approvals
-            server.call("POST", f"/v1/approvals/{approval['approval_id']}/approve", {})
-            assert "42" in [json.loads(line).get("text") for line in response]
+@pytest.fixture(scope="module")
+def hasty():
+    with start_server(config={"http": {"keepalive_s": 0.1, "stall_timeout_s": 0.5}}) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def supervised(hasty):
+    policy = {"operations": {"any_code": {"action": "approve", "timeout_s": 20}}, "default": "allow"}
+    return Client(hasty.with_key(hasty.call("POST", "/v1/keys", {"policy": policy}).key))
+
+
+def decide(server, verdict):
+    (approval,) = wait_until(lambda: server.call("GET", "/v1/approvals").approvals)
+    server.call("POST", f"/v1/approvals/{approval['approval_id']}/{verdict}", {})
+
+
+def test_an_execution_that_waits_for_approval_is_kept_alive(hasty, supervised):
+    with hasty.with_key(None).open("POST", "/e2b/execute", {"code": "6 * 7"}, supervised.headers) as response:
+        assert (response.status, json.loads(response.readline())) == (200, {"type": "keepalive"})
+        decide(hasty, "approve")
+        assert "42" in [json.loads(line).get("text") for line in response]
+
+
+@pytest.mark.parametrize("verdict", ["approve", "deny"])
+def test_a_command_that_waits_for_approval_is_kept_alive_and_its_first_message_is_the_start(hasty, supervised, verdict):
+    with supervised.start("sleep 0.3; exit 3") as response:
+        early = response.read(7)
+        assert early.endswith(b"  ")
+        decide(hasty, verdict)
+        first, *others, last = messages_in(early + response.read())
+    if verdict == "approve":
+        assert first["event"]["start"]["pid"] > 0 and others[-1]["event"]["end"]["exitCode"] == 3
+    else:
+        assert (first, others, last["error"]["code"]) == ({"event": {"start": {"pid": 0}}}, [], "permission_denied")
+
+
+def test_a_background_command_runs_on_unread_and_its_output_waits_for_the_reader(hasty):
+    client = Client(hasty)
+    sandbox = Sandbox(hasty, client.sandbox.sandboxID)
+    with client.start("head -c 12000000 /dev/zero; touch /tmp/done; exit 3") as late:
+        assert sandbox.exec("until test -e /tmp/done; do sleep 0.05; done").exit_code == 0
+        with client.start("head -c 64M /dev/zero; touch /tmp/flooded") as never:
+            assert sandbox.exec("until test -e /tmp/flooded; do sleep 0.05; done").exit_code == 0
+            with pytest.raises(ConnectionResetError):
+                never.read()
+        events = [message["event"] for message in messages_in(late.read())[:-1]]
+    assert sum(len(base64.b64decode(event["data"]["stdout"])) for event in events if "data" in event) == 12000000
+    assert events[-1]["end"]["exitCode"] == 3

@@ -118,3 +118,17 @@ def test_the_server_stops_cleanly_with_an_unheard_call_running(serve):
         await_output(response)
     server.process.terminate()
     assert server.process.wait(60) == 0
+
+
+def test_a_silent_call_without_a_progress_token_is_kept_alive(serve):
+    server = serve(config={"http": {"keepalive_s": 0.05}})
+    call = message(
+        "tools/call", name="exec_command", arguments={"command": "until rm go; do sleep 0.01; done; echo ended"}
+    )
+    with server.sandbox() as sandbox:
+        for accepted, filler in (("text/event-stream", b":\n"), ("application/json", b"\n")):
+            with server.open("POST", f"/mcp?sandbox={sandbox.id}", call, {"Accept": accepted}) as response:
+                assert (response.getheader("Content-Type"), response.readline()) == (accepted, filler)
+                sandbox.put("go", b"")
+                answer = json.loads(response.read().split(b"data: ")[-1])
+            assert "ended" in answer["result"]["content"][0]["text"]

@@ -58,6 +58,21 @@ def test_a_bad_line_is_refused_and_the_next_is_served(client, line, code):
     assert client.receive()["id"] == "after"
 
 
+def test_a_request_that_cannot_be_read_is_refused_under_its_id(client):
+    decoys = {"id": 0, "text": '"}, "id": 1, \\'}
+    for request, cause in [
+        ({"params": decoys | {"code": "#" * (9 << 20)}, "id": 'la"st'}, "8388608 bytes"),
+        ({"id": 7, "params": decoys | {"n": 2**64}}, "too big integer"),
+        ({"id": -(2**70), "params": decoys}, "too big"),
+        ({"params": json.loads("[" * 70 + "]" * 70), "id": "語"}, "depth"),
+    ]:
+        client.write(json.dumps({"jsonrpc": "2.0", "method": "ping"} | request).encode() + b"\n")
+        refusal = client.receive()
+        assert refusal["id"] == request["id"] and cause in refusal["error"]["message"]
+    client.write(json.dumps([{"id": 1, "params": [2**64]}, {"method": "notice"}, {"id": "2"}]).encode() + b"\n")
+    assert [refusal["id"] for refusal in client.receive()] == [1, "2"]
+
+
 def test_only_the_revision_with_batches_takes_them(client):
     call = {"name": "exec_command", "arguments": {"command": "echo batched"}}
     batch = [{"method": "tools/call", "id": 1, "params": call}, {"method": "ping", "id": 2}, {"method": "notice"}]

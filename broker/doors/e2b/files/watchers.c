@@ -67,6 +67,11 @@ static void on_stream_timed_out(struct visit *visit, const json_t *reply)
     visit_refuse(visit, &err);
 }
 
+static void await_start(struct visit *visit)
+{
+    plane_await_start(visit, "{\"start\":{}}");
+}
+
 void watchers_stream(struct visit *visit)
 {
     json_t *args = watch_arguments(visit), *timeout_s = plane_timeout_s(visit);
@@ -74,7 +79,8 @@ void watchers_stream(struct visit *visit)
         json_object_set_new(args, "timeout_s", timeout_s);
     visit->state = change_queue_new(visit, send_change, visit);
     visit->free_state = changes_free;
-    visit_call(visit, "watch_files", args, (struct step){ .event = on_stream_event, .done = on_stream_timed_out });
+    visit_call(visit, "watch_files", args,
+               (struct step){ .event = on_stream_event, .done = on_stream_timed_out, .long_wait = await_start });
 }
 
 static void watcher_free(void *arg)
