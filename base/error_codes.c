@@ -41,6 +41,7 @@ const struct error_code error_codes[] = {
     { "kernel_error", "The kernel could not answer the broker's question." },
     { "kernel_failed", "The kernel did not start." },
     { "key_ambiguous", "Several keys have that name; the message gives their ids." },
+    { "key_expired", "The key is past its expires_at." },
     { "language_mismatch", "The context runs another language." },
     { "language_not_installed", "The language is known, but does not run on this host." },
     { "language_unsupported", "The language cannot be run in this way here." },

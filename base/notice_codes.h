@@ -2,6 +2,9 @@
  * Define NOTICE before including it. */
 /* clang-format off */
 NOTICE(SANDBOX_REPLACED, "sandbox_replaced", BROKER, "The default sandbox had ended, and this is a new one.")
+NOTICE(KEY_STOPPED, "key_stopped", BROKER, "Running code was stopped, as its key expired or used up its CPU budget.")
+NOTICE(KEY_NAME_SHARED, "key_name_shared", BROKER, "Another key in force has this name, so commands need the id.")
+NOTICE(KEY_PROFILE_MISSING, "key_profile_missing", BROKER, "A key names a profile that is no longer configured.")
 NOTICE(CONTEXT_STARTED, "context_started", BROKER, "The call made a new context, with no variables.")
 NOTICE(VARIABLES_LOST, "variables_lost", BROKER, "The kernel ended before this call, and its variables are gone.")
 NOTICE(FRONTEND_RAN_CELLS, "frontend_ran_cells", BROKER,

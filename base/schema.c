@@ -1,5 +1,6 @@
 #include "base/schema.h"
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/near_match.h"
 
@@ -115,6 +116,8 @@ static int check_object(const struct field *fields, json_t *object, json_t *path
         }
     }
     for (const struct field *field = fields; field && field->name; field++) {
+        if (field->nullable && json_is_null(json_object_get(object, field->name)))
+            continue;
         if (json_is_null(json_object_get(object, field->name)))
             json_object_del(object, field->name);
         value = json_object_get(object, field->name);
@@ -248,7 +251,10 @@ json_t *schema_describe(const struct field *fields, bool with_internal)
     for (const struct field *field = fields; field && field->name; field++) {
         if (field->internal && !with_internal)
             continue;
-        json_object_set_new(properties, field->name, describe(field, with_internal));
+        json_t *schema = describe(field, with_internal);
+        if (field->nullable)
+            json_object_set_new(schema, "type", json_pack("[ss]", types[field->type].schema_name, "null"));
+        json_object_set_new(properties, field->name, schema);
         if (field->required)
             json_array_append_new(required, json_text(field->name));
     }
@@ -313,4 +319,12 @@ void shape_outline(const struct shape *shape, json_t *properties)
                             member->nullable ? json_pack("{s[ss]}", "type", type, "null")
                                              : json_pack("{ss*}", "type", type));
     }
+}
+
+int check_time(const json_t *value, struct error *err)
+{
+    int64_t unix_us = 0;
+    if (clock_parse(json_string_value(value), &unix_us))
+        return 0;
+    return error_set(err, ERR_INVALID, "must be a date or a time with its zone, as 2026-01-31 or 2026-01-31T12:00:00Z");
 }

@@ -36,7 +36,7 @@ struct field {
     /* A further rule, run last. Its message need not name the field. */
     int (*check)(const json_t *value, struct error *err);
     const char *help;
-    /* These three are for the members of a shape. */
+    /* These three are for the members of a shape. An argument that is `nullable` keeps its null, too. */
     bool optional, nullable;
     const struct shape *shape; /* In place of `type`. */
 };
@@ -61,6 +61,9 @@ struct shape {
  * is ERR_INVALID, or ERR_TOO_LARGE for a long string, and starts with the path ("limits.cpus: ...").
  * `fault_path`, if not NULL, is a JSON array that receives the keys and indexes leading to the fault. */
 MUST_USE int schema_check(const struct field *fields, json_t *object, json_t *fault_path, struct error *err);
+
+/* A `check` for a string: see clock_parse. */
+int check_time(const json_t *value, struct error *err);
 
 /* NULL if there is none. */
 const struct field *schema_find(const struct field *fields, const char *name);

@@ -7,6 +7,7 @@
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
 #include "broker/calls/calls.h"
+#include "broker/calls/key_guard.h"
 #include "broker/calls/operation.h"
 #include "broker/config.h"
 #include "broker/environments/builds.h"
@@ -189,17 +190,21 @@ static int build_state(struct broker *self, enum broker_mode mode, struct error 
     struct access_options access = { .loop = self->loop,
                                      .store = self->store,
                                      .settings = section(self, "access"),
-                                     .operation_exists = operation_exists,
-                                     .profile_exists = profile_exists,
+                                     .names = { operation_exists, profile_exists, self },
                                      .revoked = on_key_revoked,
                                      .arg = self };
     self->workspaces = workspaces_new(self->loop, store_folder(self->store), section(self, "workspaces"));
     self->snapshots = snapshots_new(self->loop, store_folder(self->store), section(self, "snapshots"));
     bool built = (self->access = access_new(&access, err)) &&
                  (self->audit = audit_new(self->loop, self->store, section(self, "audit"), err));
-    if (built && mode == BROKER_SERVE)
-        tidy_saved_data(self);
-    return built ? 0 : -1;
+    if (!built || mode != BROKER_SERVE)
+        return built ? 0 : -1;
+    tidy_saved_data(self);
+    auto_notices struct notices notices = { 0 };
+    keys_note_missing_profiles(self->access, &notices);
+    for (size_t i = 0; i < notices.count; i++)
+        log_warning("key_profile_missing", "notice", json_string_value(notices.items[i].sentence));
+    return 0;
 }
 
 static size_t count_sandboxes(const struct broker *self)
@@ -285,6 +290,7 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->file_watcher = file_watcher_new(self->loop);
     self->registry = registry_new(self, default_args);
     self->calls = calls_new(self);
+    self->key_guard = key_guard_new(self, calls_cancel_code);
     self->mcp_servers = mcp_servers_new(self->loop);
     self->jobs = jobs_new(self);
     self->builds = builds_new(self, warm_environment);
@@ -436,6 +442,7 @@ void broker_destroy(struct broker **pointer)
     spawner_destroy(&self->spawner);
     if (self->calls)
         finish_calls(self);
+    key_guard_destroy(&self->key_guard);
     snapshots_destroy(&self->snapshots);
     audit_destroy(&self->audit);
     access_destroy(&self->access);

@@ -32,6 +32,7 @@ struct broker {
     struct jobs *jobs;
     struct mcp_servers *mcp_servers;
     struct calls *calls;
+    struct key_guard *key_guard;
     struct metrics *metrics;
 };
 

@@ -150,12 +150,9 @@ static int check_file(json_t *config, json_t *fault_path, struct error *err)
 {
     if (schema_check(config_fields, config, fault_path, err) < 0)
         return -1;
-    struct access_options access = { .settings = json_object_get(config, "access"),
-                                     .operation_exists = policy_may_name,
-                                     .profile_exists = is_profile,
-                                     .arg = json_object_get(config, "profiles") };
+    struct known_names known = { policy_may_name, is_profile, json_object_get(config, "profiles") };
     json_array_append_new(fault_path, json_string("access"));
-    return access_check_keys(&access, fault_path, err);
+    return grants_check_declared(&known, json_object_get(config, "access"), fault_path, err);
 }
 
 static json_t *load_file(const char *path, struct error *err)

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/whole_file.h"
+#include "broker/access/cpu_ledger.h"
 #include "broker/store/store.h"
 
 #include <openssl/crypto.h>
@@ -15,8 +16,7 @@
 
 #define MAX_KEYS 100000
 #define MAX_IDS_LISTED 8
-#define DEFAULT_APPROVAL_TIMEOUT_S 300
-#define HEX_DIGITS "0123456789abcdef"
+#define MAX_KEYS_NOTED 20
 #define WHITE_SPACE " \t\r\n"
 /* "e2b_", 40 hex digits and a NUL. */
 #define KEY_TEXT_SIZE 45
@@ -31,24 +31,12 @@ struct key {
 struct access {
     struct access_options options;
     struct principal *admin;
-    struct list keys; /* The admin's, the config file's, then the stored ones from the oldest. */
+    struct list keys; /* The admin's, the config file's, then the stored ones and later arrivals. */
     struct map keys_by_hash, keys_by_id;
 
     struct approvals *approvals;
+    struct cpu_ledger *cpu_ledger;
 };
-
-const struct field key_quota_fields[] = {
-    { .name = "sandboxes", .type = FIELD_INTEGER, .min = 1, .max = 1e6, .help = "Live sandboxes and jobs" },
-    { .name = "memory_mb", .type = FIELD_INTEGER, .min = 1, .max = 1e9, .help = "The sum of their memory limits" },
-    { .name = "disk_mb",
-      .type = FIELD_INTEGER,
-      .min = 1,
-      .max = 1e9,
-      .help = "The sum of their disk limits; also the total size of the key's workspaces" },
-    { 0 },
-};
-
-const struct field key_profile_field = { .type = FIELD_STRING, .min = 1, .max = 64 };
 
 struct key_change {
     struct store_job job;
@@ -69,42 +57,10 @@ static void key_generate(char text[KEY_TEXT_SIZE])
     random_hex(text + strlen(text), KEY_TEXT_SIZE - strlen(text));
 }
 
-static int check_operation_names(const struct access_options *options, const json_t *policy, json_t *fault_path,
-                                 struct error *err)
-{
-    const char *name;
-    json_t *rule;
-    json_object_foreach (json_object_get(policy, "operations"), name, rule) {
-        bool is_for_a_tool = strncmp(name, POLICY_TOOL_CALL ":", sizeof(POLICY_TOOL_CALL)) == 0;
-        if (is_for_a_tool || strcmp(name, POLICY_ANY_CODE) == 0 || options->operation_exists(options->arg, name))
-            continue;
-        json_auto_t *steps = json_pack("[sso]", "policy", "operations", json_text(name));
-        json_array_extend(fault_path, steps);
-        return error_set(err, ERR_INVALID, "policy.operations: there is no operation named \"%s\"", name);
-    }
-    return 0;
-}
-
-static int key_check_names(const struct access_options *options, const json_t *description, json_t *fault_path,
-                           struct error *err)
-{
-    if (check_operation_names(options, json_object_get(description, "policy"), fault_path, err) < 0)
-        return -1;
-    size_t i;
-    json_t *name;
-    json_array_foreach (json_object_get(description, "profiles"), i, name) {
-        if (options->profile_exists(options->arg, json_string_value(name)))
-            continue;
-        json_auto_t *steps = json_pack("[sI]", "profiles", (json_int_t)i);
-        json_array_extend(fault_path, steps);
-        return error_set(err, ERR_INVALID, "profiles: there is no profile named \"%s\"", json_string_value(name));
-    }
-    return 0;
-}
-
 static void set_hash(struct access *self, struct key *key, const char *sha256)
 {
-    map_remove(&self->keys_by_hash, key->sha256);
+    if (map_get(&self->keys_by_hash, key->sha256) == key)
+        map_remove(&self->keys_by_hash, key->sha256);
     snprintf(key->sha256, sizeof(key->sha256), "%s", sha256);
     map_put(&self->keys_by_hash, key->sha256, key);
 }
@@ -113,6 +69,7 @@ static struct key *key_add(struct access *self, json_t *description, const char 
 {
     struct key *key = xnew(struct key);
     key->principal = principal_new(description);
+    cpu_ledger_recall(self->cpu_ledger, key->principal);
     list_append(&self->keys, &key->link);
     map_put(&self->keys_by_id, key->principal->key_id, key);
     set_hash(self, key, sha256);
@@ -121,7 +78,7 @@ static struct key *key_add(struct access *self, json_t *description, const char 
 
 static void copy_settable_members(json_t *to, const json_t *args)
 {
-    static const char *const names[] = { "name", "policy", "profiles", "quotas" };
+    static const char *const names[] = { "name", "policy", "profiles", "quotas", "expires_at" };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (json_object_get(args, names[i]))
             json_object_set_new(to, names[i], json_deep_copy(json_object_get(args, names[i])));
@@ -130,9 +87,10 @@ static void copy_settable_members(json_t *to, const json_t *args)
 
 static json_t *key_description_new(const char *key_id, const json_t *args, const char *source)
 {
-    json_t *description = json_pack("{ss ss sb ss s{ss} s[ss] s{} sn sn}", "key_id", key_id, "name", key_id, "admin",
-                                    json_get_bool(args, "admin"), "source", source, "policy", "default", "allow",
-                                    "profiles", "standard", "restricted", "quotas", "created_at", "revoked_at");
+    json_t *description =
+        json_pack("{ss ss sb ss s{ss} s[ss] s{} sn sn sn}", "key_id", key_id, "name", key_id, "admin",
+                  json_get_bool(args, "admin"), "source", source, "policy", "default", "allow", "profiles", "standard",
+                  "restricted", "quotas", "created_at", "expires_at", "revoked_at");
     copy_settable_members(description, args);
     return description;
 }
@@ -161,6 +119,7 @@ static int read_keys(struct store_job *job, struct database *database, struct er
         if (!description)
             return -1;
         json_object_set_new(description, "key_id", json_text(column_text(row, 0)));
+        json_object_update_missing_new(description, json_pack("{sn}", "expires_at"));
         if (!map_get(&access->keys_by_id, column_text(row, 0)))
             key_add(access, description, column_text(row, 1))->stored = true;
     }
@@ -188,6 +147,7 @@ static int write_change(struct store_job *job, struct database *database, struct
     self->description = self->creates ? json_object() : stored_description(database, self->key_id, err);
     if (!self->description)
         return -1;
+    json_object_update_missing_new(self->description, json_pack("{sn}", "expires_at"));
     json_object_update(self->description, self->members);
     auto_buffer struct buffer text = { 0 };
     json_append(&text, self->description, 0);
@@ -263,7 +223,7 @@ static int check_room_for_key(const struct access *self, struct error *err)
 void keys_create(struct access *self, const json_t *args, key_fn *done, void *arg)
 {
     struct error err;
-    if (key_check_names(&self->options, args, NULL, &err) < 0 || check_room_for_key(self, &err) < 0) {
+    if (grants_check_names(&self->options.names, args, NULL, &err) < 0 || check_room_for_key(self, &err) < 0) {
         done(arg, NULL, &err);
         return;
     }
@@ -289,8 +249,10 @@ static struct key *find_stored_key(struct access *self, const char *key_id, stru
     struct key *key = find_key(self, key_id, err);
     if (!key || key->stored)
         return key;
-    error_set(err, ERR_CONFLICT, "the key %s comes from %s: change it there and restart the server", key_id,
-              key->principal == self->admin ? "CELLBLOCK_API_KEY or the state folder" : "the config file");
+    error_set(err, ERR_CONFLICT, "the key %s comes from %s", key_id,
+              key->principal == self->admin
+                  ? "CELLBLOCK_API_KEY or the state folder: change it there and restart the server"
+                  : "the config file: change it there and run `cellblock reload`");
     return NULL;
 }
 
@@ -305,7 +267,7 @@ static int check_changeable(struct access *self, const char *key_id, struct erro
 void keys_update(struct access *self, const char *key_id, const json_t *args, key_fn *done, void *arg)
 {
     struct error err;
-    if (check_changeable(self, key_id, &err) < 0 || key_check_names(&self->options, args, NULL, &err) < 0) {
+    if (check_changeable(self, key_id, &err) < 0 || grants_check_names(&self->options.names, args, NULL, &err) < 0) {
         done(arg, NULL, &err);
         return;
     }
@@ -348,98 +310,55 @@ void keys_revoke(struct access *self, const char *key_id, key_fn *done, void *ar
         self->options.revoked(self->options.arg, principal);
 }
 
+static bool is_retired(const struct principal *principal)
+{
+    return principal->revoked || principal->withdrawn;
+}
+
+void keys_note_shared_name(struct access *self, const char *key_id, struct notices *notices)
+{
+    const struct principal *own = ((struct key *)map_get(&self->keys_by_id, key_id))->principal;
+    list_each (key, &self->keys, struct key, link) {
+        if (key->principal == own || is_retired(key->principal) || strcmp(key->principal->name, own->name) != 0)
+            continue;
+        notices_add(notices, NOTICE_KEY_NAME_SHARED,
+                    "The key %s has this name too, so commands now need an id. To rename this one: cellblock keys "
+                    "update %s --name NAME",
+                    key->principal->key_id, key_id);
+        return;
+    }
+}
+
+void keys_note_missing_profiles(struct access *self, struct notices *notices)
+{
+    size_t count = 0;
+    list_each (key, &self->keys, struct key, link) {
+        const struct principal *principal = key->principal;
+        for (size_t i = 0; !is_retired(principal) && i < json_array_size(principal->profiles); i++) {
+            const char *name = json_string_value(json_array_get(principal->profiles, i));
+            if (!name || self->options.names.profile_exists(self->options.names.arg, name) || ++count > MAX_KEYS_NOTED)
+                continue;
+            notices_add(notices, NOTICE_KEY_PROFILE_MISSING,
+                        "The key %s (%s) has the profile %s%s, which is not configured%s. Put it back, or run: "
+                        "cellblock keys update %s --profile NAME",
+                        principal->name, principal->key_id, name, i == 0 ? " as its default" : "",
+                        i == 0 ? ", so its calls that name no profile fail" : "", principal->key_id);
+        }
+    }
+    if (count > MAX_KEYS_NOTED)
+        notices_add(notices, NOTICE_KEY_PROFILE_MISSING, "Keys name a missing profile in %zu more places.",
+                    count - MAX_KEYS_NOTED);
+}
+
 json_t *keys_list(struct access *self, bool with_revoked)
 {
     json_t *descriptions = json_array();
     list_each (key, &self->keys, struct key, link) {
-        if (key->principal != self->admin && (with_revoked || !key->principal->revoked))
+        if (key->principal != self->admin && !key->principal->withdrawn && (with_revoked || !key->principal->revoked))
             json_array_append(descriptions, key->principal->description);
     }
     return descriptions;
 }
-
-json_t *keys_describe(struct access *self, const char *key_id, struct error *err)
-{
-    struct key *key = find_key(self, key_id, err);
-    return key ? key->principal->description : NULL;
-}
-
-static bool consists_of(const char *text, const char *characters)
-{
-    return text[strspn(text, characters)] == '\0';
-}
-
-static int check_declared_name(const json_t *value, struct error *err)
-{
-    if (consists_of(json_string_value(value), "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"))
-        return 0;
-    return error_set(err, ERR_INVALID, "may hold only letters, digits, _ and -");
-}
-
-static int check_key_form(const json_t *value, struct error *err)
-{
-    const char *text = json_string_value(value);
-    if (strncmp(text, "e2b_", 4) == 0 && strlen(text + 4) >= 32 && consists_of(text + 4, HEX_DIGITS))
-        return 0;
-    return error_set(err, ERR_INVALID,
-                     "must be e2b_ and at least 32 lowercase hex digits, as from: "
-                     "echo e2b_$(openssl rand -hex 20)");
-}
-
-static int check_hash_form(const json_t *value, struct error *err)
-{
-    if (json_string_length(value) == SHA256_HEX_SIZE - 1 && consists_of(json_string_value(value), HEX_DIGITS))
-        return 0;
-    return error_set(err, ERR_INVALID, "must be 64 lowercase hex digits");
-}
-
-static int check_one_secret(const json_t *value, struct error *err)
-{
-    if (!json_object_get(value, "key") != !json_object_get(value, "key_sha256"))
-        return 0;
-    return error_set(err, ERR_INVALID, "needs either `key` or `key_sha256`");
-}
-
-static const struct field declared_key_fields[] = {
-    { .name = "name",
-      .type = FIELD_STRING,
-      .required = true,
-      .min = 1,
-      .max = 64,
-      .check = check_declared_name,
-      .help = "The key's id is config-NAME, so it keeps what it owns when its secret changes" },
-    { .name = "key",
-      .type = FIELD_STRING,
-      .max = 256,
-      .check = check_key_form,
-      .help = "The secret: e2b_ and at least 32 lowercase hex digits" },
-    { .name = "key_sha256",
-      .type = FIELD_STRING,
-      .check = check_hash_form,
-      .help = "The SHA-256 of the secret, in place of `key`" },
-    { .name = "admin", .type = FIELD_BOOLEAN, .help = "An admin sees everything, and may use every profile" },
-    KEY_GRANT_FIELDS,
-    { 0 },
-};
-
-static const struct field declared_key = { .type = FIELD_OBJECT,
-                                           .fields = declared_key_fields,
-                                           .check = check_one_secret };
-
-const struct field access_settings[] = {
-    { .name = "keys",
-      .type = FIELD_ARRAY,
-      .max = 10000,
-      .item = &declared_key,
-      .help = "Keys besides those made over the API" },
-    { .name = "approval_timeout_s",
-      .type = FIELD_NUMBER,
-      .min = 0.001,
-      .max = 86400,
-      .fallback = "300",
-      .help = "The longest wait for approval, unless a rule sets its own" },
-    { 0 },
-};
 
 static char *read_key_file(const char *path, struct error *err)
 {
@@ -490,64 +409,66 @@ static int add_admin_key(struct access *self, struct error *err)
             return error_wrap(err, "admin key");
         sha256_hex(sha256, key, strlen(key));
     }
-    json_auto_t *description = json_pack("{ss ss sb}", "key_id", ADMIN_KEY_ID, "name", ADMIN_KEY_ID, "admin", true);
+    json_auto_t *grants = json_pack("{ss sb}", "name", ADMIN_KEY_ID, "admin", true);
+    json_auto_t *description = key_description_new(ADMIN_KEY_ID, grants, "admin");
     self->admin = key_add(self, description, sha256)->principal;
     return 0;
 }
 
-static void hash_of_declared(char sha256[SHA256_HEX_SIZE], const json_t *declared)
+static bool is_declared(const struct access *self, const struct key *key)
 {
-    const char *key = json_get_text(declared, "key");
-    if (key)
-        sha256_hex(sha256, key, strlen(key));
-    else
-        snprintf(sha256, SHA256_HEX_SIZE, "%s", json_get_text(declared, "key_sha256"));
+    return !key->stored && key->principal != self->admin;
 }
 
-/* Adds the key to the sets `names` and `hashes`. */
-static int check_unique(const json_t *declared, json_t *names, json_t *hashes, struct error *err)
+int access_check_settings(struct access *self, const json_t *settings, struct error *err)
 {
-    const char *name = json_get_text(declared, "name");
-    char sha256[SHA256_HEX_SIZE];
-    hash_of_declared(sha256, declared);
-    if (json_object_get(names, name))
-        return error_set(err, ERR_INVALID, "another key has this name");
-    if (json_object_get(hashes, sha256))
-        return error_set(err, ERR_INVALID, "another key has the same secret");
-    json_object_set_new(names, name, json_true());
-    json_object_set_new(hashes, sha256, json_true());
-    return 0;
-}
-
-int access_check_keys(const struct access_options *options, json_t *fault_path, struct error *err)
-{
-    json_auto_t *names = json_object(), *hashes = json_object();
     size_t i;
     json_t *declared;
-    json_array_foreach (json_object_get(options->settings, "keys"), i, declared) {
-        json_auto_t *steps = json_pack("[sI]", "keys", (json_int_t)i);
-        if (check_unique(declared, names, hashes, err) == 0 && key_check_names(options, declared, steps, err) == 0)
-            continue;
-        json_array_extend(fault_path, steps);
-        return error_wrap(err, "access.keys[%zu] (%s)", i, json_get_text(declared, "name"));
+    json_array_foreach (json_object_get(settings, "keys"), i, declared) {
+        char sha256[SHA256_HEX_SIZE];
+        grants_declared_hash(sha256, declared);
+        const struct key *same = map_get(&self->keys_by_hash, sha256);
+        if (same && !is_declared(self, same))
+            return error_set(err, ERR_INVALID, "access.keys[%zu] (%s): the %s key has the same secret", i,
+                             json_get_text(declared, "name"), same->principal->key_id);
     }
     return 0;
 }
 
-static int add_declared_key(struct access *self, const json_t *declared, struct error *err)
+static void declare_key(struct access *self, const json_t *declared)
 {
     /* The id follows the name, so that a key keeps what it owns when its secret is replaced. */
     auto_free char *key_id = xasprintf("config-%s", json_get_text(declared, "name"));
     char sha256[SHA256_HEX_SIZE];
-    hash_of_declared(sha256, declared);
-    if (map_get(&self->keys_by_hash, sha256))
-        return error_set(err, ERR_INVALID, "the admin key has the same secret");
+    grants_declared_hash(sha256, declared);
     const char *loophole = policy_loophole(json_object_get(declared, "policy"));
     if (loophole)
         log_warning("policy_loophole", "key_id", key_id, "notice", loophole);
     json_auto_t *description = key_description_new(key_id, declared, "config");
-    key_add(self, description, sha256);
-    return 0;
+    struct key *key = map_get(&self->keys_by_id, key_id);
+    if (!key) {
+        key_add(self, description, sha256);
+        return;
+    }
+    principal_update(key->principal, description);
+    key->principal->withdrawn = false;
+    set_hash(self, key, sha256);
+}
+
+void access_configure(struct access *self, const json_t *settings)
+{
+    approvals_configure(self->approvals, settings);
+    list_each (key, &self->keys, struct key, link)
+        key->principal->withdrawn = is_declared(self, key);
+    size_t i;
+    json_t *declared;
+    json_array_foreach (json_object_get(settings, "keys"), i, declared)
+        declare_key(self, declared);
+    list_each (key, &self->keys, struct key, link) {
+        struct error refusal;
+        if (key->principal->withdrawn && principal_check_standing(key->principal, &refusal) < 0)
+            approvals_refuse(self->approvals, key->principal, &refusal);
+    }
 }
 
 static int load_keys(struct access *self, const json_t *settings, struct error *err)
@@ -556,12 +477,9 @@ static int load_keys(struct access *self, const json_t *settings, struct error *
         return -1;
     if (store_is_temporary(self->options.store))
         return 0;
-    size_t i;
-    json_t *declared;
-    json_array_foreach (json_object_get(settings, "keys"), i, declared) {
-        if (add_declared_key(self, declared, err) < 0)
-            return error_wrap(err, "access.keys[%zu] (%s)", i, json_get_text(declared, "name"));
-    }
+    if (access_check_settings(self, settings, err) < 0)
+        return -1;
+    access_configure(self, settings);
     return keys_load_stored(self, err);
 }
 
@@ -570,10 +488,10 @@ struct access *access_new(const struct access_options *options, struct error *er
     struct access *self = xnew(struct access);
     self->options = *options;
     self->options.settings = NULL;
-    self->approvals = approvals_new(
-        options->loop, json_get_number(options->settings, "approval_timeout_s", DEFAULT_APPROVAL_TIMEOUT_S));
+    self->approvals = approvals_new(options->loop);
     list_init(&self->keys);
-    if (load_keys(self, options->settings, err) < 0)
+    self->cpu_ledger = cpu_ledger_new(options->loop, options->store, err);
+    if (!self->cpu_ledger || load_keys(self, options->settings, err) < 0)
         access_destroy(&self);
     return self;
 }
@@ -585,6 +503,7 @@ void access_destroy(struct access **self)
     store_flush((*self)->options.store);
     struct access *access = take_ptr(self);
     approvals_destroy(&access->approvals);
+    cpu_ledger_destroy(&access->cpu_ledger);
     list_each (key, &access->keys, struct key, link) {
         principal_unref(&key->principal);
         free(key);
@@ -604,9 +523,9 @@ struct principal *access_authenticate(struct access *self, const char *key, stru
     char sha256[SHA256_HEX_SIZE];
     sha256_hex(sha256, key, strlen(key));
     const struct key *found = map_get(&self->keys_by_hash, sha256);
-    if (found && !found->principal->revoked)
-        return found->principal;
-    error_set(err, ERR_UNAUTHENTICATED, "%s", found ? "this key has been revoked" : "this key is not known here");
+    if (found)
+        return principal_check_standing(found->principal, err) < 0 ? NULL : found->principal;
+    error_set(err, ERR_UNAUTHENTICATED, "this key is not known here");
     return NULL;
 }
 
@@ -622,11 +541,11 @@ struct principal *access_with_id(struct access *self, const char *key_id, struct
 }
 
 /* Returns the last of them, and appends the ids of all. */
-static struct principal *find_named(struct access *self, const char *name, bool revoked, struct strings *ids)
+static struct principal *find_named(struct access *self, const char *name, bool retired, struct strings *ids)
 {
     struct principal *found = NULL;
     list_each (key, &self->keys, struct key, link) {
-        if (key->principal->revoked == revoked && strcmp(key->principal->name, name) == 0) {
+        if (is_retired(key->principal) == retired && strcmp(key->principal->name, name) == 0) {
             found = key->principal;
             strings_add(ids, found->key_id);
         }
@@ -659,19 +578,29 @@ struct principal *access_find(struct access *self, const char *id_or_name, struc
 struct principal *access_named(struct access *self, const char *name)
 {
     list_each (key, &self->keys, struct key, link) {
-        if (!key->principal->revoked && strcmp(key->principal->name, name) == 0)
+        if (!is_retired(key->principal) && strcmp(key->principal->name, name) == 0)
             return key->principal;
     }
     return NULL;
 }
 
+int access_check(const struct principal *principal, bool runs_code, struct error *err)
+{
+    if (principal_check_standing(principal, err) < 0)
+        return -1;
+    return runs_code ? principal_check_cpu_budget(principal, err) : 0;
+}
+
+void access_charge_cpu(struct access *self, struct principal *principal, int64_t cpu_us)
+{
+    cpu_ledger_charge(self->cpu_ledger, principal, cpu_us);
+}
+
 enum admission access_admit(struct access *self, const struct admission_request *request, struct approval **pending,
                             struct error *err)
 {
-    if (request->principal->revoked) {
-        error_set(err, ERR_UNAUTHENTICATED, "this key has been revoked");
+    if (access_check(request->principal, request->runs_code, err) < 0)
         return ADMIT_REFUSED;
-    }
     struct verdict verdict;
     if (policy_decide(request->principal->policy, request, clock_monotonic_ms(), &verdict, err) < 0)
         return ADMIT_REFUSED;

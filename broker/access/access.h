@@ -2,8 +2,9 @@
  * Loop thread only. No callback runs inside the call that it answers. */
 #pragma once
 
+#include "base/notices.h"
 #include "broker/access/approvals.h"
-#include "broker/access/policy.h"
+#include "broker/access/grants.h"
 
 #include <stdint.h>
 #include <uv.h>
@@ -13,28 +14,23 @@
 struct access;
 struct store;
 
-/* The config file's `access` section: {keys: [...], approval_timeout_s}. */
-extern const struct field access_settings[];
-
 struct access_options {
     uv_loop_t *loop;
     struct store *store;
-    const json_t *settings; /* Checked against access_settings; NULL for the defaults. */
-    /* For the names in policies and keys. */
-    bool (*operation_exists)(void *arg, const char *name);
-    bool (*profile_exists)(void *arg, const char *name);
+    const json_t *settings; /* Checked against access_settings, and by grants_check_declared. */
+    struct known_names names;
     /* Optional. The key no longer authenticates: end its sandboxes. */
     void (*revoked)(void *arg, struct principal *principal);
     void *arg;
 };
 
-/* Checks what the schema cannot: that the declared keys differ, and name only what exists. It needs no loop or store.
- * `fault_path` receives the steps from the section to the fault. Settings must pass this before access_new. */
-MUST_USE int access_check_keys(const struct access_options *options, json_t *fault_path, struct error *err);
-
 /* Blocks while it loads the keys. The admin key is CELLBLOCK_API_KEY, or else one kept in the state folder. With a
  * temporary store there are no keys, only the local admin, and nothing is read. */
 struct access *access_new(const struct access_options *options, struct error *err);
+/* Takes other settings, checked in the same way. A key that they no longer declare is withdrawn, and keeps all that it
+ * owns. The first function says whether the second can be used, and changes nothing. */
+MUST_USE int access_check_settings(struct access *self, const json_t *settings, struct error *err);
+void access_configure(struct access *self, const json_t *settings);
 /* Refuses every call that waits for approval (503), through its callback, and any later one. For a drain. */
 void access_close_approvals(struct access *self);
 /* Waiting approvals are dropped with no callback. Principals live on while they are referenced. */
@@ -56,31 +52,19 @@ struct principal *access_named(struct access *self, const char *name);
  * Returns a new string. Blocks. */
 char *access_read_admin_key(const char *state_folder, struct error *err);
 
+/* Whether the key may still make calls, or with `runs_code` those that run code: see principal.h. */
+MUST_USE int access_check(const struct principal *principal, bool runs_code, struct error *err);
+void access_charge_cpu(struct access *self, struct principal *principal, int64_t cpu_us);
+
 enum admission { ADMIT_REFUSED = -1, ADMIT_ALLOWED, ADMIT_PENDING };
 
-/* ADMIT_REFUSED fills `err`: 401 for a revoked key, 403 `policy_denied`, or 429 with retry_after_s.
+/* ADMIT_REFUSED fills `err`: as access_check does, 403 `policy_denied`, or 429 with retry_after_s.
  * ADMIT_PENDING sets `*pending`, which is valid until `decided` has run (once, by the deadline) or it is cancelled. */
 MUST_USE enum admission access_admit(struct access *self, const struct admission_request *request,
                                      struct approval **pending, struct error *err);
 struct approvals *access_approvals(struct access *self);
 
 /* The keys that are stored in the database. */
-
-extern const struct field key_quota_fields[];
-extern const struct field key_profile_field;
-
-/* What can be said about a key, over the API and in the config file. */
-#define KEY_GRANT_FIELDS                                                                                               \
-    { .name = "policy", .type = FIELD_OBJECT, .fields = policy_fields },                                               \
-        { .name = "profiles",                                                                                          \
-          .type = FIELD_ARRAY,                                                                                         \
-          .min = 1,                                                                                                    \
-          .max = 64,                                                                                                   \
-          .item = &key_profile_field,                                                                                  \
-          .help = "The profiles that it may use; the first is its default" },                                          \
-    {                                                                                                                  \
-        .name = "quotas", .type = FIELD_OBJECT, .fields = key_quota_fields                                             \
-    }
 
 /* Gets either the key's `description` (borrowed) or `err`. It may run inside the call. */
 typedef void key_fn(void *arg, json_t *description, const struct error *err);
@@ -94,7 +78,10 @@ void keys_rotate(struct access *self, const char *key_id, key_fn *done, void *ar
 /* Takes effect at once, even if it then cannot be stored. */
 void keys_revoke(struct access *self, const char *key_id, key_fn *done, void *arg);
 
+/* Adds a notice if another key in force has the name of this one. */
+void keys_note_shared_name(struct access *self, const char *key_id, struct notices *notices);
+/* Adds a notice for each key in force, up to a limit, that names a profile which no longer exists. */
+void keys_note_missing_profiles(struct access *self, struct notices *notices);
+
 /* A new array of descriptions, without the admin key's. */
 json_t *keys_list(struct access *self, bool with_revoked);
-/* A borrowed description, or NULL with a 404. */
-json_t *keys_describe(struct access *self, const char *key_id, struct error *err);

@@ -133,10 +133,15 @@ void approvals_close(struct approvals *self)
     approvals_refuse(self, NULL, &refusal);
 }
 
-struct approvals *approvals_new(uv_loop_t *loop, double timeout_s)
+void approvals_configure(struct approvals *self, const json_t *settings)
+{
+    self->timeout_s = json_get_number(settings, "approval_timeout_s", 0);
+}
+
+struct approvals *approvals_new(uv_loop_t *loop)
 {
     struct approvals *self = xnew(struct approvals);
-    *self = (struct approvals){ .loop = loop, .timeout_s = timeout_s };
+    *self = (struct approvals){ .loop = loop };
     list_init(&self->waiting);
     return self;
 }

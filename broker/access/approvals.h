@@ -10,8 +10,9 @@
 struct approval;
 struct approvals;
 
-/* `timeout_s` is the longest wait, unless a rule sets its own. */
-struct approvals *approvals_new(uv_loop_t *loop, double timeout_s);
+struct approvals *approvals_new(uv_loop_t *loop);
+/* Takes the config file's `access` section, for the calls that arrive from now on. */
+void approvals_configure(struct approvals *self, const json_t *settings);
 /* Waiting calls are dropped with no callback. */
 void approvals_destroy(struct approvals **self);
 
@@ -25,7 +26,8 @@ struct admission_request {
     /* Set for every operation that runs code or feeds it to a process. Such an operation, unless the policy names
      * it, follows the policy's `any_code` rule. */
     bool runs_code;
-    json_t *args; /* Referenced while an approval waits; shown to the admin without the values of `env`. */
+    bool is_about_itself; /* It only tells a key about itself, so the policy's `default` does not deny it. */
+    json_t *args;         /* Referenced while an approval waits; shown to the admin without the values of `env`. */
     approval_fn *decided;
     void *arg;
 };

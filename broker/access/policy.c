@@ -155,7 +155,7 @@ bool policy_denies(const struct policy *self, const struct admission_request *re
 {
     struct applicable rules = applicable_rules(json_object_get(self->description, "operations"), request);
     return rules.count > 0 ? member_is(rules.items[rules.count - 1], "action", "deny")
-                           : member_is(self->description, "default", "deny");
+                           : !request->is_about_itself && member_is(self->description, "default", "deny");
 }
 
 int policy_decide(struct policy *self, const struct admission_request *request, uint64_t now_ms,

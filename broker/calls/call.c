@@ -10,9 +10,11 @@
 #include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
+#include "broker/calls/arguments.h"
 #include "broker/calls/calls.h"
 #include "broker/calls/frontend.h"
 #include "broker/calls/handler.h"
+#include "broker/calls/key_guard.h"
 #include "broker/calls/retries.h"
 #include "broker/metrics/metrics.h"
 #include "broker/sandboxes/context_lookup.h"
@@ -137,11 +139,10 @@ static void give_up(struct flight *self)
     approval_cancel(&self->approval);
     list_remove(&self->sandbox_observer.link);
     list_remove(&self->waiter.link);
-    if (self->call.principal->revoked)
-        error_set(&err, ERR_UNAUTHENTICATED, "this key has been revoked");
-    else if (self->call.broker->calls->refusing_code)
+    bool may_go_on = access_check(self->call.principal, has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE), &err) == 0;
+    if (may_go_on && self->call.broker->calls->refusing_code)
         error_set_code(&err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
-    else
+    else if (may_go_on)
         error_set_code(&err, ERR_CONFLICT, "cancelled", "the call was cancelled before it began");
     call_fail(&self->call, &err);
 }
@@ -187,12 +188,16 @@ static void run_handler(struct flight *self)
     struct error err;
     if (!still_wanted(self))
         return;
-    if (check_target(self, &err) < 0) {
+    /* It may have waited long, for an approval or a sandbox. */
+    if ((has_flag(self, OP_RUNS_CODE) && access_check(call->principal, true, &err) < 0) ||
+        check_target(self, &err) < 0) {
         call_fail(call, &err);
         return;
     }
-    if (is_measured(self))
+    if (is_measured(self)) {
         self->cpu_before_us = jail_cpu_us(call->sandbox->jail);
+        key_guard_follow(call->broker->key_guard, call->sandbox);
+    }
     self->is_work = call->sandbox && call->sandbox->state == SANDBOX_RUNNING &&
                     !has_flag(self, OP_READ_ONLY | OP_WHILE_PAUSED | OP_KEEPS_FILES);
     if (self->is_work)
@@ -357,6 +362,7 @@ static void ask_policy(struct flight *self)
                                          .operation = operation->name,
                                          .governed_by = operation->governed_by,
                                          .runs_code = has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE),
+                                         .is_about_itself = has_flag(self, OP_ABOUT_CALLER),
                                          .args = call->args,
                                          .decided = on_approval,
                                          .arg = self };
@@ -372,42 +378,10 @@ static void ask_policy(struct flight *self)
         record_key(self);
 }
 
-static int check_code_size(const struct call *call, struct error *err)
-{
-    static const char *const names[] = { "code", "command" };
-    size_t most = (size_t)json_get_integer(json_object_get(call->broker->config, "requests"), "code_bytes", 0);
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        size_t size = json_string_length(json_object_get(call->args, names[i]));
-        if (size > most)
-            return error_set(err, ERR_TOO_LARGE, "%s: the limit is %zu bytes, and this is %zu; send data as a file",
-                             names[i], most, size);
-    }
-    return 0;
-}
-
-/* `agent_id` belongs to every operation, so it is taken out unless the row has a field of that name. */
-static int take_agent_id(struct flight *self, struct error *err)
-{
-    static const struct field fields[] = { { "agent_id", FIELD_STRING, .max = 128 }, { 0 } };
-    json_t *args = self->call.args, *agent_id = json_object_get(args, "agent_id");
-    if (!agent_id)
-        return 0;
-    json_auto_t *own = json_pack("{sO}", "agent_id", agent_id);
-    if (!schema_find(self->call.operation->fields, "agent_id"))
-        json_object_del(args, "agent_id");
-    if (schema_check(fields, own, NULL, err) < 0)
-        return -1;
-    self->agent_id = xstrdup(json_get_text(own, "agent_id"));
-    return 0;
-}
-
 static int check_request(struct flight *self, struct error *err)
 {
     struct call *call = &self->call;
-    if (call->operation->audience == AUDIENCE_ADMIN && !call->principal->admin)
-        return error_set_code(err, ERR_FORBIDDEN, "admin_only", "%s needs the admin key", call->operation->name);
-    if (take_agent_id(self, err) < 0 || schema_check(call->operation->fields, call->args, NULL, err) < 0 ||
-        check_code_size(call, err) < 0)
+    if (arguments_check(call, &self->agent_id, err) < 0)
         return -1;
     const char *sandbox_id = json_get_text(call->args, "sandbox_id");
     if (call->operation->target != TARGET_NONE)
@@ -484,6 +458,9 @@ static void record_end(struct flight *self)
         uint64_t cpu_us = jail_cpu_us(call->sandbox->jail);
         call->cpu_ms = cpu_us > self->cpu_before_us ? (int64_t)(cpu_us - self->cpu_before_us) / 1000 : 0;
         call->memory_bytes = (int64_t)jail_memory_peak_bytes(call->sandbox->jail);
+        sandbox_charge_cpu(call->sandbox);
+    } else if (!call->sandbox && call->cpu_ms > 0) {
+        access_charge_cpu(call->broker->access, call->principal, call->cpu_ms * 1000);
     }
     struct audit_result result = {
         .reply = self->answer.reply, .failure = err, .cpu_ms = call->cpu_ms, .memory_bytes = call->memory_bytes
@@ -627,6 +604,14 @@ void calls_cancel_all(struct calls *self, const struct principal *caller)
 {
     list_each (call, &self->all, struct flight, link) {
         if (!caller || strcmp(call->call.principal->key_id, caller->key_id) == 0)
+            call_cancel(&call->call);
+    }
+}
+
+void calls_cancel_code(struct broker *broker, const struct principal *caller)
+{
+    list_each (call, &broker->calls->all, struct flight, link) {
+        if (call->call.principal == caller && has_flag(call, OP_RUNS_CODE))
             call_cancel(&call->call);
     }
 }

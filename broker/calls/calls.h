@@ -24,5 +24,7 @@ size_t calls_awaited(const struct calls *self);
 void calls_refuse_code(struct calls *self);
 /* Cancels the calls of `caller`, or all of them if it is NULL, whether or not their clients have left. */
 void calls_cancel_all(struct calls *self, const struct principal *caller);
+/* Only those that run code. */
+void calls_cancel_code(struct broker *broker, const struct principal *caller);
 /* Cancels the call of `caller` that has this key, even if it is still to come. */
 void calls_cancel_keyed(struct calls *self, const struct principal *caller, const char *idempotency_key);

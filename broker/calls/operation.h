@@ -33,6 +33,7 @@ enum operation_flag {
     OP_OBSERVES = 1 << 10,     /* Watching a sandbox is no use of it: the idle clock runs on. */
     OP_WHILE_ASLEEP = 1 << 11, /* It needs no jail, and leaves a sleeping sandbox asleep. Others wake it. */
     OP_KEEPS_FILES = 1 << 12,  /* Like OP_READ_ONLY and OP_WHILE_PAUSED, it cannot change the sandbox's files. */
+    OP_ABOUT_CALLER = 1 << 13, /* A policy's `default` does not deny it; only a rule that names it does. */
 };
 
 struct operation {

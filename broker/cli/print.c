@@ -116,3 +116,13 @@ void print_block(const char *label, const char *text, size_t size)
         line += length + (line[length] == '\n');
     }
 }
+
+void print_notices(const json_t *reply)
+{
+    size_t i;
+    json_t *notice;
+    json_array_foreach (json_object_get(reply, "notices"), i, notice) {
+        if (json_is_string(notice))
+            print_note("%s", json_string_value(notice));
+    }
+}

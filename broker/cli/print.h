@@ -19,4 +19,6 @@ void print_block(const char *label, const char *text, size_t size);
 /* These print exactly one line: control characters, newlines included, are spelled out. */
 /* On stderr: "cellblock: ...". */
 PRINTF_LIKE(1, 2) void print_note(const char *format, ...);
+/* print_note for each of a reply's `notices`. */
+void print_notices(const json_t *reply);
 PRINTF_LIKE(1, 2) void print_plain_line(const char *format, ...);

@@ -1,20 +1,11 @@
 #include "broker/ops/fields.h"
 
-#include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
 
 #include <string.h>
 
 #define CURSOR_MARK "after-"
-
-int check_time(const json_t *value, struct error *err)
-{
-    int64_t unix_us = 0;
-    if (clock_parse(json_string_value(value), &unix_us))
-        return 0;
-    return error_set(err, ERR_INVALID, "must be a date or a time with its zone, as 2026-01-31 or 2026-01-31T12:00:00Z");
-}
 
 int check_cursor(const json_t *value, struct error *err)
 {

@@ -26,9 +26,6 @@
         .name = "cursor", .type = FIELD_STRING, .max = 1024, .check = check_cursor                                     \
     }
 
-/* For a string: see clock_parse. */
-int check_time(const json_t *value, struct error *err);
-
 /* A cursor is a list's own position behind a mark, so that a made-up one is refused rather than obeyed. */
 int check_cursor(const json_t *value, struct error *err);
 json_t *cursor_at(const char *position);

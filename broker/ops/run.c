@@ -176,7 +176,8 @@ static void on_cancel(struct call *call)
         toolbox_close(self->toolbox);
         on_waiting(self, false);
     }
-    cell_cancel(self->cell, json_get_bool(call->args, "background") || call->principal->revoked);
+    struct error halt;
+    cell_cancel(self->cell, json_get_bool(call->args, "background") || access_check(call->principal, true, &halt) < 0);
 }
 
 static struct cell_request request_from(const struct execution *execution)

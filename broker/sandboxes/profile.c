@@ -222,6 +222,7 @@ bool profiles_exist(const struct profiles *self, const char *name)
 const struct profile *profiles_choose(const struct profiles *self, const struct principal *principal, const char *name,
                                       struct error *err)
 {
+    bool is_default = !name;
     if (!name)
         name = principal ? principal_default_profile(principal) : STANDARD;
     auto_buffer struct buffer usable = { 0 };
@@ -236,8 +237,9 @@ const struct profile *profiles_choose(const struct profiles *self, const struct 
         error_set_code(err, ERR_FORBIDDEN, "profile_forbidden", "this key may not use the profile %s; it may use: %s",
                        name, buffer_text(&usable));
     else
-        error_set_code(err, ERR_INVALID, "unknown_profile", "there is no profile %s; this key may use: %s", name,
-                       buffer_text(&usable));
+        error_set_code(err, ERR_INVALID, "unknown_profile", "there is no profile %s%s; this key may use: %s", name,
+                       is_default ? ", which is this key's default, in the server's configuration" : "",
+                       usable.size ? usable.data : "none");
     return NULL;
 }
 

@@ -539,6 +539,15 @@ size_t registry_sleeping_count(const struct registry *self)
     return self->sleeping;
 }
 
+json_t *registry_use(const struct registry *self, const struct principal *owner)
+{
+    const struct account *found = map_get(&self->accounts, owner->key_id);
+    struct account account = found ? *found : (struct account){ 0 };
+    return json_pack("{sI sI sI sI}", "sandboxes", (json_int_t)account.used.sandboxes, "sleeping_sandboxes",
+                     (json_int_t)account.sleeping, "memory_mb", (json_int_t)account.used.memory_mb, "disk_mb",
+                     (json_int_t)account.used.disk_mb);
+}
+
 bool sandbox_visible_to(const struct sandbox *sandbox, const struct principal *principal)
 {
     return principal->admin || strcmp(sandbox->owner->key_id, principal->key_id) == 0;

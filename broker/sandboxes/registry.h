@@ -43,6 +43,8 @@ struct sandbox *registry_next(const struct registry *self, const struct sandbox 
 /* Those that are awake, and the others. */
 size_t registry_count(const struct registry *self);
 size_t registry_sleeping_count(const struct registry *self);
+/* A new {sandboxes, sleeping_sandboxes, memory_mb, disk_mb}: what counts against the key's quotas now. */
+json_t *registry_use(const struct registry *self, const struct principal *owner);
 /* Whether `principal` may use `sandbox`. */
 bool sandbox_visible_to(const struct sandbox *sandbox, const struct principal *principal);
 

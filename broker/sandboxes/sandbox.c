@@ -49,6 +49,7 @@ struct ending {
 struct quarters {
     struct sandbox *sandbox;
     bool is_ready;
+    uint64_t charged_cpu_us;
     struct workspace *workspace;
     bool awaits_workspace;
     struct jail_request *listening;
@@ -537,6 +538,19 @@ static void on_part_gone(void *arg)
     sandbox_unref(&self);
 }
 
+int64_t sandbox_charge_cpu(struct sandbox *self)
+{
+    if (!self->jail || !self->owner)
+        return 0;
+    struct quarters *quarters = inner_of(self)->quarters;
+    int64_t used_us = (int64_t)(jail_cpu_us(self->jail) - quarters->charged_cpu_us);
+    if (used_us <= 0)
+        return 0;
+    quarters->charged_cpu_us += (uint64_t)used_us;
+    access_charge_cpu(self->broker->access, self->owner, used_us);
+    return used_us;
+}
+
 static void leave_quarters(struct sandbox *self, const char *reason, bool discard)
 {
     struct quarters *quarters = inner_of(self)->quarters;
@@ -545,6 +559,7 @@ static void leave_quarters(struct sandbox *self, const char *reason, bool discar
     sandbox_ref(self);
     quarters->awaited = 1 + quarters->awaits_workspace + (self->keeper != NULL) + (self->jail != NULL);
     quarters->save_is_settled = self->state == SANDBOX_ENDED;
+    sandbox_charge_cpu(self);
     contexts_destroy(&self->contexts, reason);
     jail_request_cancel(&quarters->listening);
     egress_destroy(&quarters->egress);

@@ -113,6 +113,9 @@ unsigned sandbox_hold_count(const struct sandbox *self);
 void sandbox_begin_work(struct sandbox *self);
 void sandbox_end_work(struct sandbox *self);
 
+/* Adds the CPU time that its jail has used since the last charge to its owner's use, and returns that. */
+int64_t sandbox_charge_cpu(struct sandbox *self);
+
 /* Whether it is between states, so that a call should wait for the next. */
 bool sandbox_is_changing(const struct sandbox *self);
 bool sandbox_is_paused(const struct sandbox *self);

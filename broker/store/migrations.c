@@ -41,4 +41,9 @@ static const char format_4[] =
     "CREATE INDEX transcripts_by_time ON transcripts (at_us);"
     "CREATE INDEX transcripts_by_key ON transcripts (key_id, at_us, size);";
 
-const char *const migrations[] = { format_1, format_2, format_3, format_4, NULL };
+/* The day and the month are those of charged_at_us. */
+static const char format_5[] =
+    "CREATE TABLE cpu_use (key_id TEXT PRIMARY KEY, charged_at_us INTEGER NOT NULL, ever_us INTEGER NOT NULL,"
+    "                      day_us INTEGER NOT NULL, month_us INTEGER NOT NULL) WITHOUT ROWID;";
+
+const char *const migrations[] = { format_1, format_2, format_3, format_4, format_5, NULL };

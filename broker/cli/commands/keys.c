@@ -1,15 +1,17 @@
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/whole_file.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 struct grants {
-    const char *name, *policy;
+    const char *name, *policy, *expires, *cpu_per;
     struct strings profiles;
-    double sandboxes, memory_mb, disk_mb;
+    const char *sandboxes, *memory_mb, *disk_mb, *cpu_s;
 };
 
 // clang-format off
@@ -17,9 +19,12 @@ struct grants {
     { "name", 0, "NAME", "a label for people", .text = &(grants).name }, \
     { "policy", 0, "JSON|FILE", "what the key may do", .text = &(grants).policy }, \
     { "profile", 0, "NAME", "a profile it may use; the first is its default (repeatable)", .list = &(grants).profiles }, \
-    { "sandboxes", 0, "N", "quota: live sandboxes", .number = &(grants).sandboxes }, \
-    { "memory-mb", 0, "N", "quota: the sum of their memory limits", .number = &(grants).memory_mb }, \
-    { "disk-mb", 0, "N", "quota: the sum of their disk limits, and of its workspaces", .number = &(grants).disk_mb }
+    { "expires", 0, "TIME|never", "such as 30d, 12h, 2026-01-31 or 2026-01-31T12:00:00Z", .text = &(grants).expires }, \
+    { "sandboxes", 0, "N|none", "quota: live sandboxes", .text = &(grants).sandboxes }, \
+    { "memory-mb", 0, "N|none", "quota: the sum of their memory limits", .text = &(grants).memory_mb }, \
+    { "disk-mb", 0, "N|none", "quota: their disk limits, and its workspaces", .text = &(grants).disk_mb }, \
+    { "cpu-s", 0, "N|none", "quota: CPU seconds", .text = &(grants).cpu_s }, \
+    { "cpu-per", 0, "PERIOD", "that quota is for a day, a month, or ever (the default)", .text = &(grants).cpu_per }
 // clang-format on
 
 static void grants_free(struct grants *self)
@@ -39,12 +44,16 @@ static json_t *read_policy(const char *text_or_path, struct error *err)
     return json_parse_request(buffer_text(&text), text.size, err);
 }
 
-static void set_quota(json_t *quotas, const char *name, double value)
+/* A new number, null for none, or NULL. A fraction where none belongs is for the server to refuse. */
+static json_t *read_quota(const char *text)
 {
-    /* Any other number is for the server to refuse. */
-    bool is_whole = value < 1e15 && value == (double)(json_int_t)value;
-    if (value > 0)
-        json_object_set_new(quotas, name, is_whole ? json_integer((json_int_t)value) : json_real(value));
+    if (strcmp(text, "none") == 0)
+        return json_null();
+    char *end = NULL;
+    double value = strtod(text, &end);
+    if (*end || !isfinite(value) || value <= 0)
+        return NULL;
+    return value < 1e15 && value == (double)(json_int_t)value ? json_integer((json_int_t)value) : json_real(value);
 }
 
 /* Adds what was given to `args`. Returns an exit code. */
@@ -58,9 +67,19 @@ static int add_grants(const struct usage *usage, const struct grants *grants, js
     json_auto_t *profiles = json_array(), *quotas = json_object();
     for (size_t i = 0; i < grants->profiles.count; i++)
         json_array_append_new(profiles, json_text(grants->profiles.items[i]));
-    set_quota(quotas, "sandboxes", grants->sandboxes);
-    set_quota(quotas, "memory_mb", grants->memory_mb);
-    set_quota(quotas, "disk_mb", grants->disk_mb);
+    const char *const amounts[][3] = { { "sandboxes", "--sandboxes", grants->sandboxes },
+                                       { "memory_mb", "--memory-mb", grants->memory_mb },
+                                       { "disk_mb", "--disk-mb", grants->disk_mb },
+                                       { "cpu_s", "--cpu-s", grants->cpu_s } };
+    for (size_t i = 0; i < COUNT_OF(amounts); i++) {
+        if (amounts[i][2] && json_object_set_new(quotas, amounts[i][0], read_quota(amounts[i][2])) < 0)
+            return usage_error(usage, "%s takes a number above 0, or none to lift the quota", amounts[i][1]);
+    }
+    if (grants->cpu_per)
+        json_object_set_new(quotas, "cpu_per", json_text(grants->cpu_per));
+    if (grants->expires)
+        json_object_set_new(args, "expires_at",
+                            strcmp(grants->expires, "never") == 0 ? json_null() : flags_time(grants->expires, 1));
     if (json_array_size(profiles) > 0)
         json_object_set(args, "profiles", profiles);
     if (json_object_size(quotas) > 0)
@@ -84,8 +103,12 @@ static int choose_key(const struct usage *usage, const struct broker_flags *flag
         if (json_equal(json_object_get(key, "name"), wanted))
             json_array_append(named, json_object_get(key, "key_id"));
     }
+    auto_buffer struct buffer ids = { 0 };
+    json_array_foreach (named, i, key)
+        buffer_printf(&ids, "%s%s", i ? ", " : "", json_string_value(key));
     if (json_array_size(named) > 1)
-        return usage_error(usage, "%zu keys are named '%s'; give the id of one", json_array_size(named), given);
+        return usage_error(usage, "%zu keys are named '%s'; give the id of one: %s", json_array_size(named), given,
+                           ids.data);
     if (json_array_size(named) == 1)
         json_object_set(args, "key_id", json_array_get(named, 0));
     return EXIT_SUCCESS;
@@ -98,14 +121,12 @@ static int change_key(const struct broker_flags *flags, const char *operation, j
     int code = call_server(flags, operation, json_incref(args), &reply);
     if (code != EXIT_SUCCESS)
         return code;
+    print_notices(reply);
     const char *secret = json_get_text(reply, "key");
     if (as_json || !secret) {
         print_json(reply);
         return EXIT_SUCCESS;
     }
-    const char *notice = json_string_value(json_array_get(json_object_get(reply, "notices"), 0));
-    if (notice)
-        fprintf(stderr, "%s\n", notice);
     fprintf(stderr, "The secret of %s, which cannot be shown again:\n", json_get_text(reply, "key_id"));
     print_plain_line("%s", secret);
     return EXIT_SUCCESS;
@@ -175,6 +196,27 @@ static int update(int argc, char **argv)
     return change_key(&server, "update_key", args, true);
 }
 
+static int show(int argc, char **argv)
+{
+    auto_broker_flags struct broker_flags server = { 0 };
+    const struct flag flags[] = { STATE_DIR_FLAG(server), { 0 } };
+    const struct usage usage = { "keys show", "[ID|NAME]",
+                                 "Prints a key's policy, profiles, quotas and use, as JSON. With no operand it is\n"
+                                 "the caller's own key, which needs no admin.",
+                                 flags, .max_operands = 1 };
+    auto_strings struct strings operands = { 0 };
+    json_auto_t *args = json_object(), *key = NULL;
+    int code = flags_parse(&usage, argc, argv, &operands);
+    if (code != FLAGS_PARSED)
+        return code;
+    if (operands.count > 0 && (code = choose_key(&usage, &server, operands.items[0], args)) != EXIT_SUCCESS)
+        return code;
+    code = call_server(&server, operands.count > 0 ? "get_key" : "get_me", take_ptr(&args), &key);
+    if (key)
+        print_json(key);
+    return code;
+}
+
 static int rotate(int argc, char **argv)
 {
     auto_broker_flags struct broker_flags server = { 0 };
@@ -204,15 +246,17 @@ static int revoke_key(int argc, char **argv)
 int cli_keys(int argc, char **argv)
 {
     static const struct column columns[] = {
-        { "KEY ID", "key_id" }, { "NAME", "name" },          { "ADMIN", "admin" },        { "PROFILES", "profiles" },
-        { "QUOTAS", "quotas" }, { "CREATED", "created_at" }, { "REVOKED", "revoked_at" }, { 0 },
+        { "KEY ID", "key_id" },      { "NAME", "name" },          { "ADMIN", "admin" },
+        { "PROFILES", "profiles" },  { "QUOTAS", "quotas" },      { "CREATED", "created_at" },
+        { "EXPIRES", "expires_at" }, { "REVOKED", "revoked_at" }, { 0 },
     };
     static const struct subcommand subcommands[] = {
         { "list", .summary = "list keys", .description = "Lists keys. --json shows their policies too.",
           .operation = "list_keys", .arguments = { { "revoked", "revoked", NULL, "list revoked keys too" } },
           .list = "keys", .columns = columns },
         { "create", create, .summary = "make a key and print its secret" },
-        { "update", update, .summary = "change a key's name, policy, profiles or quotas" },
+        { "show", show, .summary = "print a key's grants and use; by default, your own" },
+        { "update", update, .summary = "change a key's name, policy, profiles, quotas or expiry" },
         { "rotate", rotate, .summary = "replace a key's secret" },
         { "revoke", revoke_key, .summary = "revoke a key and end its sandboxes" },
         { 0 },

@@ -344,11 +344,13 @@ static void detach(struct frontend *frontend, const char *reason)
     hub_release_kernel(self->frontend.hub);
 }
 
-/* A revoked key's own sandboxes end, but an admin's key may be watching someone else's. */
+/* A revoked key's own sandboxes end, but an expired key's do not, and an admin's key may be watching another's. */
 static void detach_if_revoked(struct connection *self)
 {
-    if (self->frontend.attachment && self->frontend.attachment->principal->revoked)
-        detach(&self->frontend, "the key was revoked");
+    struct error err;
+    if (self->frontend.attachment && principal_check_standing(self->frontend.attachment->principal, &err) < 0)
+        detach(&self->frontend,
+               self->frontend.attachment->principal->revoked ? "the key was revoked" : "the key is no longer valid");
 }
 
 static void deliver(struct frontend *frontend, enum jmsg_channel channel, struct jmsg *message)

@@ -49,8 +49,13 @@ export interface ChangedKey {
     memory_mb?: number;
     /** The sum of their disk limits; also the total size of the key's workspaces */
     disk_mb?: number;
+    /** A budget of CPU seconds, for all its sandboxes and jobs */
+    cpu_s?: number;
+    /** When that budget starts again: each day or month in UTC. The default, ever, is one budget for all time */
+    cpu_per?: "ever" | "day" | "month";
   };
   created_at: string | null;
+  expires_at: string | null;
   revoked_at: string | null;
   /** Sentences for a model or a person. */
   notices: string[];
@@ -264,9 +269,27 @@ export interface Key {
     memory_mb?: number;
     /** The sum of their disk limits; also the total size of the key's workspaces */
     disk_mb?: number;
+    /** A budget of CPU seconds, for all its sandboxes and jobs */
+    cpu_s?: number;
+    /** When that budget starts again: each day or month in UTC. The default, ever, is one budget for all time */
+    cpu_per?: "ever" | "day" | "month";
   };
   created_at: string | null;
+  expires_at: string | null;
   revoked_at: string | null;
+}
+
+export interface KeyUse {
+  /** Live sandboxes and running jobs. */
+  sandboxes: number;
+  sleeping_sandboxes: number;
+  /** The sum of their memory limits. */
+  memory_mb: number;
+  /** The sum of their disk limits. */
+  disk_mb: number;
+  /** In this period of quotas.cpu_per, or else in all. */
+  cpu_s: number;
+  cpu_resets_at: string | null;
 }
 
 export interface KeyWithSecret {
@@ -301,8 +324,13 @@ export interface KeyWithSecret {
     memory_mb?: number;
     /** The sum of their disk limits; also the total size of the key's workspaces */
     disk_mb?: number;
+    /** A budget of CPU seconds, for all its sandboxes and jobs */
+    cpu_s?: number;
+    /** When that budget starts again: each day or month in UTC. The default, ever, is one budget for all time */
+    cpu_per?: "ever" | "day" | "month";
   };
   created_at: string | null;
+  expires_at: string | null;
   revoked_at: string | null;
   /** Sentences for a model or a person. */
   notices: string[];
@@ -310,6 +338,50 @@ export interface KeyWithSecret {
   notice_codes: string[];
   /** The secret, which is never shown again. */
   key: string;
+}
+
+export interface KeyWithUse {
+  key_id: string;
+  name: string;
+  admin: boolean;
+  source: string;
+  policy: {
+    /** For operations with no rule Default: "allow". */
+    default?: "allow" | "deny";
+    /** Rules by operation name; `any_code` covers every operation that runs code, and `call_tool:NAME` one tool */
+    operations?: Record<string, {
+      /** Without one, the broader rule decides, or else the call is allowed */
+      action?: "allow" | "deny" | "approve";
+      /** Told to a caller who is denied */
+      reason?: string;
+      rate?: {
+        /** Calls allowed */
+        max: number;
+        /** In any span of this many seconds */
+        per_s: number;
+      };
+      /** How long to wait for approval */
+      timeout_s?: number;
+    }>;
+  };
+  profiles: string[];
+  quotas: {
+    /** Live sandboxes and jobs */
+    sandboxes?: number;
+    /** The sum of their memory limits */
+    memory_mb?: number;
+    /** The sum of their disk limits; also the total size of the key's workspaces */
+    disk_mb?: number;
+    /** A budget of CPU seconds, for all its sandboxes and jobs */
+    cpu_s?: number;
+    /** When that budget starts again: each day or month in UTC. The default, ever, is one budget for all time */
+    cpu_per?: "ever" | "day" | "month";
+  };
+  created_at: string | null;
+  expires_at: string | null;
+  revoked_at: string | null;
+  /** What counts against its quotas. */
+  use: KeyUse;
 }
 
 export interface Language {
@@ -396,6 +468,17 @@ export interface Notebook {
   nbformat_minor: number;
   metadata: Record<string, unknown>;
   cells: Record<string, unknown>[];
+}
+
+export interface Port {
+  port: number;
+  /** The port's own origin, with no slash at the end. */
+  url: string;
+  /** For a browser: the URL, with the token unless the port is public. */
+  link: string;
+  /** For the header X-Cellblock-Token. It opens this port alone. */
+  token: string;
+  public: boolean;
 }
 
 export interface Process {
@@ -827,6 +910,7 @@ export type ErrorCode =
   | "kernel_error"
   | "kernel_failed"
   | "key_ambiguous"
+  | "key_expired"
   | "language_mismatch"
   | "language_not_installed"
   | "language_unsupported"
@@ -846,6 +930,10 @@ export type ErrorCode =
   | "outcome_lost"
   | "path_outside_sandbox"
   | "policy_denied"
+  | "port_bad_reply"
+  | "port_not_found"
+  | "port_not_listening"
+  | "port_timed_out"
   | "process_limit"
   | "process_not_found"
   | "profile_forbidden"
@@ -876,6 +964,7 @@ export type ErrorCode =
   | "timeout"
   | "too_large"
   | "too_many_contexts"
+  | "too_many_ports"
   | "too_many_tasks"
   | "tool_call_not_found"
   | "tool_missing"
@@ -945,6 +1034,17 @@ export interface Operations {
       agent_id?: string;
     };
     reply: NewCheckpoint;
+    event: never;
+    downloads: false;
+  };
+  /** Take a port's URL and token away, and end its open requests. */
+  close_port: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      port: number;
+    };
+    reply: undefined;
     event: never;
     downloads: false;
   };
@@ -1022,7 +1122,13 @@ export interface Operations {
         memory_mb?: number;
         /** The sum of their disk limits; also the total size of the key's workspaces */
         disk_mb?: number;
+        /** A budget of CPU seconds, for all its sandboxes and jobs */
+        cpu_s?: number;
+        /** When that budget starts again: each day or month in UTC. The default, ever, is one budget for all time */
+        cpu_per?: "ever" | "day" | "month";
       };
+      /** From this date or time on, the key is refused */
+      expires_at?: string;
       /** Recorded in the audit log. */
       agent_id?: string;
     };
@@ -1074,6 +1180,8 @@ export interface Operations {
       durable?: boolean;
       /** While it is paused, work resumes it instead of being refused. */
       resume_on_use?: boolean;
+      /** Its ports are open to anyone with their URL, without being exposed one by one. */
+      public_ports?: boolean;
       /** Can only lower the profile's. */
       limits?: {
         /** For all its processes, and its files while they are in memory. Unless configured, 2048. */
@@ -1258,6 +1366,23 @@ export interface Operations {
     event: never;
     downloads: true;
   };
+  /** Give a server in the sandbox a URL of its own. */
+  expose_port: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      port: number;
+      /** Anyone with the URL gets in, with no token. Default: false. */
+      public?: boolean;
+      /** The broker's URL as the caller reaches it. The default follows the request. */
+      base_url?: string;
+      /** Recorded in the audit log. */
+      agent_id?: string;
+    };
+    reply: Port;
+    event: never;
+    downloads: false;
+  };
   /** Wait for a process to exit. NDJSON gives {type: output, stream, base64} meanwhile. */
   follow_process: {
     args: {
@@ -1339,12 +1464,19 @@ export interface Operations {
     event: never;
     downloads: false;
   };
-  /** Describe a key. Needs the admin key. */
+  /** Describe a key, and what it uses. Needs the admin key. */
   get_key: {
     args: {
       key_id: string;
     };
-    reply: Key;
+    reply: KeyWithUse;
+    event: never;
+    downloads: false;
+  };
+  /** Describe the calling key: its policy, profiles, quotas and use. */
+  get_me: {
+    args: object;
+    reply: KeyWithUse;
     event: never;
     downloads: false;
   };
@@ -1629,6 +1761,20 @@ export interface Operations {
     };
     reply: {
       languages: Language[];
+    };
+    event: never;
+    downloads: false;
+  };
+  /** List a sandbox's exposed ports. */
+  list_ports: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      /** The broker's URL as the caller reaches it. The default follows the request. */
+      base_url?: string;
+    };
+    reply: {
+      ports: Port[];
     };
     event: never;
     downloads: false;
@@ -2106,7 +2252,7 @@ export interface Operations {
     event: never;
     downloads: false;
   };
-  /** Replace a key's name, policy, profiles or quotas. Needs the admin key. */
+  /** Replace a key's name, policy, profiles, quotas or expiry. A null expires_at lifts it. Needs the admin key. */
   update_key: {
     args: {
       key_id: string;
@@ -2140,7 +2286,13 @@ export interface Operations {
         memory_mb?: number;
         /** The sum of their disk limits; also the total size of the key's workspaces */
         disk_mb?: number;
+        /** A budget of CPU seconds, for all its sandboxes and jobs */
+        cpu_s?: number;
+        /** When that budget starts again: each day or month in UTC. The default, ever, is one budget for all time */
+        cpu_per?: "ever" | "day" | "month";
       };
+      /** From this date or time on, the key is refused */
+      expires_at?: string;
       /** Recorded in the audit log. */
       agent_id?: string;
     };
@@ -2229,6 +2381,7 @@ export const routes = {
   approve_call: ["POST", "/v1/approvals/{approval_id}/approve", "json"],
   cancel_call: ["DELETE", "/v1/calls/{idempotency_key}", "query"],
   checkpoint: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/checkpoints", "json"],
+  close_port: ["DELETE", "/v1/sandboxes/{sandbox_id}/ports/{port}", "query"],
   create_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts", "json"],
   create_environment: ["POST", "/v1/environments", "json"],
   create_key: ["POST", "/v1/keys", "json"],
@@ -2246,6 +2399,7 @@ export const routes = {
   exec_command: ["POST", "/v1/sandboxes/{sandbox_id}/exec", "json"],
   export_audit: ["GET", "/v1/audit/export", "query"],
   export_snapshot: ["GET", "/v1/snapshots/{snapshot_id}/export", "query"],
+  expose_port: ["POST", "/v1/sandboxes/{sandbox_id}/ports", "json"],
   follow_process: ["GET", "/v1/sandboxes/{sandbox_id}/processes/{pid}", "query"],
   fork_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/fork", "json"],
   fork_sandbox: ["POST", "/v1/sandboxes/{sandbox_id}/fork", "json"],
@@ -2253,6 +2407,7 @@ export const routes = {
   get_context: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}", "query"],
   get_environment: ["GET", "/v1/environments/{name}", "query"],
   get_key: ["GET", "/v1/keys/{key_id}", "query"],
+  get_me: ["GET", "/v1/me", "query"],
   get_notebook: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/notebook", "query"],
   get_public_key: ["GET", "/v1/audit/public-key", "query"],
   get_receipt: ["GET", "/v1/receipts/{run_id}", "query"],
@@ -2273,6 +2428,7 @@ export const routes = {
   list_files: ["GET", "/v1/sandboxes/{sandbox_id}/folders/{path}", "query"],
   list_keys: ["GET", "/v1/keys", "query"],
   list_languages: ["GET", "/v1/languages", "query"],
+  list_ports: ["GET", "/v1/sandboxes/{sandbox_id}/ports", "query"],
   list_processes: ["GET", "/v1/sandboxes/{sandbox_id}/processes", "query"],
   list_profiles: ["GET", "/v1/profiles", "query"],
   list_sandboxes: ["GET", "/v1/sandboxes", "query"],
