@@ -5,6 +5,9 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/access/sessions.h"
+#include "broker/activity/feed.h"
+#include "broker/activity/trends.h"
 #include "broker/audit/audit.h"
 #include "broker/calls/calls.h"
 #include "broker/calls/key_guard.h"
@@ -16,6 +19,7 @@
 #include "broker/languages/languages.h"
 #include "broker/mcp_client/servers.h"
 #include "broker/metrics/metrics.h"
+#include "broker/sandboxes/meter.h"
 #include "broker/sandboxes/registry.h"
 #include "broker/snapshots/snapshots.h"
 #include "broker/store/store.h"
@@ -196,6 +200,7 @@ static int build_state(struct broker *self, enum broker_mode mode, struct error 
     self->workspaces = workspaces_new(self->loop, store_folder(self->store), section(self, "workspaces"));
     self->snapshots = snapshots_new(self->loop, store_folder(self->store), section(self, "snapshots"));
     bool built = (self->access = access_new(&access, err)) &&
+                 (self->sessions = sessions_new(self->store, self->access, err)) &&
                  (self->audit = audit_new(self->loop, self->store, section(self, "audit"), err));
     if (!built || mode != BROKER_SERVE)
         return built ? 0 : -1;
@@ -287,8 +292,12 @@ static int build_core(struct broker *self, const struct broker_options *options,
     if (options->mode == BROKER_ONE_OFF || (options->mode == BROKER_MCP && !options->workspace))
         json_object_set_new(default_args, "durable", json_false());
     self->metrics = metrics_new(gauges);
+    self->feed = feed_new();
+    self->trends = trends_new(clock_unix_us() / 1000000);
+    approvals_report_to(access_approvals(self->access), self->feed);
     self->file_watcher = file_watcher_new(self->loop);
     self->registry = registry_new(self, default_args);
+    self->meter = options->mode == BROKER_SERVE ? meter_new(self) : NULL;
     self->calls = calls_new(self);
     self->key_guard = key_guard_new(self, calls_cancel_code);
     self->mcp_servers = mcp_servers_new(self->loop);
@@ -430,6 +439,7 @@ void broker_destroy(struct broker **pointer)
         return;
     struct assembly *assembly = container_of(self, struct assembly, broker);
     timer_destroy(&assembly->timer);
+    meter_destroy(&self->meter);
     if (self->calls) {
         if (assembly->mode == BROKER_MCP)
             finish_saves(self);
@@ -445,6 +455,7 @@ void broker_destroy(struct broker **pointer)
     key_guard_destroy(&self->key_guard);
     snapshots_destroy(&self->snapshots);
     audit_destroy(&self->audit);
+    sessions_destroy(&self->sessions);
     access_destroy(&self->access);
     store_destroy(&self->store);
     workspaces_destroy(&self->workspaces);
@@ -456,6 +467,8 @@ void broker_destroy(struct broker **pointer)
     environments_destroy(&self->environments);
     languages_destroy(&self->languages);
     metrics_destroy(&self->metrics);
+    trends_destroy(&self->trends);
+    feed_destroy(&self->feed);
     json_decref(self->config);
     free(assembly);
 }

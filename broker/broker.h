@@ -25,6 +25,7 @@ struct broker {
     struct profiles *profiles;
     struct store *store;
     struct access *access;
+    struct sessions *sessions;
     struct audit *audit;
     struct workspaces *workspaces;
     struct snapshots *snapshots;
@@ -34,6 +35,9 @@ struct broker {
     struct calls *calls;
     struct key_guard *key_guard;
     struct metrics *metrics;
+    struct feed *feed;
+    struct trends *trends;
+    struct meter *meter; /* Only a server has one. */
 };
 
 /* How many bytes of each output stream a reply keeps. */

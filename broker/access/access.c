@@ -522,6 +522,17 @@ struct principal *access_authenticate(struct access *self, const char *key, stru
     /* The lookup's timing can reveal only bytes of a hash, which say nothing about a key. */
     char sha256[SHA256_HEX_SIZE];
     sha256_hex(sha256, key, strlen(key));
+    return access_authenticate_hash(self, sha256, err);
+}
+
+const char *access_hash_of(const struct access *self, const struct principal *principal)
+{
+    const struct key *key = map_get(&self->keys_by_id, principal->key_id);
+    return key ? key->sha256 : "";
+}
+
+struct principal *access_authenticate_hash(struct access *self, const char *sha256, struct error *err)
+{
     const struct key *found = map_get(&self->keys_by_hash, sha256);
     if (found)
         return principal_check_standing(found->principal, err) < 0 ? NULL : found->principal;

@@ -39,6 +39,9 @@ void access_destroy(struct access **self);
 /* These return a borrowed principal: take a reference to keep it past this turn of the loop. */
 /* `key` may be NULL. Fails with ERR_UNAUTHENTICATED. */
 struct principal *access_authenticate(struct access *self, const char *key, struct error *err);
+/* The same, by the SHA-256 of its secret, which is what a session keeps. */
+struct principal *access_authenticate_hash(struct access *self, const char *sha256, struct error *err);
+const char *access_hash_of(const struct access *self, const struct principal *principal);
 /* The admin, for use within the process. */
 struct principal *access_local_admin(struct access *self);
 /* Revoked ones too. 404 if there is none. */

@@ -7,6 +7,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "broker/activity/feed.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,6 +17,7 @@
 
 struct approval {
     char id[17];
+    struct feed *feed;
     struct principal *principal;
     char *operation;
     json_t *args;
@@ -30,17 +32,31 @@ struct approval {
 
 struct approvals {
     uv_loop_t *loop;
+    struct feed *feed; /* May be NULL. */
     double timeout_s;
     struct list waiting;
     uint64_t made;
     bool closed;
 };
 
+static void report(const struct approval *self, bool waiting)
+{
+    if (self->feed)
+        feed_publish(self->feed, NULL,
+                     json_pack("{ss ss sb}", "type", "approval", "approval_id", self->id, "waiting", waiting));
+}
+
+void approvals_report_to(struct approvals *self, struct feed *feed)
+{
+    self->feed = feed;
+}
+
 void approval_cancel(struct approval **self)
 {
     struct approval *approval = take_ptr(self);
     if (!approval)
         return;
+    report(approval, false);
     list_remove(&approval->link);
     timer_destroy(&approval->timer);
     principal_unref(&approval->principal);
@@ -95,6 +111,7 @@ struct approval *approvals_ask(struct approvals *self, const struct admission_re
     int64_t now_us = clock_unix_us();
     struct approval *approval = xnew(struct approval);
     *approval = (struct approval){
+        .feed = self->feed,
         .principal = principal_ref(request->principal),
         .operation = xstrdup(request->operation),
         .args = json_incref(request->args),
@@ -114,6 +131,7 @@ struct approval *approvals_ask(struct approvals *self, const struct admission_re
     list_append(&self->waiting, &approval->link);
     log_warning("approval_needed", "approval_id", approval->id, "key_id", request->principal->key_id, "operation",
                 request->operation);
+    report(approval, true);
     return approval;
 }
 

@@ -9,10 +9,13 @@
 
 struct approval;
 struct approvals;
+struct feed;
 
 struct approvals *approvals_new(uv_loop_t *loop);
 /* Takes the config file's `access` section, for the calls that arrive from now on. */
 void approvals_configure(struct approvals *self, const json_t *settings);
+/* From now on, admins hear there of each call that begins or ceases to wait. */
+void approvals_report_to(struct approvals *self, struct feed *feed);
 /* Waiting calls are dropped with no callback. */
 void approvals_destroy(struct approvals **self);
 

@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
+#include "broker/calls/activity.h"
 #include "broker/calls/arguments.h"
 #include "broker/calls/calls.h"
 #include "broker/calls/frontend.h"
@@ -482,6 +483,8 @@ static void report(const struct flight *self)
     snprintf(duration, sizeof(duration), "%" PRIu64 ".%03" PRIu64, duration_us / 1000, duration_us % 1000);
     /* A call that makes a sandbox names it only in its reply. */
     const char *sandbox_id = *self->sandbox_id ? self->sandbox_id : json_get_text(self->answer.reply, "sandbox_id");
+    activity_note_call(call, self->agent_id,
+                       &(struct call_ending){ sandbox_id, self->answer.reply, err, duration_us, self->in_background });
     /* Other messages may quote what the client sent. */
     bool our_fault = err && err->kind == ERR_INTERNAL;
     log_event(our_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "call", "request_id", self->request_id, "door", call->door,
@@ -725,6 +728,11 @@ void call_refuse(struct call *call, enum error_kind kind, const char *format, ..
     struct error err;
     error_set(&err, kind, "%s", message);
     call_fail(call, &err);
+}
+
+const char *call_agent_id(const struct call *call)
+{
+    return flight_of(call)->agent_id;
 }
 
 bool call_is_abandoned(const struct call *call)

@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "broker/access/access.h"
+#include "broker/access/sessions.h"
 #include "broker/audit/audit.h"
 #include "broker/sandboxes/ports.h"
 #include "broker/sandboxes/registry.h"
@@ -17,7 +18,7 @@ _Static_assert(PASS_ID_SIZE >= SANDBOX_ID_SIZE, "a pass holds a sandbox's id");
 
 struct principal *credentials_check_key(struct broker *broker, const char *door, const char *key, struct error *err)
 {
-    struct principal *principal = access_authenticate(broker->access, key, err);
+    struct principal *principal = sessions_authenticate(broker->sessions, key, err);
     if (principal)
         return principal_ref(principal);
     audit_refusal(broker->audit, &(struct audit_subject){ .door = door }, err);

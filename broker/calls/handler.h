@@ -53,6 +53,8 @@ void call_reply_status(struct call *self, int status, json_t *reply);
 void call_fail(struct call *self, const struct error *err);
 PRINTF_LIKE(3, 4) void call_refuse(struct call *self, enum error_kind kind, const char *format, ...);
 
+/* Who the caller says it is, or NULL. */
+const char *call_agent_id(const struct call *self);
 /* Whether its client has gone and no retry can fetch the reply, which nobody will then read. */
 bool call_is_abandoned(const struct call *self);
 /* Whether anyone takes events, so that building them can be skipped. */

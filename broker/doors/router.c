@@ -131,7 +131,7 @@ void router_handle(struct router *self, struct http_request *request, const stru
     const struct open_door *chosen = mount_door(self, request);
     if (fault)
         http_refuse(request, fault);
-    if (fault || !http_admit_origin(request))
+    if (fault || (!chosen->door->takes_any_origin && !http_admit_origin(request)))
         return;
 
     const struct door *door = chosen->door;

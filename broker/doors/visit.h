@@ -37,6 +37,7 @@ struct door {
     const struct route *routes[4]; /* Tables that end with `{ 0 }`. The first row that fits wins. */
     visit_fn *serve_operation;     /* Adds a route for each operation that has one. */
     bool answers_head;             /* As it would a GET. */
+    bool takes_any_origin;         /* It serves only what anyone may read. */
     /* In place of prefixes and routes: the requests that go to `unrouted`, whatever their path and Origin. */
     bool (*claims)(const struct broker *broker, const struct http_request *request);
 

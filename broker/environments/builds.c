@@ -1,4 +1,5 @@
 #include "broker/environments/builds.h"
+#include "broker/activity/feed.h"
 
 #include "base/json.h"
 #include "base/log.h"
@@ -91,6 +92,7 @@ static void on_ended(void *arg, const struct error *err)
     log_info(err ? "environment_failed" : "environment_built", "name", self->name, "cause", self->failure);
     if (!err && !self->dropped)
         builds->built(builds->broker, self->name);
+    feed_publish(builds->broker->feed, NULL, json_pack("{ss ss}", "type", "environment", "name", self->name));
     /* A waiter may drop the entry. */
     struct list waiters;
     list_init(&waiters);

@@ -128,6 +128,27 @@ static void on_waiting(void *arg, bool is_waiting)
         cell_move_deadline(self->cell, deadline_ms + credit_ms);
 }
 
+static struct history *history_of(const struct run *self)
+{
+    const struct sandbox *sandbox = self->execution.call->sandbox;
+    struct context *context = self->context_id && sandbox->contexts ? sandbox_context(sandbox, self->context_id) : NULL;
+    return context ? context_journal(context)->history : NULL;
+}
+
+static void on_tool_called(void *arg, const char *id, const char *name, const json_t *arguments)
+{
+    struct history *history = history_of(arg);
+    if (history)
+        history_add_tool_call(history, id, name, arguments);
+}
+
+static void on_tool_answered(void *arg, const char *id, const json_t *result, const json_t *error)
+{
+    struct history *history = history_of(arg);
+    if (history)
+        history_answer_tool_call(history, id, error ? "error" : "result", error ? error : result);
+}
+
 static void on_result(void *arg, const json_t *result)
 {
     struct call *call = ((struct execution *)arg)->call;
@@ -213,6 +234,10 @@ static void submit(struct run *self, struct context *context, json_t *env)
         .begin = on_begin, .started = on_started, .text = on_text, .result = on_result, .done = on_done
     };
     struct cell_request request = request_from(&self->execution);
+    const struct call *call = self->execution.call;
+    json_auto_t *author = json_pack("{ss ss ss* ss}", "run_id", call->run_id, "key_name", call->principal->name,
+                                    "agent_id", call_agent_id(call), "door", call->door);
+    request.author = author;
     request.env = env;
     self->context_id = xstrdup(context_info(context).id);
     if (rolls_files_back(self))
@@ -250,7 +275,9 @@ static int check_tools_can_be_answered(const struct call *call, struct error *er
 static void run_code(struct call *call)
 {
     static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
-    static const struct toolbox_events events = { .opened = on_toolbox_opened, .waiting = on_waiting };
+    static const struct toolbox_events events = {
+        .opened = on_toolbox_opened, .waiting = on_waiting, .called = on_tool_called, .answered = on_tool_answered
+    };
     struct error err;
     struct run *self = xnew(struct run);
     struct context *context = NULL;

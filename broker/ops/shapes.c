@@ -174,6 +174,9 @@ const struct shape process_exit_shape = { "ProcessExit", .base = &exit_shape, ME
     { "pid", .type = FIELD_INTEGER },
     { "run_id", FIELD_STRING, .optional = true, .help = "For the call that started it." }) };
 
+const struct shape watching_event = { "WatchingEvent", MEMBERS(
+    EVENT_TYPE("watching")) };
+
 const struct shape text_event = { "TextEvent", MEMBERS(
     { "type", FIELD_STRING, CHOICES("stdout", "stderr") },
     { "text", .type = FIELD_TEXT }) };

@@ -22,4 +22,5 @@ extern const struct shape run_shape, exit_shape, command_shape;
 extern const struct shape task_started_shape, task_summary_shape, task_shape;
 extern const struct shape process_started_shape, process_shape, process_exit_shape;
 
+extern const struct shape watching_event;
 extern const struct shape text_event, result_event, tool_call_event, process_started_event, process_output_event;

@@ -64,6 +64,8 @@ struct registry {
     size_t sleeping;
     struct pool *pool;
     struct timer *lull; /* Fires once sandboxes have stopped ending. */
+    event_fn *awake;
+    void *awake_arg;
 };
 
 /* It has the registry's reference to its sandbox. */
@@ -104,6 +106,18 @@ void registry_warm(struct registry *self, size_t pool_size)
     if (!self->pool)
         self->pool = pool_new(self->broker, profiles_choose(self->broker->profiles, NULL, NULL, &err));
     pool_resize(self->pool, pool_size);
+}
+
+void registry_on_awake(struct registry *self, event_fn *awake, void *arg)
+{
+    self->awake = awake;
+    self->awake_arg = arg;
+}
+
+static void tell_awake(const struct registry *self)
+{
+    if (self->awake)
+        self->awake(self->awake_arg);
 }
 
 void registry_empty_pool(struct registry *self)
@@ -278,6 +292,7 @@ static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox
 {
     struct entry *entry = container_of(observer, struct entry, observer);
     struct registry *self = sandbox->broker->registry;
+    sandbox_publish(sandbox);
     if (entry->is_awake && (sandbox->state == SANDBOX_SLEEPING || sandbox->state == SANDBOX_ENDED)) {
         entry->is_awake = false;
         count_sleeper(self, sandbox, 1);
@@ -314,6 +329,9 @@ static void enrol(struct registry *self, struct sandbox *sandbox, const struct s
     sandbox_observe(sandbox, &entry->observer);
     list_append(&self->entries, &entry->link);
     map_put(&self->by_id, sandbox->id, entry);
+    sandbox_publish(sandbox);
+    if (reserved)
+        tell_awake(self);
 }
 
 /* What cannot be used is left in the store, since a mended config file may make it usable again. */
@@ -492,6 +510,8 @@ int registry_wake(struct registry *self, struct sandbox *sandbox, struct error *
         return -1;
     }
     entry->is_awake = true;
+    sandbox_publish(sandbox);
+    tell_awake(self);
     count_sleeper(self, sandbox, -1);
     return 0;
 }

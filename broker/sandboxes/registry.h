@@ -16,6 +16,8 @@ struct registry *registry_new(struct broker *broker, json_t *default_args);
 MUST_USE int registry_recall(struct registry *self, struct error *err);
 /* Starts the template and keeps `pool_size` sandboxes ready, in the background. */
 void registry_warm(struct registry *self, size_t pool_size);
+/* `awake` (may be NULL) runs whenever a sandbox is made or begins to wake. */
+void registry_on_awake(struct registry *self, event_fn *awake, void *arg);
 void registry_empty_pool(struct registry *self);
 size_t registry_pool_count(const struct registry *self);
 void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/activity/feed.h"
 #include "broker/audit/audit.h"
 #include "broker/environments/environments.h"
 #include "broker/metrics/metrics.h"
@@ -297,6 +298,14 @@ json_t *sandbox_describe(const struct sandbox *self)
                                                       json_text(inner->ending->told.message), "ended_at",
                                                       timestamp(inner->ending->at_us)));
     return description;
+}
+
+/* One that is set aside has not ended for its users. */
+void sandbox_publish(const struct sandbox *self)
+{
+    if (feed_is_read(self->broker->feed) && !sandbox_is_set_aside(self))
+        feed_publish(self->broker->feed, self->record.key_id,
+                     json_pack("{ss so}", "type", "sandbox", "sandbox", sandbox_describe(self)));
 }
 
 json_t *sandbox_describe_contexts(const struct sandbox *self)
@@ -959,6 +968,7 @@ int sandbox_update(struct sandbox *self, const json_t *args, struct error *err)
         follow_lifetime(self);
     wind(self);
     store_sandbox(self, false);
+    sandbox_publish(self);
     return 0;
 }
 

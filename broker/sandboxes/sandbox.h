@@ -134,6 +134,8 @@ const json_t *sandbox_network(const struct sandbox *self);
 struct file_root sandbox_file_root(const struct sandbox *self);
 /* What GET answers. */
 json_t *sandbox_describe(const struct sandbox *self);
+/* Gives that to the feed's readers. */
+void sandbox_publish(const struct sandbox *self);
 /* A new array, oldest first. It needs no jail. */
 json_t *sandbox_describe_contexts(const struct sandbox *self);
 

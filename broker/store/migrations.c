@@ -46,4 +46,8 @@ static const char format_5[] =
     "CREATE TABLE cpu_use (key_id TEXT PRIMARY KEY, charged_at_us INTEGER NOT NULL, ever_us INTEGER NOT NULL,"
     "                      day_us INTEGER NOT NULL, month_us INTEGER NOT NULL) WITHOUT ROWID;";
 
-const char *const migrations[] = { format_1, format_2, format_3, format_4, format_5, NULL };
+/* `id` is the hash of a session's token. */
+static const char format_6[] =
+    "CREATE TABLE sessions (id TEXT PRIMARY KEY, key_sha256 TEXT NOT NULL, expires_us INTEGER NOT NULL) WITHOUT ROWID;";
+
+const char *const migrations[] = { format_1, format_2, format_3, format_4, format_5, format_6, NULL };

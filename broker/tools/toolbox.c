@@ -10,6 +10,7 @@
 #include "sandbox/client/jail.h"
 
 #include <netinet/in.h>
+#include <stdio.h>
 #include <string.h>
 
 #define MAX_LINES 32
@@ -30,7 +31,7 @@ struct toolbox {
     int listener;
     struct watch *arrivals;
     struct list callers;
-    size_t caller_count, calls_in_flight, bytes_in_flight;
+    size_t calls_made, caller_count, calls_in_flight, bytes_in_flight;
 };
 
 /* One process of the sandbox. */
@@ -49,6 +50,7 @@ struct request {
     int64_t id;
     size_t size;
     char *listed_server;
+    char number[24]; /* Among the run's calls of tools. Empty for a listing. */
 };
 
 static int check_input_schema(const json_t *schema, struct error *err)
@@ -112,6 +114,9 @@ static void on_answer(struct sink *sink, int status, const json_t *reply, const 
     if (request->listed_server && !failure)
         tool_line_offer(request->caller->line, request->listed_server,
                         json_object_get(json_object_get(reply, "result"), "tools"));
+    const struct toolbox *self = request->caller->toolbox;
+    if (*request->number && self->events)
+        self->events->answered(self->arg, request->number, json_object_get(reply, "result"), failure);
     if (failure)
         tool_line_refuse(request->caller->line, request->id, failure);
     else
@@ -145,6 +150,11 @@ static struct request *start_request(struct caller *caller, int64_t id, const ch
     *request =
         (struct request){ .sink = { .event = on_event, .done = on_answer }, .caller = caller, .id = id, .size = size };
     request->call = call_start(run->broker, &call, &request->sink);
+    if (json_object_get(args, "tool")) {
+        snprintf(request->number, sizeof(request->number), "%zu", ++self->calls_made);
+        self->events->called(self->arg, request->number, json_get_text(args, "tool"),
+                             json_object_get(args, "arguments"));
+    }
     json_decref(args);
     list_append(&caller->requests, &request->link);
     self->bytes_in_flight += size;

@@ -16,6 +16,9 @@ struct toolbox_events {
     void (*opened)(void *arg, uint16_t port, const struct error *err);
     /* The code has begun, or ceased, to wait for at least one tool. */
     void (*waiting)(void *arg, bool is_waiting);
+    /* One call, and its `result` or `error`. No other call of this run has that `id`. */
+    void (*called)(void *arg, const char *id, const char *name, const json_t *arguments);
+    void (*answered)(void *arg, const char *id, const json_t *result, const json_t *error);
 };
 
 /* One entry of run_code's `tools`, and the rule for the list. */

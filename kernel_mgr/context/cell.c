@@ -31,7 +31,7 @@ struct cell {
     enum cell_phase phase;
     const struct cell_listener *listener;
     void *arg;
-    json_t *code;
+    json_t *code, *author;
     json_t *options; /* The request's metadata.cellblock. */
     struct jmsg *frontend_request;
     double timeout_s;
@@ -302,9 +302,11 @@ static void run(struct cell *self)
     turn_mark_code_sent(&self->turn);
     frontends_set_speaker(self->frontends, request, self->turn.from_frontend);
     self->journal->frontend_cells += self->turn.from_frontend;
-    if (!json_get_bool(request->content, "silent"))
-        history_begin(self->journal->history, json_string_value(self->code), json_string_length(self->code),
-                      self->turn.from_frontend ? "frontend" : "api");
+    if (json_get_bool(request->content, "silent"))
+        return;
+    history_begin(self->journal->history, json_string_value(self->code), json_string_length(self->code),
+                  self->turn.from_frontend ? "frontend" : "api");
+    history_sign(self->journal->history, self->author);
 }
 
 static void set_env_and_run(struct cell *self)
@@ -426,6 +428,7 @@ static void release(struct turn *turn)
 {
     struct cell *self = cell_of(turn);
     json_decref(self->code);
+    json_decref(self->author);
     json_decref(self->options);
     notices_free(&self->notices);
     notices_free(&self->fork_notices);
@@ -475,6 +478,7 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
         .recipe = turn_queue_config(queue)->recipe,
         .listener = listener,
         .code = json_bytes(request->code ? request->code : "", request->code_size),
+        .author = json_incref(request->author),
         .options = options_of(request),
         .frontend_request = from_frontend ? jmsg_ref(request->frontend_request) : NULL,
         .timeout_s = request->timeout_s,

@@ -15,12 +15,13 @@ struct cell_request {
     json_t *argv;         /* Optional array of strings. */
     const char *filename; /* Optional. */
     const char *run_id;   /* Optional; for the log. */
+    json_t *author;       /* Optional; see history_sign. */
     uint64_t deadline_ms; /* On clock_monotonic_ms; 0 means none. */
     double timeout_s;     /* What the deadline stands for, for the TimeoutError's text. */
     bool rollback_on_error;
     bool rollback_files; /* The caller sees to that; it only changes a notice. */
     /* Optional: a frontend's execute_request, which is signed and sent as it is. Such a cell ignores the options above
-     * (but set `code`), has no deadline, and leaves a notice for the next reply to anyone else. */
+     * (but set `code` and `author`), has no deadline, and leaves a notice for the next reply to anyone else. */
     struct jmsg *frontend_request;
 };
 

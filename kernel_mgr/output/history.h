@@ -17,11 +17,16 @@ void history_destroy(struct history **self);
 
 /* Opens a cell, closing any other. `source` is a literal: "api" or "frontend". Leave silent executions out. */
 void history_begin(struct history *self, const char *code, size_t size, const char *source);
+/* Says who runs the open cell. `author` has any of the strings run_id, key_name, agent_id and door; it may be NULL. */
+void history_sign(struct history *self, const json_t *author);
 /* These add to the open cell, as their namesakes in collector.h do. With no open cell only display updates count. */
 void history_add(struct history *self, struct jmsg *message);
 void history_add_text(struct history *self, enum output_stream stream, const char *text, size_t size);
 /* For an error of the broker's, such as a timeout. */
 void history_add_error(struct history *self, const char *name, const char *value);
+/* For watchers alone: no notebook has these. `outcome` is "result" or "error". */
+void history_add_tool_call(struct history *self, const char *id, const char *name, const json_t *arguments);
+void history_answer_tool_call(struct history *self, const char *id, const char *outcome, const json_t *value);
 void history_end(struct history *self);
 
 /* Records an event between cells, such as "The kernel restarted: variables were lost." It exports as Markdown. */
@@ -36,3 +41,16 @@ struct history *history_load(const char *data, size_t size, size_t limit_bytes, 
  * `cellblock.truncated`. If anything was cut, its first cell says so. This parses every output: for a long history,
  * call it on a copy, on the thread pool. */
 json_t *history_notebook(const struct history *self, const json_t *metadata);
+
+/* How far a watcher has read. Start from a zeroed struct. */
+struct history_mark {
+    uint64_t epoch, revision;
+};
+
+struct history_changes;
+
+/* Copies what has changed past `mark`, and moves that on. NULL if nothing has. */
+struct history_changes *history_changes_since(const struct history *self, struct history_mark *mark);
+/* A new {reset, dropped, cells}, as watch_cells sends it. It parses outputs, so call it on the thread pool. */
+json_t *history_changes_json(const struct history_changes *self);
+void history_changes_destroy(struct history_changes **self);

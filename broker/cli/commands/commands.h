@@ -10,6 +10,7 @@
     X(doctor, "try a launch, and say what this machine enforces")                                                      \
     X(ps, "list a server's sandboxes")                                                                                 \
     X(cp, "copy files into or out of a sandbox or a workspace")                                                        \
+    X(console, "open a server's web console, signed in")                                                               \
     X(attach, "open a Jupyter frontend on a live context")                                                             \
     X(ports, "give a server in a sandbox a URL")                                                                       \
     X(env, "build, list and delete environments")                                                                      \

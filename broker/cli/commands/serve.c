@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "broker/cli/client/local_broker.h"
 #include "broker/cli/client/server_address.h"
 #include "broker/cli/commands/commands.h"
@@ -127,7 +128,9 @@ int cli_serve(int argc, char **argv)
     struct service service = { .address_fd = -1 };
     code = start(&service, &flags, listen, &err) < 0 ? report_error(&err) : EXIT_SUCCESS;
     if (code == EXIT_SUCCESS) {
+        auto_free char *console_url = xasprintf("%s/console", http_server_url(service.server));
         fprintf(stderr, "listening on %s\n", http_server_url(service.server));
+        log_info("console", "url", console_url, "hint", "`cellblock console` opens it signed in");
         uv_run(&service.local.loop, UV_RUN_DEFAULT);
         code = service.local.broker->broken ? EXIT_OUR_FAULT : EXIT_SUCCESS;
     }

@@ -228,9 +228,6 @@ static const struct shape link_shape = { "DownloadLink", MEMBERS(
 static const struct shape watched_shape = { MEMBERS(
     { "changes", .type = FIELD_INTEGER }) };
 
-static const struct shape watching_event = { "WatchingEvent", MEMBERS(
-    EVENT_TYPE("watching")) };
-
 static const struct shape change_event = { "ChangeEvent", MEMBERS(
     EVENT_TYPE("change"),
     { "kind", .type = FIELD_STRING },

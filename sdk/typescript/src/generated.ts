@@ -1,5 +1,29 @@
 // scripts/update-sdk writes this file from /openapi.json.
 
+export interface Activity {
+  step_s: number;
+  /** Oldest first, and none from before the broker's start. */
+  points: ActivityPoint[];
+}
+
+export interface ActivityPoint {
+  /** When its step begins. */
+  at: string;
+  /** Those that ended in it, but for those that only read. */
+  calls: number;
+  refusals: number;
+  /** Cells, commands and jobs. */
+  runs: number;
+  failed_runs: number;
+  /** Within a tenth, of runs that were not in the background. */
+  run_p50_ms: number | null;
+  run_p95_ms: number | null;
+  /** The most that were seen awake. */
+  sandboxes: number;
+  /** The most that they were seen to use together. */
+  memory_bytes: number;
+}
+
 export interface Approval {
   approval_id: string;
   key_id: string;
@@ -9,6 +33,67 @@ export interface Approval {
   expires_at: string;
   /** The call's arguments, without the values of `env`. */
   args: Record<string, unknown>;
+}
+
+export interface ApprovalEvent {
+  type: "approval";
+  approval_id: string;
+  /** False once it is decided, has expired, or its caller has left. */
+  waiting: boolean;
+}
+
+export interface CallEvent {
+  type: "call";
+  /** When it ended. Calls that only read are left out. */
+  at: string;
+  operation: string;
+  key_id: string;
+  key_name: string;
+  agent_id: string | null;
+  door: string;
+  sandbox_id: string | null;
+  run_id: string | null;
+  /** The error's code, if it was refused. */
+  refusal: string | null;
+  /** Its code raised, timed out, or exited with another status than 0. */
+  failed: boolean;
+  duration_ms: number;
+}
+
+export interface Cell {
+  /** Its place in the history. It replaces an earlier cell of this number. */
+  number: number;
+  /** A note is the broker's own sentence. */
+  source: "api" | "frontend" | "note";
+  /** Absent if it was sent before. */
+  code?: string;
+  execution_count: number | null;
+  running: boolean;
+  truncated: boolean;
+  started_at: string | null;
+  duration_ms: number | null;
+  run_id?: string;
+  key_name?: string;
+  agent_id?: string;
+  door?: string;
+  outputs: CellOutput[];
+}
+
+export interface CellOutput {
+  /** An output that changes gets a new one. */
+  id: number;
+  /** As in nbformat, or {output_type: tool_call, name, arguments, result?, error?} with each as short text. Absent if this id was sent before. */
+  output?: Record<string, unknown>;
+}
+
+export interface CellsEvent {
+  type: "cells";
+  /** Forget the cells that were sent before. */
+  reset: boolean;
+  /** Cells up to this number have left the history. */
+  dropped: number;
+  /** Those that are new or have changed. */
+  cells: Cell[];
 }
 
 export interface ChangeEvent {
@@ -99,6 +184,12 @@ export interface Context {
   saved_count: number | null;
 }
 
+export interface ContextsEvent {
+  type: "contexts";
+  /** All of the sandbox's: first, and after each change. */
+  contexts: Context[];
+}
+
 export interface Decision {
   approval_id: string;
   key_id: string;
@@ -143,6 +234,12 @@ export interface Environment {
   log_end: number;
   /** For an admin: a file that builds the same versions again. */
   lock?: string;
+}
+
+export interface EnvironmentEvent {
+  type: "environment";
+  /** Its build has ended. For admins. */
+  name: string;
 }
 
 export interface EnvironmentSummary {
@@ -450,6 +547,12 @@ export interface MadeSnapshot {
   notice_codes: string[];
 }
 
+export interface MissedEvent {
+  type: "missed";
+  /** Events that came faster than they were read. List again what you follow. */
+  count: number;
+}
+
 export interface NewCheckpoint {
   checkpoint_id: string;
   execution_count: number;
@@ -703,6 +806,12 @@ export interface Sandbox {
   ended_at?: string | null;
 }
 
+export interface SandboxEvent {
+  type: "sandbox";
+  /** It was made, has changed, or has ended. */
+  sandbox: Sandbox;
+}
+
 export interface SandboxForks {
   sandboxes: Sandbox[];
   /** What the forks lack. */
@@ -721,6 +830,25 @@ export interface SandboxMetrics {
   memory_peak_bytes: number;
   cache_bytes: number;
   disk_bytes: number;
+}
+
+export interface SandboxUsage {
+  sandbox_id: string;
+  /** Since the last event. 100 is one core. */
+  cpu_percent: number | null;
+  memory_bytes: number;
+  /** One of its contexts is at work. */
+  busy: boolean;
+}
+
+export interface Session {
+  session_id: string;
+  /** Send it in place of the key. It is never shown again. */
+  token: string;
+  expires_at: string;
+  key_id: string;
+  key_name: string;
+  admin: boolean;
 }
 
 export interface SkippedEvent {
@@ -836,6 +964,12 @@ export interface Usage {
   peak_memory_bytes: number;
 }
 
+export interface UsageEvent {
+  type: "usage";
+  /** Those of one key that are awake. */
+  sandboxes: SandboxUsage[];
+}
+
 export interface Variable {
   name: string;
   type: string;
@@ -848,6 +982,19 @@ export interface Variables {
   context_id: string;
   variables: Variable[];
   truncated: boolean;
+}
+
+export interface Verification {
+  intact: boolean;
+  /** How many passed. */
+  records: number;
+  /** What was verified, or else the fault. */
+  message: string;
+}
+
+export interface VerificationProgressEvent {
+  type: "progress";
+  records: number;
 }
 
 export interface WatchingEvent {
@@ -1208,6 +1355,18 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** Get a token that stands in for this key for 12 hours, or until the key is rotated or revoked. */
+  create_session: {
+    args: {
+      /** For a sign-in link: the token serves one request, within two minutes. */
+      once?: boolean;
+      /** Recorded in the audit log. */
+      agent_id?: string;
+    };
+    reply: Session;
+    event: never;
+    downloads: false;
+  };
   /** Save a sandbox's files and variables as a snapshot, which outlives it. */
   create_snapshot: {
     args: {
@@ -1275,6 +1434,15 @@ export interface Operations {
     args: {
       /** Default: "default". */
       sandbox_id?: string;
+    };
+    reply: undefined;
+    event: never;
+    downloads: false;
+  };
+  /** End one of this key's sessions. */
+  delete_session: {
+    args: {
+      session_id: string;
     };
     reply: undefined;
     event: never;
@@ -1427,6 +1595,16 @@ export interface Operations {
       agent_id?: string;
     };
     reply: SandboxForks;
+    event: never;
+    downloads: false;
+  };
+  /** Get calls, errors, latency and memory over the last hour or day. */
+  get_activity: {
+    args: {
+      /** In steps of 10 s, or of 5 minutes. Default: "hour". */
+      span?: "hour" | "day";
+    };
+    reply: Activity;
     event: never;
     downloads: false;
   };
@@ -2320,6 +2498,32 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** Have the broker check every signature and link of its audit log. Needs the admin key. */
+  verify_audit: {
+    args: object;
+    reply: Verification;
+    event: VerificationProgressEvent | KeepaliveEvent | SkippedEvent;
+    downloads: false;
+  };
+  /** Follow a context's cells, whoever runs them, without waking the sandbox or keeping it awake. */
+  watch_cells: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      /** Default: "python". */
+      context_id?: string;
+    };
+    reply: Record<string, unknown>;
+    event: ContextsEvent | CellsEvent | KeepaliveEvent | SkippedEvent;
+    downloads: false;
+  };
+  /** Follow sandboxes, their use of CPU and memory, calls and approvals as they happen. */
+  watch_events: {
+    args: object;
+    reply: Record<string, unknown>;
+    event: WatchingEvent | SandboxEvent | UsageEvent | CallEvent | ApprovalEvent | EnvironmentEvent | MissedEvent | KeepaliveEvent | SkippedEvent;
+    downloads: false;
+  };
   /** Follow a folder as NDJSON: one {type: watching}, then {type: change, kind, path} for each change. */
   watch_files: {
     args: {
@@ -2387,12 +2591,14 @@ export const routes = {
   create_key: ["POST", "/v1/keys", "json"],
   create_link: ["POST", "/v1/sandboxes/{sandbox_id}/links", "json"],
   create_sandbox: ["POST", "/v1/sandboxes", "json"],
+  create_session: ["POST", "/v1/sessions", "json"],
   create_snapshot: ["POST", "/v1/sandboxes/{sandbox_id}/snapshots", "json"],
   delete_checkpoint: ["DELETE", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/checkpoints/{checkpoint_id}", "query"],
   delete_context: ["DELETE", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}", "query"],
   delete_environment: ["DELETE", "/v1/environments/{name}", "query"],
   delete_file: ["DELETE", "/v1/sandboxes/{sandbox_id}/files/{path}", "query"],
   delete_sandbox: ["DELETE", "/v1/sandboxes/{sandbox_id}", "query"],
+  delete_session: ["DELETE", "/v1/sessions/{session_id}", "query"],
   delete_snapshot: ["DELETE", "/v1/snapshots/{snapshot_id}", "query"],
   delete_workspace: ["DELETE", "/v1/workspaces/{name}", "query"],
   deny_call: ["POST", "/v1/approvals/{approval_id}/deny", "json"],
@@ -2403,6 +2609,7 @@ export const routes = {
   follow_process: ["GET", "/v1/sandboxes/{sandbox_id}/processes/{pid}", "query"],
   fork_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/fork", "json"],
   fork_sandbox: ["POST", "/v1/sandboxes/{sandbox_id}/fork", "json"],
+  get_activity: ["GET", "/v1/activity", "query"],
   get_approval: ["GET", "/v1/approvals/{approval_id}", "query"],
   get_context: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}", "query"],
   get_environment: ["GET", "/v1/environments/{name}", "query"],
@@ -2458,6 +2665,9 @@ export const routes = {
   stat_file: ["GET", "/v1/sandboxes/{sandbox_id}/stat/{path}", "query"],
   update_key: ["PATCH", "/v1/keys/{key_id}", "json"],
   update_sandbox: ["PATCH", "/v1/sandboxes/{sandbox_id}", "json"],
+  verify_audit: ["GET", "/v1/audit/verification", "query"],
+  watch_cells: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/cells", "query"],
+  watch_events: ["GET", "/v1/events", "query"],
   watch_files: ["GET", "/v1/sandboxes/{sandbox_id}/watch/{path}", "query"],
   write_file: ["PUT", "/v1/sandboxes/{sandbox_id}/files/{path}", "bytes"],
   write_process: ["POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/input", "json"],

@@ -1,0 +1,11 @@
+/* meter.h: measures the CPU and memory of every awake sandbox, for the trends and the feed's `usage` events. A round
+ * is spread over turns of the loop, and none is made while no sandbox is awake. Loop thread only. */
+#pragma once
+
+struct broker;
+struct meter;
+
+struct meter *meter_new(struct broker *broker);
+void meter_destroy(struct meter **self);
+/* Begins a round soon, for a new reader of the feed. Safe on NULL. */
+void meter_hurry(struct meter *self);
