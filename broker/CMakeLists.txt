@@ -1,5 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.c)
+list(FILTER sources EXCLUDE REGEX /languages/inside/)
 add_library(broker STATIC ${sources})
 target_link_libraries(broker PUBLIC kernel_mgr jmsg sandbox base m PkgConfig::libzmq PkgConfig::libmicrohttpd
                       ${WSLAY_LIBRARY} PkgConfig::sqlite3 PkgConfig::libcurl PkgConfig::libpcre2-8 PkgConfig::zlib PkgConfig::libarchive)
@@ -8,6 +9,12 @@ add_executable(cellblock cli/main.c)
 target_link_libraries(cellblock PRIVATE broker)
 set_target_properties(cellblock PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS cellblock RUNTIME DESTINATION bin)
+
+# What runs inside a sandbox.
+add_library(cellblock-deno MODULE languages/inside/deno_interrupt.c)
+set_target_properties(cellblock-deno PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CELLBLOCK_LIBEXEC})
+add_dependencies(cellblock cellblock-deno)
+install(TARGETS cellblock-deno DESTINATION libexec/cellblock)
 
 file(GLOB data_files CONFIGURE_DEPENDS languages/*.json)
 foreach(file ${data_files})

@@ -43,6 +43,7 @@ static const char *const interrupt_modes[] = { "signal", "message", NULL };
     { .name = "transport", .type = FIELD_STRING, .choices = transports }, \
     { .name = "raw_output", .type = FIELD_BOOLEAN }, \
     { .name = "signal_first", .type = FIELD_BOOLEAN }, \
+    { .name = "after_interrupt", .type = FIELD_STRING }, \
     { .name = "set_stdin", .type = FIELD_STRING }, \
     { .name = "save", .type = FIELD_STRING }, \
     { .name = "load", .type = FIELD_STRING }, \

@@ -243,6 +243,7 @@ static void fill_kernel_spec(const json_t *kernel, struct kernel_spec *out)
     out->save_code = xstrdup(json_get_text(kernel, "save"));
     out->load_code = xstrdup(json_get_text(kernel, "load"));
     out->init_code = xstrdup(json_get_text(kernel, "init"));
+    out->after_interrupt_code = xstrdup(json_get_text(kernel, "after_interrupt"));
     out->set_env_code = xstrdup(json_get_text(kernel, "set_env"));
     out->unset_env_code = xstrdup(json_get_text(kernel, "unset_env"));
     out->set_stdin_code = xstrdup(json_get_text(kernel, "set_stdin"));

@@ -172,6 +172,8 @@ static void reply(struct cell *self)
     if (!self->turn.from_frontend)
         journal_tell(self->journal, &self->outcome);
     restore_env(self);
+    if (self->turn.interrupts > 0 && kernel_is_ready(turn_kernel(&self->turn)))
+        silent_end_interrupt(self->turn.queue);
     turn_reply(&self->turn, NULL);
 }
 
@@ -252,6 +254,14 @@ static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
     return reaches_agent;
 }
 
+/* Deno reports code that its interrupt_request has stopped as a failure of its own, which has no traceback. */
+static bool was_stopped_by_message(const struct cell *self)
+{
+    const struct jmsg *reply = turn_trip(&self->turn)->reply;
+    return self->recipe->spec.signal_first && self->turn.interrupts > 1 && reply &&
+           collector_error_name(self->collector) && json_array_size(json_object_get(reply->content, "traceback")) == 0;
+}
+
 static void note_outcome(struct cell *self)
 {
     if (turn_trip(&self->turn)->lost_idle) {
@@ -268,6 +278,8 @@ static void note_outcome(struct cell *self)
         auto_free char *cause = xasprintf("the cell ran past its timeout of %g s and was interrupted", self->timeout_s);
         set_error(self, "TimeoutError", cause,
                   self->turn.spare ? "A copy from before the cell takes over." : "Variables are kept.");
+    } else if (was_stopped_by_message(self)) {
+        set_error(self, "InterruptError", "the cell was interrupted", "Variables are kept.");
     } else if (!turn_trip(&self->turn)->reply && !collector_error_name(self->collector)) {
         notices_add(&self->notices, NOTICE_REPLY_LOST, "The kernel's reply was lost, so the cell may have failed.");
     }

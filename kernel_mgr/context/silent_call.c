@@ -6,6 +6,7 @@
 #include "base/memory.h"
 
 #define SNIPPET_TIMEOUT_MS 30000
+#define AFTER_INTERRUPT_MS 1500
 
 struct silent_call {
     struct turn turn;
@@ -124,12 +125,25 @@ static void on_done(struct turn *turn)
     turn_reply(turn, json_object());
 }
 
-void silent_run_first(struct turn_queue *queue, const char *code)
+static void run_first(struct turn_queue *queue, const char *code, uint64_t timeout_ms)
 {
     static const struct turn_type type = {
         .is_setup = true, .begin = send_request, .overdue = on_overdue, .answered = on_done, .release = release
     };
-    turn_hurry(enqueue(queue, &type, silent_request(code), clock_monotonic_ms() + SNIPPET_TIMEOUT_MS));
+    turn_hurry(enqueue(queue, &type, silent_request(code), clock_monotonic_ms() + timeout_ms));
+}
+
+void silent_run_first(struct turn_queue *queue, const char *code)
+{
+    run_first(queue, code, SNIPPET_TIMEOUT_MS);
+}
+
+/* A callback of the interrupted cell may begin its loop only now, and is then interrupted in turn. */
+void silent_end_interrupt(struct turn_queue *queue)
+{
+    const char *code = turn_queue_config(queue)->recipe->spec.after_interrupt_code;
+    if (code)
+        run_first(queue, code, AFTER_INTERRUPT_MS);
 }
 
 /* The environment */

@@ -364,8 +364,10 @@ static void nudge(void *arg)
     struct turn_queue *self = arg;
     if (self->nudge.left > 0) {
         self->nudge.left--;
-        if (self->trip.request && !self->trip.reply)
+        if (self->trip.request && !self->trip.reply) {
+            self->running->interrupts++;
             kernel_interrupt(self->kernel, self->nudge.sent++);
+        }
         /* The kernel may be waiting for a child that ignores interrupts. */
         if (self->nudge.kill_cause && self->nudge.left == NUDGES_AFTER_CHILDREN)
             kernel_kill_new_children(self->kernel);

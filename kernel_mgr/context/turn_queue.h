@@ -46,6 +46,7 @@ struct turn {
     struct turn_queue *queue; /* NULL once it has been refused. */
     struct timer *deadline;
     bool from_frontend;
+    unsigned interrupts; /* How many the kernel was sent for it. */
     enum stdin_use stdin_use;
     context_done_fn *done; /* May be NULL. */
     void *arg;

@@ -55,6 +55,7 @@ struct kernel {
     struct timer *deadline; /* For the state that it is in. */
     struct kernel_end end;
     bool exited;
+    unsigned unanswered_interrupts;
     uint64_t oom_kills, disk_kills; /* The sandbox's counts when last seen. */
 
     /* While it starts. */
@@ -149,6 +150,8 @@ static void on_message(void *arg, enum jmsg_channel channel, struct jmsg *messag
     struct kernel *self = arg;
     if (channel == JMSG_IOPUB)
         deliver_earlier_text(self, message);
+    if (self->unanswered_interrupts > 0 && jmsg_is(message, "interrupt_reply") && --self->unanswered_interrupts == 0)
+        self->config.events->signalled(self->config.arg);
     if (is_running(self))
         self->config.events->message(self->config.arg, channel, message);
     if (self->state == KERNEL_STARTING)
@@ -365,7 +368,7 @@ bool kernel_is_starting(const struct kernel *self)
 
 bool kernel_has_signals_on_the_way(const struct kernel *self)
 {
-    return self->process && kernel_process_has_signals_on_the_way(self->process);
+    return self->unanswered_interrupts > 0 || (self->process && kernel_process_has_signals_on_the_way(self->process));
 }
 
 bool kernel_is_ours(const struct kernel *self)
@@ -406,8 +409,11 @@ void kernel_interrupt(struct kernel *self, unsigned attempt)
     if (spec->interrupt_by_message && !(spec->signal_first && attempt % 2 == 0)) {
         auto_jmsg struct jmsg *request = jmsg_new("interrupt_request", HOUSEKEEPING_SESSION, NULL, NULL);
         struct error err;
-        if (channels_send(self->channels, JMSG_CONTROL, request, &err) == 0)
+        if (channels_send(self->channels, JMSG_CONTROL, request, &err) == 0) {
+            /* Not every kernel answers. */
+            self->unanswered_interrupts += spec->signal_first && spec->after_interrupt_code;
             return;
+        }
     }
     kernel_process_interrupt(self->process);
 }

@@ -22,6 +22,7 @@ void kernel_spec_copy(struct kernel_spec *out, const struct kernel_spec *spec)
     out->save_code = xstrdup(spec->save_code);
     out->load_code = xstrdup(spec->load_code);
     out->init_code = xstrdup(spec->init_code);
+    out->after_interrupt_code = xstrdup(spec->after_interrupt_code);
     out->set_env_code = xstrdup(spec->set_env_code);
     out->unset_env_code = xstrdup(spec->unset_env_code);
     out->set_stdin_code = xstrdup(spec->set_stdin_code);
@@ -38,6 +39,7 @@ void kernel_spec_free(struct kernel_spec *self)
     free(self->save_code);
     free(self->load_code);
     free(self->init_code);
+    free(self->after_interrupt_code);
     free(self->set_env_code);
     free(self->unset_env_code);
     free(self->set_stdin_code);

@@ -33,7 +33,8 @@ struct kernel_spec {
     /* Optional. Code that writes the variables to the named pipe {path}, and reads them from it: see
      * docs/reference/saving.md. */
     char *save_code, *load_code;
-    char *init_code; /* Optional. Runs silently after each start, before any cell. */
+    char *init_code;            /* Optional. Runs silently after each start, before any cell. */
+    char *after_interrupt_code; /* Optional. Runs silently after a cell that was sent an interrupt. */
 };
 
 /* `out` is overwritten. */

@@ -5,7 +5,7 @@ import fs from "node:fs";
 import { createRequire } from "node:module";
 import process from "node:process";
 import { Writable } from "node:stream";
-import { makeAwaitInterruptible, wasInterrupt } from "./deno_interrupt.mjs";
+import { endInterrupt, makeAwaitInterruptible, wasInterrupt } from "./deno_interrupt.mjs";
 import { ToolError, tools } from "./deno_tools.mjs";
 
 const O_ACCMODE = 3;
@@ -98,6 +98,7 @@ makeAwaitInterruptible();
 addEventListener("error", (event) => reportUncaught(event, event.error));
 addEventListener("unhandledrejection", (event) => reportUncaught(event, event.reason));
 Deno[Symbol.for("cellblock")] = {
+  endInterrupt,
   setStdin,
   setEnv: (name, value) => Deno.env.set(fromHex(name), fromHex(value)),
   unsetEnv: (name) => Deno.env.delete(fromHex(name)),

@@ -212,9 +212,13 @@ def test_a_timeout_in_a_javascript_await_stops_the_code_and_keeps_the_variables(
 def test_an_interrupt_stops_a_javascript_function_that_wakes_at_the_same_moment(shared_sandbox):
     code = """async function dozing() {
             let wake;
-            await { then(done) { Deno.addSignalListener("SIGINT", wake = done); Deno.kill(Deno.pid, "SIGINT") } };
-            Deno.removeSignalListener("SIGINT", wake);
-            try { await new Promise(() => {}) } finally { console.log("stopped") }
+            try {
+                await new Promise((done) => {
+                    Deno.addSignalListener("SIGINT", wake = done);
+                    Deno.kill(Deno.pid, "SIGINT");
+                });
+                await new Promise(() => {});
+            } finally { Deno.removeSignalListener("SIGINT", wake); console.log("stopped") }
         }
         await dozing()"""
     reply = shared_sandbox.run(code, language="js")
@@ -222,12 +226,29 @@ def test_an_interrupt_stops_a_javascript_function_that_wakes_at_the_same_moment(
 
 
 @needs_conda
-@pytest.mark.parametrize("code", ["for (;;);", "await new Promise(() => {})", "await Deno.stat('.'); for (;;);"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for (;;);",
+        "await new Promise(() => {})",
+        "await Deno.stat('.'); for (;;);",
+        "await new Promise(() => setInterval(() => { console.log('spinning'); for (;;); }))",
+        "await new Promise(() => setImmediate(() => { for (;;); }))",
+    ],
+)
 def test_one_interrupt_stops_javascript_that_runs_or_waits(shared_sandbox, code):
     task = shared_sandbox.start(language="js", code=f"var mine = 1; console.log('begun'); {code}")
     shared_sandbox.post("contexts/javascript/interrupt")
-    assert shared_sandbox.finish(task).error
-    assert shared_sandbox.run("await new Promise((done) => setTimeout(done)); mine", language="js").text == "1"
+    assert shared_sandbox.finish(task).error_name == "InterruptError"
+    after = shared_sandbox.run("await new Promise((done) => setTimeout(setImmediate, 1, done)); mine", language="js")
+    assert (after.text, after.error) == ("1", None)
+
+
+@needs_conda
+def test_an_interrupt_that_finds_no_javascript_waiting_is_kept_for_the_next_await(shared_sandbox):
+    code = """await { then(done) { Deno.kill(Deno.pid, "SIGINT"); setTimeout(done, 100) } };
+        await new Promise((done) => globalThis.keeper = done)"""
+    assert shared_sandbox.run(code, language="js").error_name == "InterruptError"
 
 
 @needs_conda
