@@ -72,6 +72,10 @@ static const struct open_door *mount_door(const struct router *self, struct http
     const struct open_door *best = self->doors;
     const char *longest = "";
     for (const struct open_door *at = self->doors; at < self->doors + self->count; at++) {
+        if (at->door->unmounted && is_under(http_raw_path(request), at->door->unmounted)) {
+            http_mount(request, "", at->door->describe_error);
+            return at;
+        }
         for (size_t i = 0; i < COUNT_OF(at->door->prefixes); i++) {
             const char *prefix = at->door->prefixes[i];
             if (prefix && strlen(prefix) >= strlen(longest) && is_under(http_raw_path(request), prefix)) {

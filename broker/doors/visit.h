@@ -35,6 +35,7 @@ struct door {
     const char *name;              /* For the logs and the audit. */
     const char *prefixes[2];       /* "/mcp" takes /mcp and /mcp/...; "" takes all. The longest match wins. */
     const struct route *routes[4]; /* Tables that end with `{ 0 }`. The first row that fits wins. */
+    const char *unmounted;         /* One more prefix, which stays on the path. */
     visit_fn *serve_operation;     /* Adds a route for each operation that has one. */
     bool answers_head;             /* As it would a GET. */
     bool takes_any_origin;         /* It serves only what anyone may read. */

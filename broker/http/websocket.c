@@ -16,6 +16,8 @@
 #define CLOSE_GRACE_MS 3000
 /* Past this backlog a ping gets no answer, so a peer that pings and never reads holds no more memory. */
 #define PONG_BACKLOG_BYTES 65536
+/* Less than a TLS record, so it arrives whole or not at all. */
+#define ONE_PIECE_BYTES 8192
 
 enum state { OPEN, CLOSING, CLOSED };
 
@@ -31,7 +33,7 @@ struct websocket {
     struct websocket_options options;
     struct websocket_codec *codec;
     enum state state;
-    bool paused;
+    bool paused, peer_has_closed;
 
     int fd;
     struct watch *watch; /* NULL until the upgrade, and once closed. */
@@ -64,10 +66,9 @@ static void flush(struct websocket *self)
         return;
     list_each (frame, &self->frames, struct frame, link) {
         ssize_t sent = send(self->fd, frame->bytes.data + frame->sent, frame->bytes.size - frame->sent, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-            drop(self);
-            return;
-        }
+        /* What the peer sent before it went is still to be read, and the end of that drops the socket. */
+        if (sent < 0 && errno != EAGAIN && errno != EINTR)
+            frame->sent = frame->bytes.size;
         frame->sent += sent > 0 ? (size_t)sent : 0;
         if (frame->sent < frame->bytes.size)
             break;
@@ -100,6 +101,21 @@ void websocket_send(struct websocket *self, enum websocket_opcode opcode, const 
     enqueue(self, &bytes);
 }
 
+void websocket_send_numbered(struct websocket *self, enum websocket_opcode opcode, const void *data, size_t size,
+                             uint64_t number)
+{
+    if (self->state != OPEN)
+        return;
+    struct buffer bytes = { 0 };
+    /* A client that reads on demand answers a ping only on its way to a message, so the ping goes first if it can. */
+    if (size <= ONE_PIECE_BYTES)
+        websocket_codec_write(self->codec, WEBSOCKET_PING, &number, sizeof number, &bytes);
+    websocket_codec_write(self->codec, opcode, data, size, &bytes);
+    if (size > ONE_PIECE_BYTES)
+        websocket_codec_write(self->codec, WEBSOCKET_PING, &number, sizeof number, &bytes);
+    enqueue(self, &bytes);
+}
+
 void websocket_close(struct websocket *self, enum websocket_close_code code, const char *reason)
 {
     if (self->state != OPEN)
@@ -109,6 +125,21 @@ void websocket_close(struct websocket *self, enum websocket_close_code code, con
     struct buffer bytes = { 0 };
     websocket_codec_write_close(self->codec, code, reason, &bytes);
     enqueue(self, &bytes);
+}
+
+static void take_pong(struct websocket *self, const struct websocket_message *pong)
+{
+    uint64_t number = 0;
+    if (pong->size != sizeof number || !self->options.hooks->received)
+        return;
+    memcpy(&number, pong->data, sizeof number);
+    self->options.hooks->received(self->options.arg, number);
+}
+
+static void answer_close(struct websocket *self)
+{
+    self->peer_has_closed = true;
+    websocket_close(self, WEBSOCKET_NORMAL, "");
 }
 
 static void deliver(void *arg)
@@ -122,7 +153,9 @@ static void deliver(void *arg)
         if (outcome == WEBSOCKET_READ_FAILED)
             websocket_close(self, message.fault, message.data);
         else if (message.opcode == WEBSOCKET_CLOSE)
-            websocket_close(self, WEBSOCKET_NORMAL, "");
+            answer_close(self);
+        else if (message.opcode == WEBSOCKET_PONG)
+            take_pong(self, &message);
         else if (message.opcode == WEBSOCKET_PING && self->queued_bytes < PONG_BACKLOG_BYTES)
             websocket_send(self, WEBSOCKET_PONG, message.data, message.size);
         else if (message.opcode == WEBSOCKET_TEXT || message.opcode == WEBSOCKET_BINARY)
@@ -184,7 +217,8 @@ static void on_closed(void *arg)
     websocket_close(self, WEBSOCKET_GOING_AWAY, "the server is stopping");
     self->state = CLOSED;
     watch_destroy(&self->watch);
-    self->options.hooks->closed(self->options.arg);
+    if (self->options.hooks)
+        self->options.hooks->closed(self->options.arg);
     list_each (frame, &self->frames, struct frame, link)
         remove_frame(self, frame);
     timer_destroy(&self->deadline);
@@ -240,4 +274,16 @@ void websocket_set_paused(struct websocket *self, bool paused)
     if (self->paused && !paused)
         timer_start(self->resume, 0);
     self->paused = paused;
+}
+
+void websocket_abandon(struct websocket **self)
+{
+    struct websocket *socket = take_ptr(self);
+    socket->options.hooks = NULL;
+    drop(socket);
+}
+
+bool websocket_peer_has_closed(const struct websocket *self)
+{
+    return self->peer_has_closed;
 }

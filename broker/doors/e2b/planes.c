@@ -69,7 +69,7 @@ void plane_await_start(struct visit *self, const char *stand_in)
     size_t size = LONGEST_WAIT_MS / http_keep_alive_ms(self->request) + START_BYTES;
     frame_append_header(&header, 0, size);
     json_object_set_new(self->params, AWAITED,
-                        json_pack("{sI ss}", "end", (json_int_t)(header.size + size), "stand_in", stand_in));
+                        json_pack("{sI ss}", "end", (json_int_t)header.size + (json_int_t)size, "stand_in", stand_in));
     http_stream_begin(self->request, 200, STREAM_TYPE, -1);
     http_stream_write(self->request, header.data, header.size);
     http_stream_keep_alive(self->request, " ", 1, 0);

@@ -42,6 +42,8 @@ void hub_release_kernel(struct hub *self)
 {
     bool is_debugged = false, is_asked = false;
     list_each (frontend, &self->frontends, struct frontend, link) {
+        if (frontend->is_away)
+            continue;
         is_debugged |= frontend->attachment && frontend->attachment->debugs;
         is_asked |= self->input_request && frontend_is_addressee(frontend, self->input_request);
     }
@@ -169,7 +171,7 @@ static json_int_t count_connections(const struct attachment *self)
 {
     json_int_t count = 0;
     list_each (frontend, &self->hub->frontends, struct frontend, link)
-        count += frontend->attachment == self;
+        count += frontend->attachment == self && frontend->outlet.socket;
     return count;
 }
 
@@ -191,8 +193,9 @@ static int make_room(struct hub *self, struct error *err)
 }
 
 /* The id starts with the sandbox id's node prefix, by which a proxy routes. */
-static void make_id(char out[ATTACHMENT_ID_SIZE], const char *sandbox_id)
+void attachment_make_id(const struct attachment *self, char out[ATTACHMENT_ID_SIZE])
 {
+    const char *sandbox_id = json_get_text(self->hub->chain.scope, "sandbox_id");
     const char *dash = strrchr(sandbox_id, '-');
     size_t size = (size_t)snprintf(out, NODE_PREFIX_SIZE, "%.*s", dash ? (int)(dash - sandbox_id) : 1, sandbox_id);
     size_t groups = 1;
@@ -214,12 +217,13 @@ struct attachment *attachments_add(struct attachments *self, struct principal *p
         return NULL;
     }
     struct attachment *attachment = xnew(struct attachment);
+    attachment->hub = hub;
     do
-        make_id(attachment->id, sandbox_id);
+        attachment_make_id(attachment, attachment->id);
     while (map_get(&self->by_id, attachment->id));
     attachment->spec_name = xstrdup(spec_name);
     attachment->principal = principal_ref(principal);
-    attachment->hub = hub;
+    attachment->documents = json_object();
     list_append(&hub->attachments, &attachment->hub_link);
     list_append(&self->all, &attachment->link);
     map_put(&self->by_id, attachment->id, attachment);
@@ -242,6 +246,7 @@ void attachment_remove(struct attachment *self, const char *reason)
     list_remove(&self->hub_link);
     hub_unref(&self->hub);
     principal_unref(&self->principal);
+    json_decref(self->documents);
     free(self->spec_name);
     free(self);
 }

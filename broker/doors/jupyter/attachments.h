@@ -40,6 +40,7 @@ struct attachment {
     char *spec_name;
     struct principal *principal;
     struct hub *hub;
+    json_t *documents;   /* Its entries in /api/sessions: {path, name, type} by id. */
     bool owns_sandbox;   /* The sandbox was made for it, and is deleted with it. */
     bool for_one_socket; /* It ends with its connection. */
     bool debugs;         /* It has used the debugger. */
@@ -64,6 +65,7 @@ struct frontend {
     struct hub *hub;
     struct attachment *attachment; /* NULL once detached. */
     struct outlet outlet;
+    bool is_away;     /* It may come back, but the kernel no longer waits for it. */
     json_t *sessions; /* The set of session ids that it has used. Replies find it by these. */
 };
 
@@ -79,6 +81,8 @@ struct attachment *attachments_add(struct attachments *self, struct principal *p
                                    const char *context_id, const char *spec_name, struct error *err);
 /* NULL unless it exists and belongs to `principal`. Look it up again after any wait. */
 struct attachment *attachments_find(const struct attachments *self, const struct principal *principal, const char *id);
+/* A new id that a proxy routes as it does the attachment's own. */
+void attachment_make_id(const struct attachment *self, char out[ATTACHMENT_ID_SIZE]);
 /* Closes its connections and frees it. */
 void attachment_remove(struct attachment *self, const char *reason);
 /* The gateway's model of a kernel, from what describe_kernel gave. */

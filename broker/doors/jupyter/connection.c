@@ -16,6 +16,8 @@
 #define MAX_WAITING_WEIGHT ((size_t)32 << 20)
 #define MAX_CONNECTIONS_PER_CONTEXT 64
 #define MAX_SESSIONS 16
+/* How long a prompt, the debugger and the sandbox's idle clock wait for a frontend that has vanished. */
+#define ABSENCE_MS 20000
 
 /* Roughly what a parsed message takes, beyond its text. */
 #define MESSAGE_WEIGHT 4096
@@ -48,7 +50,9 @@ struct connection {
     struct chain hold; /* A sandbox with a frontend on it is not idle. */
     /* Each channel has a second lane, for kernel_info_request, so that one can attach while a cell runs. */
     struct lane lanes[2 * JMSG_CHANNEL_COUNT];
-    bool parsing; /* A large message is on the thread pool. */
+    bool parsing;     /* A large message is on the thread pool. */
+    char *session_id; /* From the URL, or NULL. */
+    struct timer *absence;
 };
 
 #define each_lane(lane, connection)                                                                                    \
@@ -82,10 +86,10 @@ static json_t *offered_kernel_info(const json_t *info)
     return offered;
 }
 
-/* Frees it if its socket is closed and its work is done. */
+/* Frees it once it is detached, its socket is closed and its work is done. */
 static void settle(struct connection *self)
 {
-    if (self->frontend.outlet.socket || self->parsing)
+    if (self->frontend.attachment || self->frontend.outlet.socket || self->parsing)
         return;
     each_lane (lane, self)
         if (lane->chain.call)
@@ -96,6 +100,8 @@ static void settle(struct connection *self)
     list_remove(&self->frontend.link);
     hub_unref(&self->frontend.hub);
     json_decref(self->frontend.sessions);
+    timer_destroy(&self->absence);
+    free(self->session_id);
     free(self);
 }
 
@@ -332,16 +338,41 @@ static void lane_clear(struct lane *self)
         remove_waiting(self, request);
 }
 
+static void release_kernel(struct connection *self)
+{
+    self->frontend.is_away = true;
+    chain_leave(&self->hold);
+    hub_release_kernel(self->frontend.hub);
+}
+
+static void on_absence(void *arg)
+{
+    struct connection *self = arg;
+    release_kernel(self);
+    settle(self);
+}
+
 static void detach(struct frontend *frontend, const char *reason)
 {
     struct connection *self = container_of(frontend, struct connection, frontend);
     if (self->frontend.outlet.socket)
         websocket_close(self->frontend.outlet.socket, WEBSOCKET_GOING_AWAY, reason);
+    else
+        timer_start(self->absence, 0);
     self->frontend.attachment = NULL;
+    outlet_stop_keeping(&self->frontend.outlet);
     each_lane (lane, self)
         lane_clear(lane);
-    chain_leave(&self->hold);
-    hub_release_kernel(self->frontend.hub);
+    release_kernel(self);
+}
+
+static void expel(struct connection *self, enum websocket_close_code code, const char *reason)
+{
+    outlet_stop_keeping(&self->frontend.outlet);
+    if (self->frontend.outlet.socket)
+        websocket_close(self->frontend.outlet.socket, code, reason);
+    else
+        detach(&self->frontend, reason);
 }
 
 /* A revoked key's own sandboxes end, but an expired key's do not, and an admin's key may be watching another's. */
@@ -358,7 +389,8 @@ static void deliver(struct frontend *frontend, enum jmsg_channel channel, struct
     struct connection *self = container_of(frontend, struct connection, frontend);
     lane_observe(&self->lanes[JMSG_SHELL], message);
     detach_if_revoked(self);
-    if (channel != JMSG_IOPUB && !frontend_is_addressee(frontend, message))
+    /* A closed tab never comes back, and must not gather other people's output for ever. */
+    if ((channel != JMSG_IOPUB || frontend->is_away) && !frontend_is_addressee(frontend, message))
         return;
     if (jmsg_is(message, "kernel_info_reply")) {
         json_auto_t *info = offered_kernel_info(message->content);
@@ -411,15 +443,14 @@ static void admit(struct connection *self, struct arrival *arrival)
 {
     if (!arrival->request) {
         bool too_large = arrival->err.kind == ERR_TOO_LARGE;
-        websocket_close(self->frontend.outlet.socket, too_large ? WEBSOCKET_TOO_BIG : WEBSOCKET_BAD_DATA,
-                        arrival->err.message);
+        expel(self, too_large ? WEBSOCKET_TOO_BIG : WEBSOCKET_BAD_DATA, arrival->err.message);
         return;
     }
     bool asks_info = screening_handling(arrival->channel, arrival->request->message) == HANDLE_KERNEL_INFO;
     struct lane *lane = &self->lanes[arrival->channel + (asks_info ? JMSG_CHANNEL_COUNT : 0)];
     remember_session(self, json_get_text(arrival->request->message->header, "session"));
     if (lane->waiting_weight > MAX_WAITING_WEIGHT)
-        websocket_close(self->frontend.outlet.socket, WEBSOCKET_POLICY, "too many requests are waiting for the kernel");
+        expel(self, WEBSOCKET_POLICY, "too many requests are waiting for the kernel");
     else
         lane_push(lane, take_ptr(&arrival->request));
 }
@@ -430,10 +461,10 @@ static void finish_arrival(void *arg)
     struct connection *self = arrival->connection;
     self->parsing = false;
     detach_if_revoked(self);
-    if (self->frontend.attachment) {
+    if (self->frontend.outlet.socket)
         websocket_set_paused(self->frontend.outlet.socket, false);
+    if (self->frontend.attachment)
         admit(self, arrival);
-    }
     if (arrival->request)
         jmsg_unref(&arrival->request->message);
     free(arrival->request);
@@ -464,11 +495,20 @@ static void on_message(void *arg, const struct websocket_message *message)
     }
 }
 
+static void on_received(void *arg, uint64_t number)
+{
+    outlet_confirm(&((struct connection *)arg)->frontend.outlet, number);
+}
+
 static void on_closed(void *arg)
 {
     struct connection *self = arg;
     struct attachment *attachment = self->frontend.attachment;
-    self->frontend.outlet.socket = NULL;
+    bool has_left = websocket_peer_has_closed(take_ptr(&self->frontend.outlet.socket));
+    if (self->frontend.outlet.keeps) {
+        timer_start(self->absence, has_left ? 0 : ABSENCE_MS);
+        return;
+    }
     if (attachment)
         detach(&self->frontend, "");
     if (attachment && attachment->for_one_socket)
@@ -501,14 +541,41 @@ void connections_drop_requests(struct attachment *attachment)
     connections_withdraw_cells(attachment);
 }
 
-int connection_check(const struct attachment *attachment, const struct http_request *request, struct error *err)
+/* The connection that the request comes back to, or NULL. */
+static struct connection *find_earlier(const struct attachment *attachment, const struct http_request *request)
+{
+    const char *session_id = http_query(request, "session_id");
+    list_each (connection, &attachment->hub->frontends, struct connection, frontend.link)
+        if (session_id && connection->frontend.attachment == attachment && connection->frontend.outlet.keeps &&
+            strcmp(connection->session_id, session_id) == 0)
+            return connection;
+    return NULL;
+}
+
+static bool is_unused(struct connection *self)
+{
+    each_lane (lane, self)
+        if (lane->chain.call)
+            return false;
+    return !self->frontend.outlet.socket && !self->parsing;
+}
+
+/* At the limit, the oldest connection that only waits for its frontend makes way. */
+static int make_room(struct hub *hub, struct error *err)
 {
     size_t count = 0;
-    list_each (connection, &attachment->hub->frontends, struct connection, frontend.link)
+    struct connection *unused = NULL;
+    list_each (connection, &hub->frontends, struct connection, frontend.link) {
         count++;
-    if (count >= MAX_CONNECTIONS_PER_CONTEXT)
+        unused = !unused && is_unused(connection) ? connection : unused;
+    }
+    if (count < MAX_CONNECTIONS_PER_CONTEXT)
+        return 0;
+    if (!unused)
         return error_set(err, ERR_RATE_LIMITED, "the context has %zu connections, which is the limit", count);
-    return websocket_check_request(request, err);
+    detach(&unused->frontend, "");
+    settle(unused);
+    return 0;
 }
 
 static enum dialect dialect_of(const struct http_request *request)
@@ -525,28 +592,53 @@ static void on_hold_ended(struct chain *hold, int status, const json_t *reply, c
     detach_if_revoked(container_of(hold, struct connection, hold));
 }
 
-void connection_open(struct attachment *attachment, struct http_request *request)
+static struct connection *connection_new(struct attachment *attachment, const char *session_id)
 {
-    static const struct websocket_hooks hooks = { .message = on_message, .closed = on_closed };
+    static const struct frontend_hooks hooks = { .deliver = deliver, .detach = detach, .abandon = abandon };
     struct connection *self = xnew(struct connection);
-    static const struct frontend_hooks frontend_hooks = { .deliver = deliver, .detach = detach, .abandon = abandon };
     struct hub *hub = hub_ref(attachment->hub);
     self->frontend =
-        (struct frontend){ .hooks = &frontend_hooks, .hub = hub, .attachment = attachment, .sessions = json_object() };
-    outlet_init(&self->frontend.outlet, dialect_of(request));
+        (struct frontend){ .hooks = &hooks, .hub = hub, .attachment = attachment, .sessions = json_object() };
+    self->session_id = xstrdup(session_id);
+    self->absence = timer_new(hub->chain.broker->loop, on_absence, self);
+    outlet_init(&self->frontend.outlet, session_id && *session_id && !attachment->for_one_socket);
     chain_init(&self->hold, hub->chain.broker, JUPYTER_DOOR, attachment->principal, NULL);
-    chain_call(&self->hold, "hold_sandbox",
-               json_pack("{sO}", "sandbox_id", json_object_get(hub->chain.scope, "sandbox_id")), on_hold_ended);
     each_lane (lane, self)
         lane_init(lane, self, (enum jmsg_channel)((lane - self->lanes) % JMSG_CHANNEL_COUNT));
-    list_append(&self->frontend.hub->frontends, &self->frontend.link);
-    remember_session(self, http_query(request, "session_id"));
+    list_append(&hub->frontends, &self->frontend.link);
+    remember_session(self, session_id);
+    return self;
+}
 
+static void take_socket(struct connection *self, struct http_request *request)
+{
+    static const struct websocket_hooks hooks = { .message = on_message, .closed = on_closed, .received = on_received };
+    /* After a change of network, the frontend knows before we do that its old socket is dead. */
+    if (self->frontend.outlet.socket)
+        websocket_abandon(&self->frontend.outlet.socket);
+    timer_stop(self->absence);
+    self->frontend.is_away = false;
+    json_t *sandbox_id = json_object_get(self->frontend.hub->chain.scope, "sandbox_id");
+    if (!self->hold.call)
+        chain_call(&self->hold, "hold_sandbox", json_pack("{sO}", "sandbox_id", sandbox_id), on_hold_ended);
+
+    enum dialect dialect = dialect_of(request);
     struct websocket_options options = {
-        .protocol = self->frontend.outlet.dialect == DIALECT_V1 ? JMSG_V1_SUBPROTOCOL : NULL,
+        .protocol = dialect == DIALECT_V1 ? JMSG_V1_SUBPROTOCOL : NULL,
         .max_message_bytes = MAX_MESSAGE_BYTES,
         .hooks = &hooks,
         .arg = self,
     };
-    self->frontend.outlet.socket = websocket_accept(self->hold.broker->loop, request, &options);
+    struct websocket *socket = websocket_accept(self->hold.broker->loop, request, &options);
+    websocket_set_paused(socket, self->parsing);
+    outlet_connect(&self->frontend.outlet, socket, dialect);
+}
+
+int connection_open(struct attachment *attachment, struct http_request *request, struct error *err)
+{
+    struct connection *earlier = find_earlier(attachment, request);
+    if (websocket_check_request(request, err) < 0 || (!earlier && make_room(attachment->hub, err) < 0))
+        return -1;
+    take_socket(earlier ? earlier : connection_new(attachment, http_query(request, "session_id")), request);
+    return 0;
 }

@@ -1,14 +1,12 @@
-/* connection.h: one frontend's WebSocket to a context. Closing it only detaches: a cell that it sent runs to its end,
- * and its state lives until then. Loop thread only. */
+/* connection.h: one frontend's WebSocket to a context. One that names a `session_id` outlasts its socket: its cells
+ * go on, and the next socket with that id gets what it missed. Any other detaches when its socket closes: the cell in
+ * hand runs to its end, and its state lives until then. Loop thread only. */
 #pragma once
 
 #include "broker/doors/jupyter/attachments.h"
 
-/* Refuses a request that connection_open could not take. */
-MUST_USE int connection_check(const struct attachment *attachment, const struct http_request *request,
-                              struct error *err);
-/* Takes over the request. */
-void connection_open(struct attachment *attachment, struct http_request *request);
+/* Takes over the request, unless it fails. */
+MUST_USE int connection_open(struct attachment *attachment, struct http_request *request, struct error *err);
 
 /* An interrupt from a frontend whose cells are still queued is meant for those, not for someone else's running cell.
  * Aborts them, and returns whether there were any. */

@@ -1,15 +1,15 @@
-/* The Jupyter kernel gateway API, at /jupyter and, narrowed to one sandbox, at /jupyter/SANDBOX_ID. */
+/* The Jupyter kernel gateway API, at the root, at /jupyter and, narrowed to one sandbox, at /jupyter/SANDBOX_ID. */
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/doors/jupyter/connection.h"
+#include "broker/doors/jupyter/documents.h"
+#include "broker/doors/jupyter/kernels.h"
 #include "broker/doors/jupyter/specs.h"
 #include "broker/doors/visit.h"
 
 #include <string.h>
 
-#define NEW_CONTEXT "python"
-
-/* The kernel's id or the kernelspec's name, from the path or the body. */
+/* The kernel's id or the kernelspec's name, from the path. */
 static const char *name_of(const struct visit *self)
 {
     return json_get_text(self->params, "name");
@@ -72,128 +72,42 @@ static void get_specs(struct visit *self)
                (struct step){ .done = on_environments_listed, .failed = on_environments_refused });
 }
 
-/* Attaching. A sandbox that the visit has made is `kept`, until an attachment takes it over. */
-
-static void discard_new_sandbox(void *visit)
-{
-    struct visit *self = visit;
-    if (self->kept)
-        chain_call(&self->chain, "discard_sandbox", json_pack("{so}", "sandbox_id", take_ptr(&self->kept)), NULL);
-}
-
-static void on_attach_failed(struct visit *self, const struct error *err)
-{
-    discard_new_sandbox(self);
-    visit_refuse(self, err);
-}
+/* Attaching */
 
 /* On false the request has been refused. Otherwise it is the connection's, and the visit is gone. */
 static bool open_socket(struct visit *self, struct attachment *attachment)
 {
     struct error err;
-    if (connection_check(attachment, self->request, &err) < 0) {
+    if (connection_open(attachment, self->request, &err) < 0) {
         visit_refuse(self, &err);
         return false;
     }
-    connection_open(attachment, self->request);
     visit_free(self);
     return true;
 }
 
-static void on_attached(struct visit *self, const json_t *kernel)
+static void on_started(struct visit *self, struct attachment *attachment, const json_t *kernel)
 {
-    struct error err;
-    struct attachment *attachment =
-        attachments_add(self->shared, self->chain.principal, json_get_text(kernel, "sandbox_id"),
-                        json_get_text(kernel, "context_id"), name_of(self), &err);
-    if (!attachment) {
-        on_attach_failed(self, &err);
-        return;
-    }
-    attachment->owns_sandbox = self->kept != NULL;
-    json_decref(take_ptr(&self->kept));
-    attachment->for_one_socket = http_method_is(self->request, "GET");
-    if (!attachment->for_one_socket)
-        visit_reply(self, 201, attachment_describe(attachment, kernel));
-    else if (!open_socket(self, attachment))
-        attachment_remove(attachment, "");
-}
-
-static void attach_to_named(struct visit *self)
-{
-    const char *name = name_of(self), *dot = strchr(name, '.');
-    if (dot)
-        visit_call(self, "attach_frontend",
-                   json_pack("{so so}", "sandbox_id", json_bytes(name, (size_t)(dot - name)), "context_id",
-                             json_text(dot + 1)),
-                   (struct step){ .done = on_attached });
-    else
-        refuse_missing(self, "kernelspec");
-}
-
-static void call_on_new_context(struct visit *self, const char *operation, void (*done)(struct visit *, const json_t *))
-{
-    visit_call(self, operation, json_pack("{sO ss}", "sandbox_id", self->kept, "context_id", NEW_CONTEXT),
-               (struct step){ .done = done, .failed = on_attach_failed });
-}
-
-static void on_context_made(struct visit *self, const json_t *unused)
-{
-    (void)unused;
-    call_on_new_context(self, "attach_frontend", on_attached);
-}
-
-static void on_context_probed(struct visit *self, const json_t *probed)
-{
-    if (json_get_bool(probed, "exists"))
-        on_context_made(self, NULL);
-    else
-        call_on_new_context(self, "create_context", on_context_made);
-}
-
-static void on_sandbox_made(struct visit *self, const json_t *made)
-{
-    self->kept = json_incref(json_object_get(made, "sandbox_id"));
-    self->state = self;
-    self->free_state = discard_new_sandbox;
-    call_on_new_context(self, "probe_context", on_context_probed);
-}
-
-static void attach_to_default(struct visit *self, const json_t *found)
-{
-    json_auto_t *specs = specs_of(self, found);
-    json_object_set(self->params, "name", json_object_get(specs, "default"));
-    attach_to_named(self);
-}
-
-static void on_sandbox_refused(struct visit *self, const struct error *err)
-{
-    if (strcmp(err->code, "environment_not_found") == 0)
-        refuse_missing(self, "kernelspec");
-    else
-        visit_refuse(self, err);
+    visit_reply(self, 201, attachment_describe(attachment, kernel));
 }
 
 /* The body's `env` is ignored: older clients send the user's whole environment. */
 static void on_start_body(struct visit *self)
 {
-    const char *name = json_get_text(self->body, "name");
-    json_object_set_new(self->params, "name", json_text(name && *name ? name : NEW_SANDBOX_SPEC));
-    const char *environment = strcmp(name_of(self), NEW_SANDBOX_SPEC) != 0 ? name_of(self) : NULL;
-    bool is_scoped = json_object_get(self->params, "scope");
-    if (environment && (is_scoped || strchr(environment, '.')))
-        attach_to_named(self);
-    else if (is_scoped)
-        find_specs(self, attach_to_default);
-    else
-        visit_call(self, "create_sandbox",
-                   json_pack("{s{ss} ss*}", "metadata", "created_by", JUPYTER_DOOR, "environment", environment),
-                   (struct step){ .done = on_sandbox_made, .failed = on_sandbox_refused });
+    kernels_start(self, json_get_text(self->body, "name"), on_started);
 }
 
 static void start_kernel(struct visit *self)
 {
     visit_read_json(self, on_start_body);
+}
+
+static void on_started_for_socket(struct visit *self, struct attachment *attachment, const json_t *kernel)
+{
+    (void)kernel;
+    attachment->for_one_socket = true;
+    if (!open_socket(self, attachment))
+        attachment_remove(attachment, "");
 }
 
 /* A kernelspec's name in place of an id attaches for as long as the socket is open. */
@@ -207,57 +121,20 @@ static void open_channels(struct visit *self)
     } else if (websocket_check_request(self->request, &err) < 0) {
         visit_refuse(self, &err);
     } else {
-        attach_to_named(self);
+        kernels_start(self, name_of(self), on_started_for_socket);
     }
 }
 
 /* Kernels */
 
-static void list_next(struct visit *self);
-
-/* `kept` has the models so far, and then the ids that are still to be described. */
-static void on_listed(struct visit *self, const json_t *kernel)
+static void add_kernel(json_t *models, const struct attachment *attachment, const json_t *kernel)
 {
-    size_t *at = self->state;
-    const char *id = json_string_value(json_array_get(self->kept, *at));
-    const struct attachment *attachment = attachments_find(self->shared, self->chain.principal, id);
-    if (attachment && kernel)
-        json_array_set_new(self->kept, (*at)++, attachment_describe(attachment, kernel));
-    else
-        json_array_remove(self->kept, *at);
-    list_next(self);
-}
-
-static void on_unlisted(struct visit *self, const struct error *err)
-{
-    (void)err;
-    on_listed(self, NULL);
-}
-
-static void list_next(struct visit *self)
-{
-    const size_t *at = self->state;
-    for (; *at < json_array_size(self->kept); json_array_remove(self->kept, *at)) {
-        const char *id = json_string_value(json_array_get(self->kept, *at));
-        const struct attachment *attachment = attachments_find(self->shared, self->chain.principal, id);
-        if (attachment) {
-            visit_call(self, "describe_kernel", hub_args(attachment->hub),
-                       (struct step){ on_listed, .failed = on_unlisted });
-            return;
-        }
-    }
-    visit_reply(self, 200, take_ptr(&self->kept));
+    json_array_append_new(models, attachment_describe(attachment, kernel));
 }
 
 static void list_kernels(struct visit *self)
 {
-    const struct attachments *attachments = self->shared;
-    self->kept = json_array();
-    self->state = xnew(size_t);
-    self->free_state = free;
-    list_each (attachment, &attachments->all, struct attachment, link)
-        json_array_append_new(self->kept, json_string(attachment->id));
-    list_next(self);
+    kernels_list(self, add_kernel);
 }
 
 static void on_described(struct visit *self, const json_t *kernel)
@@ -283,15 +160,8 @@ static void send_nothing(struct visit *self, const json_t *unused)
 static void delete_kernel(struct visit *self)
 {
     struct attachment *attachment = named_attachment(self);
-    if (!attachment)
-        return;
-    json_t *sandbox_id = json_object_get(attachment->hub->chain.scope, "sandbox_id");
-    if (attachment->owns_sandbox)
-        visit_call(self, "delete_sandbox", json_pack("{sO}", "sandbox_id", sandbox_id),
-                   (struct step){ .done = send_nothing });
-    else
-        send_nothing(self, NULL);
-    attachment_remove(attachment, "the frontend has detached");
+    if (attachment)
+        kernels_delete(self, attachment, send_nothing);
 }
 
 static void interrupt_kernel(struct visit *self)
@@ -385,12 +255,18 @@ static const struct route routes[] = {
     ROUTE("POST", "/kernels/{name}/interrupt", interrupt_kernel),
     ROUTE("POST", "/kernels/{name}/restart", restart_kernel),
     ROUTE("GET", "/kernels/{name}/channels", open_channels),
+    ROUTE("GET", "/sessions", documents_list),
+    ROUTE("POST", "/sessions", documents_open),
+    ROUTE("GET", "/sessions/{name}", documents_get),
+    ROUTE("PATCH", "/sessions/{name}", documents_change),
+    ROUTE("DELETE", "/sessions/{name}", documents_close),
     { 0 },
 };
 
 const struct door jupyter_door = {
     .name = JUPYTER_DOOR,
     .prefixes = { "/jupyter" },
+    .unmounted = "/api",
     .routes = { routes },
     .open = open_door,
     .close = close_door,

@@ -10,16 +10,70 @@
 #define SKIP_ABOVE_BYTES ((size_t)8 << 20)
 #define RESUME_BELOW_BYTES ((size_t)1 << 20)
 #define CLOSE_ABOVE_BYTES ((size_t)24 << 20)
+/* Room for one more of the largest once skipping has begun. Sending it all again must not close the socket. */
+#define MAX_KEPT_BYTES ((size_t)20 << 20)
+#define KEPT_OVERHEAD_BYTES 1024
 
 #define SESSION "cellblock"
 #define REQUEST_SUFFIX "_request"
 
-void outlet_init(struct outlet *self, enum dialect dialect)
+struct kept_message {
+    struct list link;
+    enum jmsg_channel channel;
+    struct jmsg *message;
+    uint64_t number;
+    size_t size;
+};
+
+void outlet_init(struct outlet *self, bool keeps)
 {
-    *self = (struct outlet){ .dialect = dialect, .skipping = { SKIP_ABOVE_BYTES, .resume_bytes = RESUME_BELOW_BYTES } };
+    *self = (struct outlet){ .skipping = { SKIP_ABOVE_BYTES, .resume_bytes = RESUME_BELOW_BYTES }, .keeps = keeps };
+    list_init(&self->kept);
 }
 
-static void send_packet(struct outlet *self, enum jmsg_channel channel, struct jmsg *message)
+static void forget(struct outlet *self, struct kept_message *kept)
+{
+    self->kept_bytes -= kept->size;
+    list_remove(&kept->link);
+    jmsg_unref(&kept->message);
+    free(kept);
+}
+
+void outlet_confirm(struct outlet *self, uint64_t number)
+{
+    if (number >= self->lost_number)
+        self->lost_number = 0;
+    list_each (kept, &self->kept, struct kept_message, link) {
+        if (kept->number > number)
+            break;
+        forget(self, kept);
+    }
+}
+
+void outlet_stop_keeping(struct outlet *self)
+{
+    outlet_confirm(self, UINT64_MAX);
+    self->keeps = false;
+}
+
+static void keep(struct outlet *self, enum jmsg_channel channel, struct jmsg *message)
+{
+    struct kept_message *newest = xnew(struct kept_message);
+    *newest = (struct kept_message){ .channel = channel,
+                                     .message = jmsg_ref(message),
+                                     .number = ++self->last_number,
+                                     .size = jmsg_size(message) + KEPT_OVERHEAD_BYTES };
+    list_append(&self->kept, &newest->link);
+    self->kept_bytes += newest->size;
+    list_each (oldest, &self->kept, struct kept_message, link) {
+        if (self->kept_bytes <= MAX_KEPT_BYTES)
+            break;
+        self->lost_number = oldest->number;
+        forget(self, oldest);
+    }
+}
+
+static void transmit(struct outlet *self, enum jmsg_channel channel, struct jmsg *message, uint64_t number)
 {
     if (websocket_queued_bytes(self->socket) > CLOSE_ABOVE_BYTES) {
         websocket_close(self->socket, WEBSOCKET_TRY_LATER, "the frontend is too far behind in reading");
@@ -29,15 +83,45 @@ static void send_packet(struct outlet *self, enum jmsg_channel channel, struct j
     form = self->dialect == DIALECT_V1 ? JMSG_PACKET_V1 : form;
     auto_buffer struct buffer packet = { 0 };
     jmsg_packet_encode(&packet, form, channel, message);
-    websocket_send(self->socket, form == JMSG_PACKET_TEXT ? WEBSOCKET_TEXT : WEBSOCKET_BINARY, packet.data,
-                   packet.size);
+    enum websocket_opcode opcode = form == JMSG_PACKET_TEXT ? WEBSOCKET_TEXT : WEBSOCKET_BINARY;
+    if (self->keeps)
+        websocket_send_numbered(self->socket, opcode, packet.data, packet.size, number);
+    else
+        websocket_send(self->socket, opcode, packet.data, packet.size);
+}
+
+static void send_packet(struct outlet *self, enum jmsg_channel channel, struct jmsg *message)
+{
+    if (self->keeps)
+        keep(self, channel, message);
+    if (self->socket)
+        transmit(self, channel, message, self->last_number);
+}
+
+static struct jmsg *note_new(json_t *parent, const char *text)
+{
+    return jmsg_new("stream", SESSION, parent,
+                    json_pack("{ss so}", "name", "stderr", "text", json_textf("[%s]\n", text)));
 }
 
 static void send_note(struct outlet *self, json_t *parent, const char *text)
 {
-    json_t *content = json_pack("{ss so}", "name", "stderr", "text", json_textf("[%s]\n", text));
-    auto_jmsg struct jmsg *note = jmsg_new("stream", SESSION, parent, content);
+    auto_jmsg struct jmsg *note = note_new(parent, text);
     send_packet(self, JMSG_IOPUB, note);
+}
+
+void outlet_connect(struct outlet *self, struct websocket *socket, enum dialect dialect)
+{
+    self->socket = socket;
+    self->dialect = dialect;
+    if (self->lost_number) {
+        const struct kept_message *oldest = list_first(&self->kept, struct kept_message, link);
+        auto_jmsg struct jmsg *note = note_new(oldest ? oldest->message->parent : NULL,
+                                               "Messages were lost: too many came while this frontend was away.");
+        transmit(self, JMSG_IOPUB, note, self->lost_number);
+    }
+    list_each (kept, &self->kept, struct kept_message, link)
+        transmit(self, kept->channel, kept->message, kept->number);
 }
 
 /* A widget manager fails as a whole if a message names buffers that it lacks. */
@@ -64,7 +148,8 @@ static bool is_plain_output(const struct jmsg *message)
 static bool skips(struct outlet *self, const struct jmsg *message)
 {
     bool was_skipping = self->skipping.active;
-    if (skipping_applies(&self->skipping, websocket_queued_bytes(self->socket)) && !was_skipping)
+    size_t unsent_bytes = self->socket ? websocket_queued_bytes(self->socket) : self->kept_bytes;
+    if (skipping_applies(&self->skipping, unsent_bytes) && !was_skipping)
         send_note(self, message->parent, "Output was skipped: this frontend is not keeping up.");
     return self->skipping.active;
 }
@@ -84,7 +169,7 @@ static void send_stand_in(struct outlet *self, enum jmsg_channel channel, const 
 
 void outlet_send(struct outlet *self, enum jmsg_channel channel, struct jmsg *message)
 {
-    if (!self->socket || (channel == JMSG_IOPUB && is_plain_output(message) && skips(self, message)))
+    if ((!self->socket && !self->keeps) || (channel == JMSG_IOPUB && is_plain_output(message) && skips(self, message)))
         return;
     bool strips = self->dialect == DIALECT_TEXT_ONLY && message->buffer_count > 0;
     auto_jmsg struct jmsg *sent = strips ? without_buffers(message) : jmsg_ref(message);
@@ -108,8 +193,7 @@ void outlet_status(struct outlet *self, const struct jmsg *request, const char *
 
 void outlet_note(struct outlet *self, const struct jmsg *request, const char *text)
 {
-    if (self->socket)
-        send_note(self, request ? request->header : NULL, text);
+    send_note(self, request ? request->header : NULL, text);
 }
 
 /* Steals `content`. Only a *_request has a reply. */

@@ -1,6 +1,8 @@
-/* outlet.h: messages on their way to one frontend, in bounded memory however slowly it reads. */
+/* outlet.h: messages on their way to one frontend, in bounded memory however slowly it reads. An outlet that
+ * keeps them does so until the frontend confirms them, and sends them again on its next socket. */
 #pragma once
 
+#include "base/list.h"
 #include "broker/doors/skipping.h"
 #include "broker/http/websocket.h"
 #include "jmsg/packet.h"
@@ -13,12 +15,23 @@ enum dialect {
 };
 
 struct outlet {
-    struct websocket *socket; /* NULL once it has closed; nothing is sent then. */
+    struct websocket *socket; /* NULL once it has closed. */
     enum dialect dialect;
     struct skipping skipping;
+
+    bool keeps;
+    struct list kept;
+    size_t kept_bytes;
+    uint64_t last_number, lost_number; /* Of the newest message, and of the newest that had to go unconfirmed. */
 };
 
-void outlet_init(struct outlet *self, enum dialect dialect);
+void outlet_init(struct outlet *self, bool keeps);
+/* Sends on `socket` from now on, beginning with what is kept. */
+void outlet_connect(struct outlet *self, struct websocket *socket, enum dialect dialect);
+/* For the socket's `received`. */
+void outlet_confirm(struct outlet *self, uint64_t number);
+/* Frees what is kept, and keeps no more. */
+void outlet_stop_keeping(struct outlet *self);
 
 /* While the frontend is far behind, its output is skipped and it is told so; further behind, it is disconnected. */
 void outlet_send(struct outlet *self, enum jmsg_channel channel, struct jmsg *message);

@@ -38,9 +38,13 @@ def decode(data, is_v1):
 
 
 class Frontend:
-    def __init__(self, server, path, **options):
+    def __init__(self, server, path, names_session=False, **options):
         self.server, self.path, self.session, self.seen, self.sequence = server, path, uuid.uuid4().hex, [], 0
-        url = f"{server.url.replace('http', 'ws')}{path}/channels?token={server.key}"
+        self.query = f"token={server.key}" + f"&session_id={self.session}" * names_session
+        self.connect(**options)
+
+    def connect(self, **options):
+        url = f"{self.server.url.replace('http', 'ws')}{self.path}/channels?{self.query}"
         self.socket = websocket.create_connection(
             url, timeout=90, suppress_origin=True, skip_utf8_validation=True, http_no_proxy=["*"], **options
         )

@@ -35,7 +35,7 @@ def bridged(sandbox, desktop, tmp_path):
 def test_jupyterlab_services_drives_a_context_directly(server, sandbox):
     sandbox.run("answer = 42")
     script = client_folder("jupyter") / "services.js"
-    run("node", script, f"{server.url}/jupyter", f"{sandbox.id}.python", env={"CELLBLOCK_API_KEY": server.key})
+    run("node", script, server.url, f"{sandbox.id}.python", env={"CELLBLOCK_API_KEY": server.key})
     assert sandbox.run("after_restart").text == "1"
 
 

@@ -213,3 +213,42 @@ def test_a_revoked_key_sees_no_more_output(server, sandbox, attach):
     assert asker.wait_until_closed().code == 1001 and "kernel_info_reply" not in str(asker.seen)
     sandbox.run("print('afterwards')")
     assert watcher.wait_until_closed().reason == "the key was revoked" and "afterwards" not in str(watcher.seen)
+
+
+def test_autogen_needs_no_prefix(server):
+    """The requests of its DockerJupyterCodeExecutor, which takes a host, a port and a token."""
+    client, token = server.with_key(None), {"Authorization": f"token {server.key}"}
+    assert client.request("GET", "/api/kernelspecs")[0] == 401
+    assert "python3" in client.call("GET", "/api/kernelspecs", headers=token).kernelspecs
+    kernel = client.call("POST", "/api/kernels", {"name": "python3"}, token)
+    person = Frontend(server, f"/api/kernels/{kernel.id}")
+    message = person.message("execute_request", {"code": "6 * 7", "allow_stdin": False})
+    person.socket.send(json.dumps(message | {"parent_header": {}, "buffers": {}}))
+    assert person.finish(message["header"]["msg_id"]).text == "42"
+    person.close()
+    assert client.request("DELETE", person.path, headers=token)[0] == 204
+
+
+def test_a_session_is_its_keys_own_and_its_kernel_goes_with_the_last(server):
+    owner, stranger = new_key(server), new_key(server)
+    notebook = {"path": "語.ipynb", "name": "語", "type": "notebook", "kernel": {"name": "python3"}}
+    first = owner.call("POST", "/api/sessions", notebook)
+    assert first.notebook == {"path": "語.ipynb", "name": "語"}
+    assert owner.call("POST", "/jupyter/api/sessions", notebook).id == first.id
+    console = {"path": "console", "type": "console", "kernel": {"id": first.kernel["id"]}}
+    second = owner.call("POST", "/api/sessions", console)
+    assert [session["id"] for session in json.loads(owner.request("GET", "/api/sessions")[1])] == [first.id, second.id]
+
+    assert json.loads(stranger.request("GET", "/api/sessions")[1]) == []
+    assert stranger.request("POST", "/api/sessions", console)[0] == 404
+    for method in ("GET", "PATCH", "DELETE"):
+        assert stranger.request(method, f"/api/sessions/{first.id}", {})[0] == 404
+    for body, status in (({}, 400), ({"path": 1}, 400), (b"[]", 400), ({"path": "a", "kernel": {"name": "no"}}, 404)):
+        assert owner.request("POST", "/api/sessions", body)[0] == status
+
+    sandbox = Sandbox(owner, first.kernel["sandbox_id"])
+    owner.call("DELETE", f"/api/sessions/{first.id}")
+    moved = owner.call("PATCH", f"/api/sessions/{second.id}", {"kernel": {"name": f"{sandbox.id}.python"}})
+    assert moved.kernel["id"] != first.kernel["id"] and sandbox.run("1").text == "1"
+    owner.call("DELETE", f"/api/sessions/{second.id}")
+    assert owner.call("GET", sandbox.path).state == "ended"

@@ -48,6 +48,29 @@ assert.equal((await run(kernel, 'after_restart = 1')).status, 'ok');
 
 await kernel.shutdown();
 assert.equal(await services.KernelAPI.getKernelModel(kernel.id, serverSettings), undefined);
+
+// VS Code starts its kernels in this way.
+const sessions = new services.SessionManager({ serverSettings, kernelManager: manager });
+const session = await sessions.startNew({ path: 'a.ipynb', name: 'a', type: 'notebook', kernel: { name } });
+await session.setPath('b.ipynb');
+await session.changeKernel({ name });
+const [listed] = await services.SessionAPI.listRunning(serverSettings);
+assert.deepEqual([listed.path, listed.kernel.id], ['b.ipynb', session.kernel.id]);
+
+// Its socket is cut in the middle of a cell, and it reconnects by itself.
+let lines = '';
+const counting = session.kernel.requestExecute({
+  code: 'import time\nfor n in range(10): print(n, flush=True); time.sleep(0.02)',
+});
+counting.onIOPub = (message) => {
+  if (message.header.msg_type !== 'stream') return;
+  if (!lines) session.kernel._ws.terminate();
+  lines += message.content.text;
+};
+assert.equal((await run(session.kernel, 'n')).text, '9');
+assert.equal(lines.replaceAll('\n', ''), '0123456789');
+await session.shutdown();
+assert.deepEqual(await services.SessionAPI.listRunning(serverSettings), []);
 manager.dispose();
 // The library leaves a timer running for ten seconds.
 process.exit(0);
