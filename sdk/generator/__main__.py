@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from . import typescript
+from . import python, typescript
 from .api import read_api
 
 SDK = Path(__file__).resolve().parents[1]
@@ -13,6 +13,7 @@ SDK = Path(__file__).resolve().parents[1]
 def main() -> int:
     api = read_api(json.load(sys.stdin.buffer))
     files = {SDK / "typescript/src/generated.ts": typescript.render(api)}
+    files |= python.render(api, SDK / "python/cellblock")
     stale = {path: text for path, text in files.items() if not path.exists() or path.read_text("utf-8") != text}
     if "--check" in sys.argv:
         for path in stale:

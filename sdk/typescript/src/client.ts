@@ -29,12 +29,20 @@ export interface CallOptions<Event = never> {
   onEvent?: (event: Event) => unknown;
   /** The content, for an operation that uploads. */
   body?: string | Blob | BufferSource | Uint8Array;
-  /** Default: a random one for each POST. Null sends none, and a POST is then never tried again. */
-  idempotencyKey?: string | null;
+  /** Default: a random one for each POST that must not happen twice. */
+  idempotencyKey?: string;
 }
 
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 1000;
+const CONNECT_TIMEOUT_MS = 10_000;
+const CANCEL_TIMEOUT_MS = 5000;
+const OUTAGE_CODES = ["draining", "node_lost", "node_unavailable"];
+/** A second one does no harm. A key would cost an answer a write, and tie a new sandbox to one node of a cluster. */
+const NEED_NO_KEY: OperationName[] = ["answer_tool_call", "create_sandbox"];
+
+/** Carries a listener's error past the code that would take it for the broker's own. */
+class ListenerFailure extends Error {}
 
 function fromEnvironment(name: string): string | undefined {
   return (globalThis as { process?: { env?: Record<string, string | undefined> } }).process?.env?.[name] || undefined;
@@ -46,7 +54,7 @@ function randomKey(): string {
 }
 
 function isOutage(error: unknown): error is ConnectionError | ApiError {
-  return error instanceof ConnectionError || (error instanceof ApiError && error.code === "draining");
+  return error instanceof ConnectionError || (error instanceof ApiError && OUTAGE_CODES.includes(error.code));
 }
 
 async function readReply<Event>(response: Response, onEvent?: (event: Event) => unknown): Promise<unknown> {
@@ -55,18 +63,25 @@ async function readReply<Event>(response: Response, onEvent?: (event: Event) => 
     const text = await wire.overNetwork(response.text());
     return wire.hasType(response, wire.JSON_TYPE) ? JSON.parse(text) : text;
   }
+  let reply: object | undefined;
+  // To its very end, or the connection could not be used again.
   for await (const line of wire.readLines(response.body)) {
     const event = JSON.parse(line) as { type?: string } & Partial<Omit<RefusedEvent, "type">>;
     if (event.type !== "done") {
-      await onEvent(event as Event);
+      try {
+        await onEvent(event as Event);
+      } catch (cause) {
+        throw new ListenerFailure("a listener failed", { cause });
+      }
     } else if (event.status && event.error) {
       throw wire.errorFor(event.error, event.status);
     } else {
       delete event.type;
-      return event;
+      reply = event;
     }
   }
-  throw new ConnectionError("the stream ended before its reply");
+  if (!reply) throw new ConnectionError("the stream ended before its reply");
+  return reply;
 }
 
 /** One broker and one key. It calls any operation by name: `client.call("list_sandboxes", { limit: 5 })`. */
@@ -87,7 +102,8 @@ export class Client {
     this.url = url.trim().replace(/\/+$/, "");
     this.#authorization = key ? { Authorization: `Bearer ${key}` } : {};
     this.#reconnectMs = (options.reconnectS ?? 60) * 1000;
-    this.#fetch = options.fetch ?? ((...request) => fetch(...request));
+    // A browser refuses a `fetch` that is called as another object's method.
+    this.#fetch = (...request) => (options.fetch ?? fetch)(...request);
   }
 
   async call<Name extends OperationName>(
@@ -101,7 +117,11 @@ export class Client {
 
   /** The raw bytes of a file or an export, still unread. */
   download<Name extends Download>(name: Name, args: Args<Name>, options: CallOptions = {}): Promise<Response> {
-    return this.#send(name, args, wire.BYTES_TYPE, options, (response) => Promise.resolve(response));
+    return this.#send(name, args, wire.BYTES_TYPE, options, async (response) => {
+      if (!wire.hasType(response, wire.JSON_TYPE)) return response;
+      await response.body?.cancel();
+      throw new ApiError(`${(args as { path?: string }).path} is a folder`, "is_a_folder");
+    });
   }
 
   /** Every page of a list. */
@@ -122,8 +142,9 @@ export class Client {
     read: (response: Response) => Promise<T>,
   ): Promise<T> {
     const { method, path, json } = wire.encodeRequest(name, args);
-    const takesKey = method === "POST" && body === undefined && idempotencyKey !== null;
-    const key = takesKey ? (idempotencyKey ?? randomKey()) : undefined;
+    const needsNoKey = NEED_NO_KEY.includes(name);
+    const key = method === "POST" && json ? (idempotencyKey ?? (needsNoKey ? undefined : randomKey())) : undefined;
+    signal?.throwIfAborted();
     const headers = {
       ...this.#authorization,
       Accept: accept,
@@ -139,8 +160,20 @@ export class Client {
       return read(response);
     };
     // A stream that is read again would miss what came between, unless a key joins it to the same call.
-    const canRepeat = key !== undefined || (method !== "POST" && accept !== wire.LINES_TYPE);
-    return this.#persist(attempt, canRepeat ? this.#reconnectMs : 0, signal);
+    const canRepeat = key !== undefined || needsNoKey || (method !== "POST" && accept !== wire.LINES_TYPE);
+    try {
+      return await this.#persist(attempt, canRepeat ? this.#reconnectMs : 0, signal);
+    } catch (error) {
+      if (key && (signal?.aborted || error instanceof ListenerFailure)) await this.#cancel(key, args);
+      throw error instanceof ListenerFailure ? error.cause : error;
+    }
+  }
+
+  /** A call with a key goes on when its client hangs up. Whatever made this one give up is the error to tell. */
+  async #cancel(key: string, { sandbox_id }: { sandbox_id?: string }): Promise<void> {
+    const { method, path } = wire.encodeRequest("cancel_call", { idempotency_key: key, sandbox_id });
+    const request = { method, headers: this.#authorization, signal: AbortSignal.timeout(CANCEL_TIMEOUT_MS) };
+    await this.#fetch(this.url + path, request).catch(() => undefined);
   }
 
   async #persist<T>(attempt: () => Promise<T>, patienceMs: number, signal?: AbortSignal): Promise<T> {
@@ -154,10 +187,12 @@ export class Client {
         if (!isOutage(error)) throw error;
         const now = performance.now();
         // An attempt that lasted had joined a long call, so its end is a new outage.
-        if (deadline === undefined || now - began > patienceMs) deadline = now + patienceMs;
+        if (deadline === undefined || now - began > patienceMs + CONNECT_TIMEOUT_MS) deadline = now + patienceMs;
         if (!this.#hasAnswered || now >= deadline) {
           if (error instanceof ApiError) throw error;
-          throw new ConnectionError(`no answer from the broker at ${this.url}: ${error.message}`, { cause: error.cause });
+          throw new ConnectionError(`no answer from the broker at ${this.url}: ${error.message}`, {
+            cause: error.cause,
+          });
         }
       }
       await new Promise((resume) => setTimeout(resume, pauseMs));

@@ -1,4 +1,4 @@
-import type { CallOptions, Client } from "./client.js";
+import type { Args, CallOptions, Client } from "./client.js";
 import type * as api from "./generated.js";
 import { overNetwork } from "./wire.js";
 
@@ -38,6 +38,11 @@ export class Files {
       entries.push(...page.entries);
     }
     return entries;
+  }
+
+  /** A URL that downloads the file, or the folder as an archive, with no key. */
+  link(path: string, options: Omit<Args<"create_link">, "sandbox_id" | "path"> = {}): Promise<api.DownloadLink> {
+    return this.client.call("create_link", { ...options, ...this.#at(path) });
   }
 
   stat(path: string): Promise<api.FileEntry> {

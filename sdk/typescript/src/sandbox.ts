@@ -33,7 +33,14 @@ export class Sandbox {
   }
 
   static async create(options: SandboxOptions = {}): Promise<Sandbox> {
-    const { url, apiKey, reconnectS, fetch, client = new Client({ url, apiKey, reconnectS, fetch }), ...args } = options;
+    const {
+      url,
+      apiKey,
+      reconnectS,
+      fetch,
+      client = new Client({ url, apiKey, reconnectS, fetch }),
+      ...args
+    } = options;
     return Sandbox.#own(await client.call("create_sandbox", args), client);
   }
 
@@ -92,7 +99,10 @@ export class Sandbox {
     return new Task(this.client, this.id, started.task_id, toolbox);
   }
 
-  async startCommand(command: string, { signal, idempotencyKey, ...args }: CommandArgs = {}): Promise<Task<api.Command>> {
+  async startCommand(
+    command: string,
+    { signal, idempotencyKey, ...args }: CommandArgs = {},
+  ): Promise<Task<api.Command>> {
     const started = await this.call("exec_command", { ...args, command, background: true }, { signal, idempotencyKey });
     return this.task((started as api.TaskStarted).task_id) as Task<api.Command>;
   }
@@ -112,7 +122,9 @@ export class Sandbox {
   }
 
   /** Copies the files and variables into new sandboxes. `lost` names what could not be copied. */
-  async fork(options: Options<"fork_sandbox"> = {}): Promise<Omit<api.SandboxForks, "sandboxes"> & { sandboxes: Sandbox[] }> {
+  async fork(
+    options: Options<"fork_sandbox"> = {},
+  ): Promise<Omit<api.SandboxForks, "sandboxes"> & { sandboxes: Sandbox[] }> {
     const reply = await this.call("fork_sandbox", options);
     return { ...reply, sandboxes: reply.sandboxes.map((made) => Sandbox.#own(made, this.client)) };
   }
@@ -125,6 +137,19 @@ export class Sandbox {
   /** Goes back to a snapshot, given by its id or name. */
   restore(snapshotId: string): Promise<api.RestoredSandbox> {
     return this.call("restore_snapshot", { snapshot_id: snapshotId });
+  }
+
+  /** Gives a server in the sandbox a URL, which needs the reply's token unless it is `public`. */
+  exposePort(port: number, options: Options<"expose_port", "port"> = {}): Promise<api.Port> {
+    return this.call("expose_port", { ...options, port });
+  }
+
+  async listPorts(): Promise<api.Port[]> {
+    return (await this.call("list_ports")).ports;
+  }
+
+  closePort(port: number): Promise<void> {
+    return this.call("close_port", { port });
   }
 
   info(): Promise<api.Sandbox> {

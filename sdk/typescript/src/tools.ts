@@ -1,6 +1,6 @@
 /** The agent's functions, as tools that code in a sandbox can call. */
 import type { Args, Client } from "./client.js";
-import { ApiError, ConnectionError } from "./errors.js";
+import { ConnectionError, NotFoundError } from "./errors.js";
 import type { ToolCall } from "./generated.js";
 
 /** The part of Standard Schema that is used here. Zod has it from 4.2. */
@@ -37,8 +37,14 @@ export function tool<Input>(definition: Tool<Input> & { inputSchema: StandardSch
 
 /** Each answer in flight takes a connection. */
 const MAX_ANSWERS_IN_FLIGHT = 8;
+const MAX_ERROR_BYTES = 100_000;
 
 type Answer = { result: unknown } | { error: string };
+
+function errorAnswer(text: string): Answer {
+  // Encoding also replaces half a surrogate pair, which the broker would refuse.
+  return { error: new TextDecoder().decode(new TextEncoder().encode(text).subarray(0, MAX_ERROR_BYTES)) };
+}
 
 function standardOf({ inputSchema }: Tool) {
   return (inputSchema as Partial<StandardSchema<unknown>> | undefined)?.["~standard"];
@@ -105,19 +111,22 @@ export class Toolbox {
       if (checked.issues) return { error: checked.issues.map((issue) => issue.message).join("; ") };
       return { result: (await one.execute(checked.value as never)) ?? null };
     } catch (error) {
-      return { error: String(error) };
+      return errorAnswer(String(error));
     }
   }
 
   async #deliver(call: ToolCall, answer: Answer): Promise<void> {
     const args = { sandbox_id: this.sandboxId, call_id: call.call_id, ...answer };
     try {
-      await this.client.call("answer_tool_call", args, { idempotencyKey: null });
+      await this.client.call("answer_tool_call", args);
     } catch (error) {
       // The call was withdrawn, or the broker is gone. The run's own reply will say which.
-      if (error instanceof ConnectionError || (error instanceof ApiError && [404, 410].includes(error.status ?? 0))) return;
+      if (error instanceof ConnectionError || error instanceof NotFoundError) return;
       if ("error" in answer) throw error;
-      await this.#deliver(call, { error: `the result of ${call.name} could not be sent: ${(error as Error).message}` });
+      await this.#deliver(
+        call,
+        errorAnswer(`the result of ${call.name} could not be sent: ${(error as Error).message}`),
+      );
     }
   }
 }

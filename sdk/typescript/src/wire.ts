@@ -60,7 +60,8 @@ export function hasType(response: Response, type: string): boolean {
 export async function readRefusal(response: Response): Promise<Error> {
   const text = await overNetwork(response.text());
   const failure = hasType(response, JSON_TYPE) ? (JSON.parse(text) as Partial<Refusal> | null)?.error : undefined;
-  if (failure?.code) return errorFor(failure, response.status, Number(response.headers.get("Retry-After")) || undefined);
+  if (failure?.code)
+    return errorFor(failure, response.status, Number(response.headers.get("Retry-After")) || undefined);
   const message = `${response.url} answered ${response.status}, and not as cellblock does: ${text.slice(0, 200)}`;
   return GATEWAY_STATUSES.includes(response.status)
     ? new ConnectionError(message)
