@@ -29,7 +29,7 @@ if(CELLBLOCK_SANITIZE OR CELLBLOCK_FUZZ)
 endif()
 
 find_package(PkgConfig REQUIRED)
-foreach(library libzmq jansson libcrypto uuid libuv libmicrohttpd libseccomp sqlite3 libcurl libpcre2-8 zlib libarchive)
+foreach(library libzmq jansson libcrypto libssl uuid libuv libmicrohttpd libseccomp sqlite3 libcurl libpcre2-8 zlib libarchive)
   pkg_check_modules(${library} REQUIRED QUIET IMPORTED_TARGET ${library})
 endforeach()
 # Debian ships no pkg-config files for these.

@@ -27,6 +27,8 @@
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/changes/watcher.h"
 #include "sandbox/client/spawner.h"
+#include "sandbox/egress/gateway.h"
+#include "sandbox/egress/network.h"
 
 #include <signal.h>
 #include <string.h>
@@ -166,6 +168,7 @@ static int build_sandboxing(struct broker *self, struct error *err)
     const char *given = json_get_text(self->config, "state_dir");
     auto_free char *state_folder = given ? xstrdup(given) : store_default_folder();
     bool built = (self->spawner = spawner_new(self->loop, section(self, "confinement"), on_spawner_died, self, err)) &&
+                 (self->gateway = gateway_new(section(self, "egress"), err)) &&
                  (self->languages = languages_new(section(self, "languages"), err)) &&
                  (self->environments = environments_new(self->loop, self->languages, state_folder)) &&
                  (self->kernels = kernel_host_new(self->loop, self->spawner, section(self, "kernel"), err)) &&
@@ -281,6 +284,16 @@ static void prepare_environments(struct broker *self)
         warm_environment(self, json_string_value(json_array_get(names, i)));
 }
 
+/* Now, so that the loop does not stop for it later. */
+static void load_roots_if_needed(struct broker *self)
+{
+    const struct profile *profile = NULL;
+    for (size_t i = 0; (profile = profiles_at(self->profiles, i)); i++) {
+        if (egress_wanted(profile->network))
+            gateway_load_roots(self->gateway);
+    }
+}
+
 static int build_core(struct broker *self, const struct broker_options *options, struct error *err)
 {
     json_auto_t *default_args = options->mode == BROKER_SERVE ? json_object() : json_pack("{si}", "idle_s", 0);
@@ -291,6 +304,8 @@ static int build_core(struct broker *self, const struct broker_options *options,
     }
     if (options->mode == BROKER_ONE_OFF || (options->mode == BROKER_MCP && !options->workspace))
         json_object_set_new(default_args, "durable", json_false());
+    if (options->mode == BROKER_SERVE)
+        load_roots_if_needed(self);
     self->metrics = metrics_new(gauges);
     self->feed = feed_new();
     self->trends = trends_new(clock_unix_us() / 1000000);
@@ -464,6 +479,7 @@ void broker_destroy(struct broker **pointer)
     registry_destroy(&self->registry);
     file_watcher_destroy(&self->file_watcher);
     profiles_destroy(&self->profiles);
+    gateway_destroy(&self->gateway);
     environments_destroy(&self->environments);
     languages_destroy(&self->languages);
     metrics_destroy(&self->metrics);

@@ -17,6 +17,7 @@ struct broker {
     void *http_arg;
 
     struct spawner *spawner;
+    struct gateway *gateway; /* What all egress proxies share. */
     struct kernel_host *kernels;
     struct file_watcher *file_watcher;
     struct languages *languages;

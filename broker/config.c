@@ -19,6 +19,7 @@
 #include "broker/workspaces/workspaces.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/client/spawner.h"
+#include "sandbox/egress/gateway.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -76,6 +77,7 @@ const struct field config_fields[] = {
     SECTION("mcp", mcp_settings),
     SECTION("kernel", kernel_settings),
     SECTION("confinement", confinement_settings),
+    SECTION("egress", gateway_fields),
     SECTION("languages", languages_settings),
     SECTION("environments", environments_settings),
     SECTION("jobs", jobs_settings),

@@ -8,7 +8,7 @@ file(GLOB shared_sources CONFIGURE_DEPENDS wire/*.c limits/cgroup.c limits/censu
 # The broker's side.
 file(GLOB sources CONFIGURE_DEPENDS changes/*.c client/*.c files/*.c egress/*.c storage/*.c)
 add_library(sandbox STATIC ${sources} ${shared_sources})
-target_link_libraries(sandbox PUBLIC base sanitizers ${HTTP_PARSER_LIBRARY} PkgConfig::zlib PkgConfig::libarchive)
+target_link_libraries(sandbox PUBLIC base sanitizers ${HTTP_PARSER_LIBRARY} PkgConfig::libssl PkgConfig::libcrypto PkgConfig::zlib PkgConfig::libarchive)
 
 # The small programs link libc alone.
 add_library(sandbox_libc STATIC ${shared_sources} limits/confine.c filters.c)

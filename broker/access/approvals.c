@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "broker/activity/feed.h"
+#include "sandbox/egress/secrets.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -173,7 +174,7 @@ void approvals_destroy(struct approvals **self)
     free(take_ptr(self));
 }
 
-static json_t *without_env_values(json_t *args)
+static json_t *without_secret_values(json_t *args)
 {
     json_t *shown = args ? json_copy(args) : json_object();
     json_auto_t *hidden = json_object();
@@ -184,6 +185,8 @@ static json_t *without_env_values(json_t *args)
     json_object_del(shown, "env");
     if (json_object_size(hidden) > 0)
         json_object_set(shown, "env", hidden);
+    if (json_object_get(args, "secrets"))
+        json_object_set_new(shown, "secrets", secrets_without_values(json_object_get(args, "secrets")));
     return shown;
 }
 
@@ -193,7 +196,7 @@ static json_t *describe(const struct approval *self)
     clock_format(requested_at, self->requested_us);
     clock_format(expires_at, self->expires_us);
     return json_pack("{ss ss ss ss so ss ss}", "approval_id", self->id, "key_id", self->principal->key_id, "key_name",
-                     self->principal->name, "operation", self->operation, "args", without_env_values(self->args),
+                     self->principal->name, "operation", self->operation, "args", without_secret_values(self->args),
                      "requested_at", requested_at, "expires_at", expires_at);
 }
 

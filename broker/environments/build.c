@@ -187,7 +187,12 @@ static void on_listening(void *arg, int fd, const struct error *err)
     if (fd < 0)
         stop(self, err);
     else
-        self->egress = egress_new(self->broker->loop, fd, self->order.network, self->name, on_connection_refused, self);
+        self->egress = egress_new(fd, &(struct egress_config){ .loop = self->broker->loop,
+                                                               .gateway = self->broker->gateway,
+                                                               .network = self->order.network,
+                                                               .sandbox_id = self->name,
+                                                               .refused = on_connection_refused,
+                                                               .arg = self });
 }
 
 static int start_jail(struct build *self, struct error *err)

@@ -140,6 +140,17 @@ static void tell_servers(struct buffer *out, const struct profile *profile)
                                 "you need of their results.");
 }
 
+static void tell_secrets(struct buffer *out, const json_t *secrets)
+{
+    for (size_t i = 0; i < json_array_size(secrets); i++) {
+        const json_t *secret = json_array_get(secrets, i);
+        auto_free char *opening =
+            xasprintf(" $%s stands for a credential, and works in request headers to ", json_get_text(secret, "name"));
+        if (!json_get_bool(secret, "always"))
+            tell_list(out, opening, json_object_get(secret, "hosts"));
+    }
+}
+
 static json_t *tell_sandbox(const struct profile *profile, const struct sandbox_record *record)
 {
     auto_buffer struct buffer out = { 0 };
@@ -148,6 +159,8 @@ static json_t *tell_sandbox(const struct profile *profile, const struct sandbox_
     json_auto_t *mounts = mount_points(profile), *hosts = record->network ? allowed_hosts(profile) : NULL;
     tell_list(&out, " The user's files can be read at ", mounts);
     tell_list(&out, " The network is open only to ", hosts);
+    json_auto_t *secrets = record_secrets(record, profile);
+    tell_secrets(&out, secrets);
     buffer_printf(&out, " Its limits: %s", hosts ? "" : "no network, ");
     tell_size(&out, record->limits.memory_mb, "memory");
     tell_size(&out, record->limits.disk_mb, "disk");

@@ -11,6 +11,8 @@
 #include "broker/sandboxes/registry.h"
 #include "broker/workspaces/workspaces.h"
 #include "sandbox/client/jail.h"
+#include "sandbox/egress/network.h"
+#include "sandbox/egress/secrets.h"
 
 #include <string.h>
 
@@ -77,7 +79,9 @@ static void answer_creation(struct call *call, struct sandbox *sandbox, const st
 /* The request's arguments, over those of a snapshot's settings that it may bring. They may be a stranger's. */
 static json_t *args_over_settings(const struct call *call, const json_t *settings, struct error *err)
 {
-    static const char *const names[] = { "env", "home", "network", "environment", "profile", "limits" };
+    static const char *const names[] = {
+        "env", "home", "network", "narrow_network", "environment", "profile", "limits"
+    };
     json_auto_t *args = json_object();
     for (size_t i = 0; i < COUNT_OF(names); i++)
         json_object_set_new(args, names[i], json_deep_copy(json_object_get(settings, names[i])));
@@ -303,6 +307,8 @@ static const struct field create_fields[] = {
       .help = "Its ports are open to anyone with their URL, without being exposed one by one." },
     { "limits", FIELD_OBJECT, .fields = limit_fields, .help = "Can only lower the profile's." },
     { "network", FIELD_BOOLEAN, .help = "False gives up the network that the profile allows; true adds none." },
+    NARROWING_FIELD,
+    SECRETS_FIELD,
     { "home", FIELD_STRING, .internal = true, .choices = (const char *const[]){ SANDBOX_WORKSPACE, SANDBOX_HOME, NULL },
       .help = "Which name of the workspace is HOME and the starting folder." },
     { "on_expiry", FIELD_STRING, .internal = true, .choices = (const char *const[]){ "end", "pause", NULL },

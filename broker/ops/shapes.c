@@ -21,6 +21,12 @@ static const struct shape enforced_shape = { "Enforced", MEMBERS(
     { "processes", FIELD_STRING, CHOICES("hard", "watched", "none") },
     { "disk_mb", FIELD_STRING, CHOICES("hard", "watched", "none") }) };
 
+static const struct shape secret_shape = { "Secret", "A secret, without its value.", MEMBERS(
+    { "name", .type = FIELD_STRING },
+    { "hosts", ARRAY_OF(.type = FIELD_STRING) },
+    { "headers", ARRAY_OF(.type = FIELD_STRING), .optional = true },
+    { "always", FIELD_BOOLEAN, .optional = true }) };
+
 const struct shape sandbox_shape = { "Sandbox", MEMBERS(
     { "sandbox_id", .type = FIELD_STRING },
     { "state", FIELD_STRING, CHOICES("starting", "running", "paused", "sleeping", "ended") },
@@ -42,6 +48,7 @@ const struct shape sandbox_shape = { "Sandbox", MEMBERS(
     { "limits", .shape = &limits_shape },
     { "enforced", .shape = &enforced_shape, .nullable = true },
     { "network", .type = FIELD_BOOLEAN },
+    { "secrets", ARRAY_OF(.shape = &secret_shape), .optional = true },
     { "reason", FIELD_STRING, .optional = true, .help = "Why it ended, as a code." },
     { "message", FIELD_STRING, .optional = true, .help = "Why it ended, as a sentence." },
     { "ended_at", FIELD_STRING, .optional = true, .nullable = true }) };

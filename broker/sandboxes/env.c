@@ -4,7 +4,8 @@
 #include "broker/languages/languages.h"
 #include "broker/sandboxes/record.h"
 #include "sandbox/client/env.h"
-#include "sandbox/egress/egress.h"
+#include "sandbox/egress/network.h"
+#include "sandbox/egress/secrets.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -70,6 +71,10 @@ json_t *env_of_sandbox(const struct sandbox_record *record, const struct profile
         make_pip_give_up(env);
     if (strcmp(record->home, SANDBOX_WORKSPACE) != 0)
         json_object_set_new(env, "HOME", json_string(record->home));
+    if (record_needs_bundle(record, profile))
+        json_object_update_new(env, egress_trust_environment());
+    json_auto_t *secrets = record_secrets(record, profile);
+    json_object_update_new(env, secrets_environment(secrets));
     json_object_update(env, record->env);
     return env;
 }

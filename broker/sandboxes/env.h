@@ -18,7 +18,8 @@ extern const struct field env_value_field;
 /* Names match [A-Za-z_][A-Za-z0-9_]*, and the whole is at most 1 MiB. */
 int check_env(const json_t *value, struct error *err);
 
-/* A new object of what is one sandbox's own, and so must never reach a template: its proxy, home and `env`. */
+/* A new object of what is one sandbox's own, and so must never reach a template: its proxy, placeholders, home and
+ * `env`. */
 json_t *env_of_sandbox(const struct sandbox_record *record, const struct profile *profile);
 /* Puts the profile's layer beneath a kernel spec's `env`, which it replaces. */
 void env_for_kernel(const struct profile *profile, json_t **language_env);

@@ -130,8 +130,8 @@ static void on_committed(void *arg, json_t *draft, const struct error *err)
 
 static void describe_sandbox(struct keeper *self)
 {
-    json_auto_t *own =
-        json_pack("{sO* so}", "env", self->sandbox->record.env, "left_behind", left_behind_list(self->sandbox));
+    json_auto_t *own = json_pack("{sO* sO* so}", "env", self->sandbox->record.env, "secrets",
+                                 self->sandbox->record.secrets, "left_behind", left_behind_list(self->sandbox));
     saver_set_sandbox(self->saver, own);
 }
 
@@ -367,7 +367,8 @@ void keeper_open(struct keeper *self, const struct file_root *root)
 {
     self->root = *root;
     self->is_open = true;
-    bool env_is_unsaved = !self->sandbox->has_save && json_object_size(self->sandbox->record.env) > 0;
+    bool env_is_unsaved =
+        !self->sandbox->has_save && (json_object_size(self->sandbox->record.env) > 0 || self->sandbox->record.secrets);
     self->is_behind |= env_is_unsaved;
     if (self->is_behind)
         plan_within_budget(self, env_is_unsaved ? ENV_MS : AFTER_WORK_MS);

@@ -28,7 +28,7 @@ void keeper_open(struct keeper *self, const struct file_root *root);
  * after every `done`, and never inside this call. */
 void keeper_close(struct keeper **self, bool discard, event_fn *closed, void *arg);
 
-/* Its draft's `sandbox` is {env, left_behind}. */
+/* Its draft's `sandbox` is {env, secrets, left_behind}. */
 struct saver *keeper_saver(const struct keeper *self);
 /* A named workspace lasts by itself, so it is no part of its sandbox's own saves. */
 enum saved_folders keeper_own_folders(const struct keeper *self);

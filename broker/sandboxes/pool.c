@@ -123,9 +123,9 @@ void pool_destroy(struct pool **pointer)
 bool pool_fits(const struct pool *self, const struct profile *profile, const struct sandbox_record *record)
 {
     const struct sandbox_limits *own = &self->profile->limits, *limits = &record->limits;
-    return profile == self->profile && !record->workspace && record->network == egress_wanted(self->profile->network) &&
-           limits->memory_mb == own->memory_mb && limits->cpus == own->cpus && limits->processes == own->processes &&
-           limits->disk_mb == own->disk_mb;
+    return profile == self->profile && !record->workspace && !record->secrets && !record->narrowing &&
+           record->network == egress_wanted(self->profile->network) && limits->memory_mb == own->memory_mb &&
+           limits->cpus == own->cpus && limits->processes == own->processes && limits->disk_mb == own->disk_mb;
 }
 
 struct sandbox *pool_take(struct pool *self)

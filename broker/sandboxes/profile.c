@@ -10,7 +10,8 @@
 #include "broker/sandboxes/env.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/client/jail.h"
-#include "sandbox/egress/egress.h"
+#include "sandbox/egress/network.h"
+#include "sandbox/egress/secrets.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -80,6 +81,7 @@ const struct field profile_fields[] = {
       .help = "MCP servers, by name, whose tools code may call as tools.SERVER.TOOL." },
     { "network", FIELD_OBJECT, .fields = egress_fields,
       .help = "The hosts that code may reach. Without it there is no network." },
+    SECRETS_FIELD,
     ENV_FIELD,
     { "forbid_programs", FIELD_BOOLEAN, .help = "Seccomp refuses to start any program, so only Python cells run." },
     { "allowed_imports", FIELD_ARRAY, .max = 1024, .item = &module_field,
@@ -154,10 +156,16 @@ static int fill_profile(struct profile *self, const struct broker *broker, const
                               "durable"),
                           .allowed_imports = json_object_get(entry, "allowed_imports"),
                           .network = json_object_get(entry, "network"),
+                          .secrets = json_object_get(entry, "secrets"),
+                          .has_more_roots = json_get_text(json_object_get(broker->config, "egress"), "ca_file") != NULL,
                           .mcp_servers = json_object_get(entry, "mcp_servers"),
                           .env = json_object_get(entry, "env"),
                           .preload = json_object_get(entry, "preload"),
                           .own_mounts = json_object_get(entry, "mounts") };
+    if (secrets_check_hosts(self->secrets, self->network, err) < 0) {
+        err->kind = ERR_INVALID;
+        return error_wrap(err, "profiles.%s", name);
+    }
     const char *environment = json_get_text(entry, "environment");
     if (environment && json_object_get(entry, "python"))
         return error_set(err, ERR_INVALID, "profiles.%s: give `python` or `environment`, not both", name);

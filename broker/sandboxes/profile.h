@@ -24,6 +24,8 @@ struct profile {
     bool forbid_programs, require_hard_limits, durable;
     const json_t *allowed_imports; /* NULL allows all. */
     const json_t *network;         /* NULL allows none. */
+    const json_t *secrets;         /* May be NULL. */
+    bool has_more_roots;           /* The setting egress.ca_file. */
     const json_t *env;
     const json_t *mcp_servers;             /* By name; may be NULL. It holds credentials. */
     const json_t *preload;                 /* NULL means the kernel.preload setting. */

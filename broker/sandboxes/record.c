@@ -9,6 +9,7 @@
 #include "broker/sandboxes/env.h"
 #include "broker/workspaces/workspaces.h"
 #include "sandbox/egress/egress.h"
+#include "sandbox/egress/secrets.h"
 #include "sandbox/wire/spec.h"
 
 #include <stdio.h>
@@ -85,6 +86,17 @@ static int choose_limits(struct sandbox_record *self, const struct profile *prof
     return profile_limits(profile, wanted, &self->limits, err);
 }
 
+static int take_secrets(struct sandbox_record *self, const struct profile *profile, json_t *secrets, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(secrets); i++) {
+        const char *name = json_get_text(json_array_get(secrets, i), "name");
+        if (json_object_get(self->env, name))
+            return error_set(err, ERR_INVALID, "secrets: %s is in `env` too, where code could read it", name);
+    }
+    self->secrets = json_array_size(secrets) > 0 ? json_deep_copy(secrets) : NULL;
+    return secrets_check_hosts(secrets, self->network ? profile->network : NULL, err);
+}
+
 int record_parse(struct sandbox_record *self, const json_t *config, const struct profile *profile,
                  const struct principal *owner, const json_t *args, struct error *err)
 {
@@ -93,6 +105,9 @@ int record_parse(struct sandbox_record *self, const json_t *config, const struct
     self->home = says(args, "home", SANDBOX_HOME) ? SANDBOX_HOME : SANDBOX_WORKSPACE;
     self->env = json_copy(json_object_get(args, "env"));
     self->network &= !json_is_false(json_object_get(args, "network"));
+    self->narrowing = json_deep_copy(json_object_get(args, "narrow_network"));
+    if (take_secrets(self, profile, json_object_get(args, "secrets"), err) < 0)
+        return -1;
     self->pauses_on_expiry = says(args, "on_expiry", "pause");
     self->resumes_on_use = json_get_bool(args, "resume_on_use");
     self->public_ports = json_get_bool(args, "public_ports");
@@ -120,6 +135,8 @@ void record_free(struct sandbox_record *self)
     free(self->environment);
     free(self->workspace);
     json_decref(self->env);
+    json_decref(self->secrets);
+    json_decref(self->narrowing);
     json_decref(self->metadata);
     json_decref(self->ports);
     *self = (struct sandbox_record){ 0 };
@@ -128,7 +145,7 @@ void record_free(struct sandbox_record *self)
 json_t *record_to_json(const struct sandbox_record *self)
 {
     const struct sandbox_limits *limits = &self->limits;
-    return json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb sf sb sb sO* sb}",
+    json_t *stored = json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb sf sb sb sO* sb}",
                      "version", FORMAT_VERSION, "id", self->id, "access_token", self->access_token, "key_id",
                      self->key_id, "profile", self->profile, "environment", self->environment, "workspace",
                      self->workspace, "home", self->home, "env", json_copy(self->env), "metadata",
@@ -139,6 +156,10 @@ json_t *record_to_json(const struct sandbox_record *self)
                      "paused_us", (json_int_t)self->paused_us, "network", self->network, "is_default", self->is_default,
                      "pauses_on_expiry", self->pauses_on_expiry, "sleep_s", self->sleep_s, "durable", self->durable,
                      "resumes_on_use", self->resumes_on_use, "ports", self->ports, "public_ports", self->public_ports);
+    json_object_update_new(stored, json_pack("{so* sO*}", "secrets",
+                                             self->secrets ? secrets_without_values(self->secrets) : NULL,
+                                             "narrow_network", self->narrowing));
+    return stored;
 }
 
 static int check_every_limit(const json_t *limits, struct error *err)
@@ -167,6 +188,8 @@ static const struct field stored_fields[] = {
     { "home", FIELD_STRING, .required = true,
       .choices = (const char *const[]){ SANDBOX_WORKSPACE, SANDBOX_HOME, NULL } },
     ENV_FIELD,
+    { "secrets", FIELD_ARRAY, .item = &shown_secret_field },
+    NARROWING_FIELD,
     { "metadata", FIELD_MAP, .item = &label_field },
     { "limits", FIELD_OBJECT, .required = true, .fields = limit_fields, .check = check_every_limit },
     { "ttl_s", FIELD_NUMBER, .required = true },
@@ -199,6 +222,8 @@ int record_from_json(struct sandbox_record *out, const json_t *stored, struct er
                                     .workspace = xstrdup(json_get_text(own, "workspace")),
                                     .home = says(own, "home", SANDBOX_HOME) ? SANDBOX_HOME : SANDBOX_WORKSPACE,
                                     .env = json_incref(json_object_get(own, "env")),
+                                    .secrets = json_incref(json_object_get(own, "secrets")),
+                                    .narrowing = json_incref(json_object_get(own, "narrow_network")),
                                     .metadata = json_incref(json_object_get(own, "metadata")),
                                     .ports = json_incref(json_object_get(own, "ports")),
                                     .public_ports = json_get_bool(own, "public_ports"),
@@ -238,8 +263,9 @@ json_t *record_settings(const struct sandbox_record *self, const struct profile 
         json_object_set_new(limits, "disk_mb", json_integer(own->disk_mb));
     if (own->contexts < most->contexts)
         json_object_set_new(limits, "contexts", json_integer(own->contexts));
-    return json_pack("{ss ss* ss so* so sb}", "profile", self->profile, "environment", self->environment, "home",
-                     self->home, "env", json_copy(self->env), "limits", limits, "network", self->network);
+    return json_pack("{ss ss* ss so* so sb so*}", "profile", self->profile, "environment", self->environment, "home",
+                     self->home, "env", json_copy(self->env), "limits", limits, "network", self->network,
+                     "narrow_network", json_deep_copy(self->narrowing));
 }
 
 json_t *record_fork_args(const struct sandbox_record *self, const struct profile *profile)
@@ -249,7 +275,19 @@ json_t *record_fork_args(const struct sandbox_record *self, const struct profile
                                            self->ttl_s, "idle_s", self->idle_s, "sleep_s", self->sleep_s, "durable",
                                            self->durable, "on_expiry", self->pauses_on_expiry ? "pause" : "end",
                                            "resume_on_use", self->resumes_on_use));
+    if (self->secrets && self->network)
+        json_object_set_new(args, "secrets", json_deep_copy(self->secrets));
     return args;
+}
+
+json_t *record_secrets(const struct sandbox_record *self, const struct profile *profile)
+{
+    return self->network ? secrets_merge(profile->secrets, self->secrets) : json_array();
+}
+
+bool record_needs_bundle(const struct sandbox_record *self, const struct profile *profile)
+{
+    return self->network && (self->secrets || json_array_size(profile->secrets) > 0 || profile->has_more_roots);
 }
 
 char *record_folder(const struct sandbox_record *self, const char *cwd)

@@ -17,6 +17,8 @@ struct sandbox_record {
     const char *home;       /* SANDBOX_WORKSPACE or SANDBOX_HOME: the same folder. Relative paths start here. */
     json_t *env, *metadata; /* NULL stands for an empty object. */
     json_t *ports;          /* Those exposed, by number: {token, public}. NULL likewise. */
+    json_t *secrets;        /* Its own, or NULL. After a restart they have no values until it wakes. */
+    json_t *narrowing;      /* What it gave up of its network, or NULL. */
     struct sandbox_limits limits;
     double ttl_s, idle_s, sleep_s; /* 0 means none. */
     int64_t created_us;
@@ -39,7 +41,8 @@ MUST_USE int record_update(struct sandbox_record *self, const json_t *config, co
                            struct error *err);
 void record_free(struct sandbox_record *self);
 
-/* The stored form of an owned record. It holds the token and `env`, so it is never shown to a client. */
+/* The stored form of an owned record. It holds the token and `env`, so it is never shown to a client. Of its
+ * secrets it holds no value. */
 json_t *record_to_json(const struct sandbox_record *self);
 /* Refuses a newer version, and anything missing or malformed. It does not check the record against today's keys and
  * profiles. */
@@ -47,8 +50,13 @@ MUST_USE int record_from_json(struct sandbox_record *out, const json_t *stored, 
 
 /* The arguments of create_sandbox that make one with its environment and limits. They can be exported. */
 json_t *record_settings(const struct sandbox_record *self, const struct profile *profile);
-/* The same, with its labels and clocks too, for a fork. */
+/* The same, with its labels, clocks and secrets too, for a fork. */
 json_t *record_fork_args(const struct sandbox_record *self, const struct profile *profile);
+
+/* A new list of the secrets that its proxy uses: its own, and its profile's of other names. */
+json_t *record_secrets(const struct sandbox_record *self, const struct profile *profile);
+/* Whether its programs must trust more than the system's root certificates. */
+bool record_needs_bundle(const struct sandbox_record *self, const struct profile *profile);
 
 /* The absolute form of `cwd`, which may be NULL for the home. A new string. */
 char *record_folder(const struct sandbox_record *self, const char *cwd);

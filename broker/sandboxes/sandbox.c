@@ -13,11 +13,12 @@
 #include "broker/sandboxes/env.h"
 #include "broker/sandboxes/keeper.h"
 #include "broker/sandboxes/leftovers.h"
+#include "broker/sandboxes/outlet.h"
 #include "broker/store/store.h"
 #include "broker/workspaces/workspaces.h"
 #include "sandbox/changes/tracker.h"
 #include "sandbox/client/jail.h"
-#include "sandbox/egress/egress.h"
+#include "sandbox/egress/secrets.h"
 
 #include <assert.h>
 #include <string.h>
@@ -53,8 +54,8 @@ struct quarters {
     uint64_t charged_cpu_us;
     struct workspace *workspace;
     bool awaits_workspace;
-    struct jail_request *listening;
-    struct egress *egress;
+    struct outlet *outlet;
+    bool awaits_outlet;
     struct leftovers *leftovers;
     struct timer *taken; /* Stands in for the `ready` of a jail that came from the pool. */
 
@@ -291,6 +292,9 @@ json_t *sandbox_describe(const struct sandbox *self)
         (json_int_t)limits->disk_mb, "contexts", (json_int_t)limits->contexts, "enforced", inner->enforced, "network",
         record->network, "durable", record->durable, "sleep_s", amount_or_null(record->sleep_s), "on_expiry",
         record->pauses_on_expiry ? "pause" : "end", "resume_on_use", record->resumes_on_use);
+    json_auto_t *secrets = record_secrets(record, self->profile);
+    if (json_array_size(secrets) > 0)
+        json_object_set_new(description, "secrets", secrets_without_values(secrets));
     if (record->environment)
         json_object_set_new(description, "environment", json_string(record->environment));
     if (self->state == SANDBOX_ENDED)
@@ -570,8 +574,7 @@ static void leave_quarters(struct sandbox *self, const char *reason, bool discar
     quarters->save_is_settled = self->state == SANDBOX_ENDED;
     sandbox_charge_cpu(self);
     contexts_destroy(&self->contexts, reason);
-    jail_request_cancel(&quarters->listening);
-    egress_destroy(&quarters->egress);
+    outlet_destroy(&quarters->outlet);
     file_tracker_destroy(&self->tracker);
     json_decref(take_ptr(&self->listening));
     self->socket_count = 0;
@@ -743,7 +746,7 @@ void sandbox_open(struct sandbox *self)
 
 static void go_on_if_whole(struct quarters *quarters)
 {
-    if (!quarters->is_ready || quarters->listening)
+    if (!quarters->is_ready || quarters->awaits_outlet)
         return;
     if (quarters->built)
         call_built(quarters, NULL);
@@ -772,20 +775,18 @@ static void on_jail_ended(void *arg, enum jail_end cause, const struct error *er
 
 static void on_connection_refused(void *arg, const char *notice)
 {
-    sandbox_add_notice(arg, NOTICE_CONNECTION_REFUSED, notice);
+    struct quarters *quarters = arg;
+    sandbox_add_notice(quarters->sandbox, NOTICE_CONNECTION_REFUSED, notice);
 }
 
-static void on_listening(void *arg, int fd, const struct error *err)
+static void on_outlet_opened(void *arg, const struct error *err)
 {
     struct quarters *quarters = arg;
-    struct sandbox *self = quarters->sandbox;
-    quarters->listening = NULL;
-    if (fd < 0) {
+    quarters->awaits_outlet = err != NULL;
+    if (err)
         fail(quarters, err);
-        return;
-    }
-    quarters->egress = egress_new(self->broker->loop, fd, sandbox_network(self), self->id, on_connection_refused, self);
-    go_on_if_whole(quarters);
+    else
+        go_on_if_whole(quarters);
 }
 
 static int build_jail(struct quarters *quarters, struct error *err)
@@ -805,8 +806,10 @@ static int build_jail(struct quarters *quarters, struct error *err)
         return -1;
     if (!self->record.network)
         return 0;
-    quarters->listening = jail_listen(self->jail, EGRESS_PORT, on_listening, quarters, err);
-    if (!quarters->listening)
+    static const struct outlet_events outlet_events = { .opened = on_outlet_opened, .refused = on_connection_refused };
+    quarters->outlet = outlet_new(self, &outlet_events, quarters, err);
+    quarters->awaits_outlet = true;
+    if (!quarters->outlet)
         jail_destroy(&self->jail);
     return self->jail ? 0 : -1;
 }

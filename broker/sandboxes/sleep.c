@@ -210,6 +210,17 @@ static void take_env(struct filling *self)
                     "The sandbox came back without its `env`, which was not saved.");
 }
 
+/* The database has only their names and hosts. */
+static void take_secrets(struct filling *self)
+{
+    struct sandbox_record *record = &self->sandbox->record;
+    json_decref(record->secrets);
+    record->secrets = json_incref(json_object_get(json_object_get(self->draft, "sandbox"), "secrets"));
+    if (!record->secrets)
+        notices_add(&self->notices, NOTICE_LEFT_BEHIND,
+                    "The sandbox came back without its own secrets, which were not saved.");
+}
+
 static void finish_waking(void *arg, json_t *unused, const struct error *err)
 {
     (void)unused;
@@ -222,6 +233,8 @@ static void finish_waking(void *arg, json_t *unused, const struct error *err)
     }
     if (sandbox->awaits_env)
         take_env(self);
+    if (sandbox->record.secrets && !json_get_text(json_array_get(sandbox->record.secrets, 0), "value"))
+        take_secrets(self);
     sandbox_adapt_spare(sandbox);
     json_auto_t *listed = sandbox->resting_contexts ? sandbox_describe_contexts(sandbox) : NULL;
     resume_contexts(self, listed);

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
+#include <stdio.h>
 #include <string.h>
 
 #define IPV4_OFFSET 12
@@ -137,6 +138,17 @@ int port_parse(const char *text, size_t size)
         port = port * 10 + text[i] - '0';
     }
     return port >= 1 && port <= UINT16_MAX ? port : -1;
+}
+
+bool address_is_on_loopback(const struct address *self)
+{
+    return address_within(self, &(struct address){ .bytes = { [10] = 0xff, [11] = 0xff, [12] = 127 } }, 104) ||
+           address_within(self, &(struct address){ .bytes = { [15] = 1 } }, 128);
+}
+
+void destination_label(const struct destination *self, char out[DESTINATION_LABEL_SIZE])
+{
+    snprintf(out, DESTINATION_LABEL_SIZE, strchr(self->host, ':') ? "[%s]:%d" : "%s:%d", self->host, self->port);
 }
 
 bool address_is_local(const struct address *self)

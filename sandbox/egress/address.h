@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #define HOST_SIZE 256
+#define DESTINATION_LABEL_SIZE (HOST_SIZE + 8)
 
 /* IPv4 is held in its IPv4-mapped IPv6 form, so that both spellings are one address. */
 struct address {
@@ -27,11 +28,14 @@ socklen_t address_to_socket(const struct address *self, int port, struct sockadd
 bool address_within(const struct address *self, const struct address *network, int bits);
 /* False for loopback, private, link-local, multicast and reserved addresses, and for IPv6 forms that embed one. */
 bool address_is_public(const struct address *self);
+bool address_is_on_loopback(const struct address *self);
 
 /* Checks and normalises a host name, a dotted quad or an IPv6 address in brackets. */
 MUST_USE int host_parse(char host[HOST_SIZE], const char *text, size_t size, struct error *err);
 /* The port, or -1. */
 int port_parse(const char *text, size_t size);
+/* HOST:PORT, with an IPv6 address in brackets. */
+void destination_label(const struct destination *self, char out[DESTINATION_LABEL_SIZE]);
 
 /* Whether an interface of this machine has the address. If that cannot be learned, it says yes. */
 bool address_is_local(const struct address *self);

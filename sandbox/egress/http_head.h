@@ -21,3 +21,5 @@ void http_head_free(struct http_head *self);
 
 /* The status in a response's first line, or 0 if it is not such a line. */
 int http_status_of(const char *line, size_t size);
+/* The status once `data` starts with a response's whole head, 0 if more is needed, or -1. */
+int http_response_status(const char *data, size_t size, size_t *head_size);

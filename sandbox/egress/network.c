@@ -39,6 +39,13 @@ const struct field egress_fields[] = {
     { 0 },
 };
 
+const struct field narrowing_fields[] = {
+    { "deny", FIELD_ARRAY, .required = true, .max = 256, .item = &entry_field,
+      .help = "HOST or HOST:PORT, as in network.allow. A range also denies the names that lead into it." },
+    { "except", FIELD_ARRAY, .max = 256, .item = &entry_field, .help = "What `deny` does not apply to." },
+    { 0 },
+};
+
 bool egress_wanted(const json_t *network)
 {
     return json_array_size(json_object_get(network, "allow")) > 0 ||
@@ -60,6 +67,17 @@ json_t *egress_environment(const json_t *network)
     return json_pack("{ss ss ss ss ss ss ss}", "HTTP_PROXY", url, "http_proxy", url, "HTTPS_PROXY", url, "https_proxy",
                      url, "NO_PROXY", buffer_text(&direct), "no_proxy", buffer_text(&direct), "NODE_USE_ENV_PROXY",
                      "1");
+}
+
+json_t *egress_trust_environment(void)
+{
+    static const char *const names[] = { "SSL_CERT_FILE",  "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+                                         "GIT_SSL_CAINFO", "PIP_CERT",           "NODE_EXTRA_CA_CERTS",
+                                         "DENO_CERT",      "AWS_CA_BUNDLE",      "CARGO_HTTP_CAINFO" };
+    json_t *env = json_object();
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        json_object_set_new(env, names[i], json_string(EGRESS_BUNDLE));
+    return env;
 }
 
 /* What the C library, curl and Node say when there is no resolver or no route. */

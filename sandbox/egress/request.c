@@ -7,9 +7,9 @@
 #include <strings.h>
 
 #define SCHEME "http://"
+#define SECURE_SCHEME "https://"
 
-/* A `default_port` of 0 demands one. */
-static int parse_authority(const char *text, size_t size, int default_port, struct destination *out, struct error *err)
+int proxy_authority_parse(const char *text, size_t size, int default_port, struct destination *out, struct error *err)
 {
     auto_free char *url = xasprintf(SCHEME "%.*s", (int)size, text);
     struct http_parser_url parts = { 0 };
@@ -35,17 +35,21 @@ static bool is_for_this_hop(const char *name)
     return false;
 }
 
-static int forward(const struct http_head *head, struct destination *to, struct buffer *forwarded, struct error *err)
+static int forward(const struct http_head *head, struct proxy_request *request, struct buffer *forwarded,
+                   struct error *err)
 {
-    if (strncasecmp(head->target, SCHEME, strlen(SCHEME)) != 0)
-        return error_set(err, ERR_INVALID, "the target must be an http:// URL; use CONNECT for anything else");
+    request->is_secure = strncasecmp(head->target, SECURE_SCHEME, strlen(SECURE_SCHEME)) == 0;
+    if (!request->is_secure && strncasecmp(head->target, SCHEME, strlen(SCHEME)) != 0)
+        return error_set(err, ERR_INVALID,
+                         "the target must be an http:// or https:// URL; use CONNECT for anything else");
     /* Python's urllib sends the user, password and fragment as they were typed, which no URL parser takes. */
-    const char *authority = head->target + strlen(SCHEME);
+    const char *authority = head->target + strlen(request->is_secure ? SECURE_SCHEME : SCHEME);
     const char *path = authority + strcspn(authority, "/?#");
     const char *user_end = memrchr(authority, '@', (size_t)(path - authority));
     if (user_end)
         authority = user_end + 1;
-    if (parse_authority(authority, (size_t)(path - authority), 80, to, err) < 0)
+    if (proxy_authority_parse(authority, (size_t)(path - authority), request->is_secure ? 443 : 80,
+                              &request->destination, err) < 0)
         return -1;
     buffer_printf(forwarded, "%s %s%.*s HTTP/1.%d\r\nHost: %.*s\r\n", head->method, *path == '/' ? "" : "/",
                   (int)strcspn(path, "#"), path, head->minor_version, (int)(path - authority), authority);
@@ -65,7 +69,7 @@ int proxy_request_parse(const char *data, size_t size, struct proxy_request *req
     if (result <= 0)
         return result;
     *request = (struct proxy_request){ .is_tunnel = strcmp(head.method, "CONNECT") == 0, .head_size = head.size };
-    result = request->is_tunnel ? parse_authority(head.target, strlen(head.target), 0, &request->destination, err)
-                                : forward(&head, &request->destination, forwarded, err);
+    result = request->is_tunnel ? proxy_authority_parse(head.target, strlen(head.target), 0, &request->destination, err)
+                                : forward(&head, request, forwarded, err);
     return result < 0 ? -1 : 1;
 }

@@ -7,6 +7,7 @@
 
 struct proxy_request {
     bool is_tunnel;
+    bool is_secure; /* Its target is an https:// URL, so the proxy is to speak TLS for it. */
     struct destination destination;
     size_t head_size; /* What follows is the body, or the tunnel's first bytes. */
 };
@@ -15,3 +16,6 @@ struct proxy_request {
  * `forwarded` the head to send on: for that one host, and for one request only. */
 MUST_USE int proxy_request_parse(const char *data, size_t size, struct proxy_request *request, struct buffer *forwarded,
                                  struct error *err);
+/* HOST:PORT, or HOST if there is a `default_port` other than 0. */
+MUST_USE int proxy_authority_parse(const char *text, size_t size, int default_port, struct destination *out,
+                                   struct error *err);

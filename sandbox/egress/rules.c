@@ -17,6 +17,7 @@ struct rule {
 };
 
 struct rules {
+    struct rules *denied, *excepted; /* NULL unless it was narrowed. */
     size_t count;
     struct rule items[];
 };
@@ -92,19 +93,35 @@ static void add_rules(struct rules *self, const json_t *entries, bool reach_priv
     }
 }
 
-struct rules *rules_new(const json_t *network)
+static struct rules *rules_of(const json_t *entries, const json_t *private_entries)
 {
-    const json_t *allow = json_object_get(network, "allow"), *allow_private = json_object_get(network, "allow_private");
-    size_t count = json_array_size(allow) + json_array_size(allow_private);
+    size_t count = json_array_size(entries) + json_array_size(private_entries);
     struct rules *self = xcalloc(1, sizeof(*self) + count * sizeof(self->items[0]));
-    add_rules(self, allow, false);
-    add_rules(self, allow_private, true);
+    add_rules(self, entries, false);
+    add_rules(self, private_entries, true);
     return self;
 }
 
-void rules_destroy(struct rules **self)
+struct rules *rules_new(const json_t *network)
 {
-    free(take_ptr(self));
+    return rules_of(json_object_get(network, "allow"), json_object_get(network, "allow_private"));
+}
+
+struct rules *rules_new_narrowed(const json_t *network, const json_t *narrowing)
+{
+    struct rules *self = rules_new(network);
+    self->denied = rules_of(json_object_get(narrowing, "deny"), NULL);
+    self->excepted = rules_of(json_object_get(narrowing, "except"), NULL);
+    return self;
+}
+
+void rules_destroy(struct rules **pointer)
+{
+    auto_free struct rules *self = take_ptr(pointer);
+    if (!self)
+        return;
+    free(self->denied);
+    free(self->excepted);
 }
 
 static bool matches_port(const struct rule *rule, int port)
@@ -136,10 +153,46 @@ static bool matches_host(const struct rule *rule, const char *host)
     return false;
 }
 
+/* `address` may be NULL. */
+static bool lists(const struct rules *self, const struct destination *destination, const struct address *address)
+{
+    for (size_t i = 0; self && i < self->count; i++) {
+        const struct rule *rule = &self->items[i];
+        if (matches_port(rule, destination->port) &&
+            (matches_host(rule, destination->host) ||
+             (address && rule->kind == RULE_RANGE && address_within(address, &rule->network, rule->bits))))
+            return true;
+    }
+    return false;
+}
+
+static bool denies(const struct rules *self, const struct destination *destination, const struct address *address)
+{
+    return lists(self->denied, destination, address) && !lists(self->excepted, destination, address);
+}
+
 bool rules_allow_destination(const struct rules *self, const struct destination *destination)
 {
+    return lists(self, destination, NULL) && !denies(self, destination, NULL);
+}
+
+bool rules_deny_addresses(const struct rules *self)
+{
+    for (size_t i = 0; self->denied && i < self->denied->count; i++) {
+        if (self->denied->items[i].kind == RULE_RANGE)
+            return true;
+    }
+    return false;
+}
+
+bool rules_vouch_for_name(const struct rules *self, const struct destination *destination)
+{
+    if (rules_deny_addresses(self) && !lists(self->excepted, destination, NULL))
+        return false;
     for (size_t i = 0; i < self->count; i++) {
-        if (matches_port(&self->items[i], destination->port) && matches_host(&self->items[i], destination->host))
+        const struct rule *rule = &self->items[i];
+        if ((rule->kind == RULE_NAME || rule->kind == RULE_SUBDOMAINS) && matches_port(rule, destination->port) &&
+            matches_host(rule, destination->host))
             return true;
     }
     return false;
@@ -148,7 +201,7 @@ bool rules_allow_destination(const struct rules *self, const struct destination 
 bool rules_allow_address(const struct rules *self, const struct destination *destination, const struct address *address,
                          bool is_local)
 {
-    if (!rules_allow_destination(self, destination))
+    if (!rules_allow_destination(self, destination) || denies(self, destination, address))
         return false;
     if (!is_local && address_is_public(address))
         return true;
@@ -167,6 +220,26 @@ bool rules_name_host(const struct rules *self, const char *host)
 {
     for (size_t i = 0; i < self->count; i++) {
         if (self->items[i].kind != RULE_ANY_HOST && matches_host(&self->items[i], host))
+            return true;
+    }
+    return false;
+}
+
+static bool share_a_port(const struct rule *a, const struct rule *b)
+{
+    return a->port == b->port || matches_port(a, b->port) || matches_port(b, a->port);
+}
+
+bool rules_overlap_entry(const struct rules *self, const char *entry)
+{
+    struct rule wanted;
+    struct error ignored;
+    if (parse_rule(&wanted, entry, &ignored) < 0)
+        return false;
+    auto_free char *host = xasprintf("%s%s", wanted.kind == RULE_SUBDOMAINS ? "*." : "", wanted.name);
+    for (size_t i = 0; i < self->count; i++) {
+        if (share_a_port(&self->items[i], &wanted) &&
+            (matches_host(&self->items[i], host) || matches_host(&wanted, self->items[i].name)))
             return true;
     }
     return false;

@@ -1,4 +1,4 @@
-"""Servers on loopback that stand in for a package index, a git host and a site that no rule allows."""
+"""Servers on loopback that stand in for a package index, a git host, an API and a site that no rule allows."""
 
 import contextlib
 import hashlib
@@ -50,13 +50,42 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         head, _, content = output.partition(b"\r\n\r\n")
         self.answer(content, [line.split(": ", 1) for line in head.decode().splitlines()])
 
+    def reply(self, status, *headers):
+        self.send_response(status)
+        for name, value in [*headers, ("Content-Length", 0)]:
+            self.send_header(name, value)
+        self.end_headers()
+
+    def parse_request(self):
+        if not super().parse_request():
+            return False
+        self.server.seen.append(self.headers)
+        if self.server.wanted and self.headers["Authorization"] not in self.server.wanted:
+            self.reply(401, ("WWW-Authenticate", 'Basic realm="test"'), ("Connection", "close"))
+            return False
+        return True
+
+    def read_body(self):
+        if "Content-Length" in self.headers:
+            return self.rfile.read(int(self.headers["Content-Length"]))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return body
+
     def do_GET(self):
-        self.serve_git(b"") if ".git/" in self.path else super().do_GET()
+        if self.path.startswith("/go?"):
+            self.reply(302, ("Location", self.path.removeprefix("/go?")))
+        else:
+            self.serve_git(b"") if ".git/" in self.path else super().do_GET()
 
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.read_body()
         if ".git/" in self.path:
             self.serve_git(body)
+        elif self.path == "/digest":
+            self.answer(hashlib.sha256(body).hexdigest().encode())
         else:
             self.answer(
                 json.dumps({"sha256": hashlib.sha256(body).hexdigest(), "headers": dict(self.headers)}).encode()
@@ -66,6 +95,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 class Site(http.server.ThreadingHTTPServer):
     request_queue_size = 64
     connections = 0
+    wanted = ()  # If set, the Authorization headers that it accepts.
 
     def handle_error(self, *_):
         """Several tests hang up on purpose."""
@@ -76,6 +106,7 @@ def running_site(folder, tls=None):
     with Site(("127.0.0.1", 0), Handler) as site:
         if tls:
             site.socket = tls.wrap_socket(site.socket, server_side=True, do_handshake_on_connect=False)
+        site.seen = []
         site.folder, site.port = str(folder), site.server_address[1]
         site.entry = f"localhost:{site.port}" if tls else f"127.0.0.1:{site.port}"
         site.url = f"{'https' if tls else 'http'}://{site.entry}"
@@ -138,17 +169,28 @@ def site(content):
         yield running
 
 
-@pytest.fixture(scope="session")
-def tls_site(content, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
-    command = """openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=localhost
-        -addext subjectAltName=DNS:localhost -keyout key.pem -out certificate.pem"""
+@contextlib.contextmanager
+def running_tls_site(content, folder, name="localhost"):
+    command = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={folder.name}
+        -addext subjectAltName=DNS:{name} -keyout key.pem -out certificate.pem"""
     subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "certificate.pem", folder / "key.pem")
     with running_site(content, tls) as running:
         running.certificate = (folder / "certificate.pem").read_bytes()
         yield running
+
+
+@pytest.fixture(scope="session")
+def new_tls_site(content, tmp_path_factory):
+    """Each has a self-signed certificate of its own, for `name`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *name: stack.enter_context(running_tls_site(content, tmp_path_factory.mktemp("tls"), *name))
+
+
+@pytest.fixture(scope="session")
+def tls_site(new_tls_site):
+    return new_tls_site()
 
 
 @pytest.fixture

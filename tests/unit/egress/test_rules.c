@@ -136,6 +136,34 @@ static void the_hosts_own_public_address_is_private(void **state)
     assert_true(allows_where("{\"allow\": [\"" PUBLIC "\"]}", PUBLIC, 443, PUBLIC, true));
 }
 
+static bool passes(const char *narrowing_text, const char *host, const char *resolved, bool *is_vouched_for)
+{
+    json_auto_t *network = json_pack("{s[ss]}", "allow", "*", "*.listed.test");
+    json_auto_t *narrowing = json_loads(narrowing_text, 0, NULL);
+    __attribute__((cleanup(rules_destroy))) struct rules *rules = rules_new_narrowed(network, narrowing);
+    struct destination destination = { .port = 443 };
+    struct address address;
+    struct error err;
+    assert_true(host_parse(destination.host, host, strlen(host), &err) == 0 && address_parse(&address, resolved));
+    *is_vouched_for = rules_vouch_for_name(rules, &destination);
+    return rules_allow_address(rules, &destination, &address, false);
+}
+
+static void a_narrowing_only_takes_away(void **state)
+{
+    (void)state;
+    const char *all = "{\"deny\": [\"*:*\"], \"except\": [\"a.test\", \"10.0.0.5\"]}";
+    const char *range = "{\"deny\": [\"93.0.0.0/8\"], \"except\": [\"a.listed.test\", \"93.0.0.1\"]}";
+    bool vouched = false;
+    assert_true(passes("{}", "b.listed.test", PUBLIC, &vouched) && vouched);
+    assert_true(passes(all, "a.test", PUBLIC, &vouched) && !vouched);
+    assert_false(passes(all, "b.test", PUBLIC, &vouched));
+    assert_false(passes(all, "10.0.0.5", "10.0.0.5", &vouched));
+    assert_true(passes(range, "a.listed.test", PUBLIC, &vouched) && vouched);
+    assert_false(passes(range, "b.listed.test", PUBLIC, &vouched) || vouched);
+    assert_true(passes(range, "b.test", "93.0.0.1", &vouched) && passes(range, "b.test", "94.0.0.2", &vouched));
+}
+
 static void a_malformed_entry_is_refused(void **state)
 {
     (void)state;
@@ -196,6 +224,11 @@ static void unusual_requests_pass(void **state)
         { "GET HTTP://me:p@ss@a.test#top HTTP/1.1\r\n\r\n", "GET / HTTP/1.1\r\nHost: a.test\r\n" },
         { "GET http://[::1]:8/{a|b} HTTP/1.1\r\nEmpty:\r\nA:\tcafé b\r\nUpgrade: x\r\nConnection: upgrade\r\n\r\n",
           "GET /{a|b} HTTP/1.1\r\nHost: [::1]:8\r\nEmpty: \r\nA: café b\r\n" },
+        { "PUT http://a.test HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 1\r\nContent-Length:\r\nContent-Length: "
+          "1, 1\r\n\r\n",
+          "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 1\r\nContent-Length: 1\r\nContent-Length: "
+          "\r\nContent-Length: 1, 1\r\n" },
+        { "Get https://a.test/ HTTP/1.1\r\n\r\n", "Get / HTTP/1.1\r\nHost: a.test\r\n" },
         { "PUT http://a.test/ HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\nEmpty:\r\n\r\n",
           "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\nEmpty: \r\n" },
     };
@@ -230,7 +263,7 @@ static void a_malformed_request_is_refused(void **state)
     static const char *const requests[] = {
         "\x16\x03\x01",
         "GET / HTTP/1.1\r\n\r\n",
-        "GET https://example.org/ HTTP/1.1\r\n\r\n",
+        "GET ftp://example.org/ HTTP/1.1\r\n\r\n",
         "CONNECT example.org HTTP/1.1\r\n\r\n",
         "CONNECT example.org:99999999999 HTTP/1.1\r\n\r\n",
         "CONNECT [fe80::1%eth0]:80 HTTP/1.1\r\n\r\n",
@@ -241,7 +274,7 @@ static void a_malformed_request_is_refused(void **state)
         "GET http://example.org/ HTTP/1.1\r\nA: b\r\n folded\r\n\r\n",
         "GET http://example.org/ HTTP/1.1\r\nA: \x01\r\n\r\n",
         "GET http://example.org/ HTTP/1.1\r\nNo-Colon\r\n\r\n",
-        "GET http://example.org/ HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+        "G(T http://example.org/ HTTP/1.1\r\n\r\n",
         "GET http://example.org:/ HTTP/1.1\r\n\r\n",
         "GET http://example.org/\r\n\r\n",
         "CONNECT me@example.org:443 HTTP/1.1\r\n\r\n",
@@ -263,6 +296,7 @@ int main(void)
         cmocka_unit_test(an_entry_without_a_port_means_the_web_ports),
         cmocka_unit_test(private_addresses_need_an_explicit_entry),
         cmocka_unit_test(the_hosts_own_public_address_is_private),
+        cmocka_unit_test(a_narrowing_only_takes_away),
         cmocka_unit_test(a_malformed_entry_is_refused),
         cmocka_unit_test(a_plain_request_is_rewritten_for_the_host_that_was_checked),
         cmocka_unit_test(unusual_requests_pass),
