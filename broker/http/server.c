@@ -266,6 +266,8 @@ const json_t *http_query_pairs(const struct http_request *self)
 
 const char *http_header(const struct http_request *self, const char *name)
 {
+    if (self->target.authority && strcasecmp(name, "Host") == 0)
+        return self->target.authority;
     return MHD_lookup_connection_value(self->connection->handle, MHD_HEADER_KIND, name);
 }
 
@@ -280,6 +282,11 @@ json_t *http_header_pairs(const struct http_request *self)
 {
     json_t *pairs = json_array();
     MHD_get_connection_values(self->connection->handle, MHD_HEADER_KIND, add_pair, pairs);
+    for (size_t i = 0; self->target.authority && i < json_array_size(pairs); i++) {
+        json_t *pair = json_array_get(pairs, i);
+        if (strcasecmp(json_string_value(json_array_get(pair, 0)), "Host") == 0)
+            json_array_set_new(pair, 1, json_string(self->target.authority));
+    }
     return pairs;
 }
 

@@ -6,6 +6,9 @@
 #include "base/utf8.h"
 
 #include <string.h>
+#include <strings.h>
+
+#define AUTHORITY_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._:[]"
 
 static int decode(struct buffer *out, const char *text, size_t size, const char *part, struct error *err)
 {
@@ -41,7 +44,7 @@ static int parse_query(json_t *query, const char *text, struct error *err)
     return 0;
 }
 
-int http_target_parse(struct http_target *self, const char *text, struct error *err)
+static int parse_path(struct http_target *self, const char *text, struct error *err)
 {
     size_t path_size = strcspn(text, "?");
     *self = (struct http_target){ .raw_path = xmemdup(text, path_size),
@@ -58,8 +61,32 @@ int http_target_parse(struct http_target *self, const char *text, struct error *
     return text[path_size] ? parse_query(self->query, text + path_size + 1, err) : 0;
 }
 
+static size_t scheme_size(const char *text)
+{
+    return strncasecmp(text, "http://", 7) == 0 ? 7 : strncasecmp(text, "https://", 8) == 0 ? 8 : 0;
+}
+
+/* A target may be a whole URL (RFC 9112, 3.2.2). */
+static int parse_url(struct http_target *self, const char *text, struct error *err)
+{
+    const char *authority = text + scheme_size(text), *rest = authority + strcspn(authority, "/?");
+    auto_free char *path = xasprintf("%s%s", *rest == '/' ? "" : "/", rest);
+    if (parse_path(self, path, err) < 0)
+        return -1;
+    if (rest == authority || authority + strspn(authority, AUTHORITY_CHARACTERS) != rest)
+        return error_set(err, ERR_INVALID, "a URL as the request's target needs a host, with no user or password");
+    self->authority = xmemdup(authority, (size_t)(rest - authority));
+    return 0;
+}
+
+int http_target_parse(struct http_target *self, const char *text, struct error *err)
+{
+    return scheme_size(text) > 0 ? parse_url(self, text, err) : parse_path(self, text, err);
+}
+
 void http_target_free(struct http_target *self)
 {
+    free(self->authority);
     free(self->raw_path);
     free(self->raw_query);
     free(self->path);

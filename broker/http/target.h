@@ -9,6 +9,7 @@
 #define HTTP_REST_OF_PATH "/{path}"
 
 struct http_target {
+    char *authority; /* NULL unless the target was a whole URL. It then stands for the Host header. */
     char *raw_path;
     char *raw_query; /* With its question mark, or empty. */
     char *path;      /* Decoded: valid UTF-8 with no NUL. */

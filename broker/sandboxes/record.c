@@ -145,17 +145,17 @@ void record_free(struct sandbox_record *self)
 json_t *record_to_json(const struct sandbox_record *self)
 {
     const struct sandbox_limits *limits = &self->limits;
-    json_t *stored = json_pack("{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb sf sb sb sO* sb}",
-                     "version", FORMAT_VERSION, "id", self->id, "access_token", self->access_token, "key_id",
-                     self->key_id, "profile", self->profile, "environment", self->environment, "workspace",
-                     self->workspace, "home", self->home, "env", json_copy(self->env), "metadata",
-                     json_copy(self->metadata), "limits", "memory_mb", (json_int_t)limits->memory_mb, "cpus",
-                     limits->cpus, "processes", (json_int_t)limits->processes, "disk_mb", (json_int_t)limits->disk_mb,
-                     "contexts", (json_int_t)limits->contexts, "ttl_s", self->ttl_s, "idle_s", self->idle_s,
-                     "created_us", (json_int_t)self->created_us, "expires_us", (json_int_t)self->expires_us,
-                     "paused_us", (json_int_t)self->paused_us, "network", self->network, "is_default", self->is_default,
-                     "pauses_on_expiry", self->pauses_on_expiry, "sleep_s", self->sleep_s, "durable", self->durable,
-                     "resumes_on_use", self->resumes_on_use, "ports", self->ports, "public_ports", self->public_ports);
+    json_t *stored = json_pack(
+        "{si ss ss ss ss ss* ss* ss so* so* s{sI sf sI sI sI} sf sf sI sI sI sb sb sb sf sb sb sO* sb}", "version",
+        FORMAT_VERSION, "id", self->id, "access_token", self->access_token, "key_id", self->key_id, "profile",
+        self->profile, "environment", self->environment, "workspace", self->workspace, "home", self->home, "env",
+        json_copy(self->env), "metadata", json_copy(self->metadata), "limits", "memory_mb",
+        (json_int_t)limits->memory_mb, "cpus", limits->cpus, "processes", (json_int_t)limits->processes, "disk_mb",
+        (json_int_t)limits->disk_mb, "contexts", (json_int_t)limits->contexts, "ttl_s", self->ttl_s, "idle_s",
+        self->idle_s, "created_us", (json_int_t)self->created_us, "expires_us", (json_int_t)self->expires_us,
+        "paused_us", (json_int_t)self->paused_us, "network", self->network, "is_default", self->is_default,
+        "pauses_on_expiry", self->pauses_on_expiry, "sleep_s", self->sleep_s, "durable", self->durable,
+        "resumes_on_use", self->resumes_on_use, "ports", self->ports, "public_ports", self->public_ports);
     json_object_update_new(stored, json_pack("{so* sO*}", "secrets",
                                              self->secrets ? secrets_without_values(self->secrets) : NULL,
                                              "narrow_network", self->narrowing));

@@ -34,7 +34,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     json_auto_t *list = json_pack("[{ss ss s[s]}]", "name", "KEY", "value", VALUE, "hosts", "a");
     struct destination to = { "a", 443 };
-    struct rewriter *rewriter = rewriter_new(&(struct rewriting){ .destination = to, .secrets = secrets_for(list, &to) });
+    struct rewriter *rewriter =
+        rewriter_new(&(struct rewriting){ .destination = to, .secrets = secrets_for(list, &to) });
     auto_buffer struct buffer out = { 0 };
     struct error err;
     if (rewriter_feed(rewriter, text, size / 2, &out, &err) == 0 &&

@@ -7,6 +7,7 @@
 #include "broker/doors/e2b/copies.h"
 #include "broker/doors/e2b/details.h"
 #include "broker/doors/e2b/listing.h"
+#include "broker/doors/e2b/network.h"
 
 #include <math.h>
 #include <string.h>
@@ -60,17 +61,11 @@ static const char *unsupported_option(const json_t *body)
         return "cellblock has no E2B volumes. An operator can mount host folders in a profile";
     if (json_object_get(body, "mcp"))
         return "cellblock runs no MCP gateway inside sandboxes. It serves MCP itself, at /mcp";
+    if (json_object_size(json_object_get(json_object_get(body, "iam"), "tokens")) > 0)
+        return "iam: cellblock issues no identity tokens. Give a credential in network.rules, which code cannot read";
     if (json_is_false(json_object_get(body, "autoPauseMemory")))
         return ALWAYS_KEEPS_MEMORY;
     return NULL;
-}
-
-/* A request can only narrow the profile's network. Its rules are not followed one by one, so any rule that denies
- * something shuts the network altogether. */
-static bool restricts_network(const json_t *body)
-{
-    return json_is_false(json_object_get(body, "allow_internet_access")) ||
-           json_array_size(json_object_get(json_object_get(body, "network"), "denyOut")) > 0;
 }
 
 static bool wants_public_ports(const struct visit *visit)
@@ -130,8 +125,12 @@ static void handle_create(struct visit *visit)
     json_t *args = json_pack("{ss so si sO* sO* ss*}", "home", "/home/user", "ttl_s", timeout_of(visit), "idle_s", 0,
                              "env", json_object_get(body, "envVars"), "metadata", json_object_get(body, "metadata"),
                              "profile", template && !details_is_stock_template(template) ? template : NULL);
-    if (restricts_network(body))
-        json_object_set_new(args, "network", json_false());
+    struct error err;
+    if (network_args_from(body, args, &err) < 0) {
+        json_decref(args);
+        visit_refuse(visit, &err);
+        return;
+    }
     if (wants_public_ports(visit))
         json_object_set_new(args, "public_ports", json_true());
     if (json_get_bool(body, "autoPause"))

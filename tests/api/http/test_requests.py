@@ -20,6 +20,17 @@ def test_a_connection_serves_many_requests_and_refusals(server, connect):
         assert json.load(wire.response())["results"][0]["text"] == "42"
 
 
+def test_a_whole_url_is_a_target_and_its_host_wins_over_the_header(server):
+    for origin in (server.url, "HTTPS://localhost"):
+        status, body = server.request("GET", f"{origin}/v1/sandboxes?limit=0", headers={"Host": "elsewhere.test"})
+        assert status == 400 and "limit" in json.loads(body)["error"]["message"]
+    assert server.call("GET", f"{server.url}/healthz").status == "ok"
+    status, body = server.request("POST", "http://elsewhere.test/mcp", {}, {"Host": "localhost"})
+    assert status == 403 and b"elsewhere.test" in body
+    for url in ("http:///healthz", "http://me@localhost/healthz", "ftp://localhost/healthz"):
+        assert server.refusal("GET", url, headers={"Host": "localhost"}).status == 400
+
+
 def test_pipelined_requests_are_answered_in_order(server, connect):
     wire = connect(server)
     wire.send_json(RUN, {"code": "'first' * 2"})

@@ -36,7 +36,10 @@ static int listen_on(const char *text, int *port, int backlog)
 
 static void on_done(void *arg, int fd, const struct address *address, int failure)
 {
-    *(struct outcome *)arg = (struct outcome){ fd, failure, address ? *address : (struct address){ 0 } };
+    struct outcome *outcome = arg;
+    *outcome = (struct outcome){ .fd = fd, .failure = failure };
+    if (address)
+        outcome->address = *address;
 }
 
 static struct outcome dial_all(const struct candidates *candidates, int port)

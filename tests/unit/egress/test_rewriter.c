@@ -24,7 +24,8 @@ static char *rewrite(const char *sent, size_t piece_size, bool is_exposed)
         &(struct rewriting){ .destination = to, .secrets = secrets_for(list, &to), .is_exposed = is_exposed });
     struct error err;
     for (size_t at = 0; at < in.size; at += piece_size) {
-        if (rewriter_feed(rewriter, in.data + at, in.size - at < piece_size ? in.size - at : piece_size, &out, &err) < 0)
+        if (rewriter_feed(rewriter, in.data + at, in.size - at < piece_size ? in.size - at : piece_size, &out, &err) <
+            0)
             return NULL;
     }
     return buffer_take(&out);
