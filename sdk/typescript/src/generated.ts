@@ -690,6 +690,7 @@ export interface RestoredSandbox {
   limits: Limits;
   enforced: Enforced | null;
   network: boolean;
+  secrets?: Secret[];
   /** Why it ended, as a code. */
   reason?: string;
   /** Why it ended, as a sentence. */
@@ -799,6 +800,7 @@ export interface Sandbox {
   limits: Limits;
   enforced: Enforced | null;
   network: boolean;
+  secrets?: Secret[];
   /** Why it ended, as a code. */
   reason?: string;
   /** Why it ended, as a sentence. */
@@ -839,6 +841,14 @@ export interface SandboxUsage {
   memory_bytes: number;
   /** One of its contexts is at work. */
   busy: boolean;
+}
+
+/** A secret, without its value. */
+export interface Secret {
+  name: string;
+  hosts: string[];
+  headers?: string[];
+  always?: boolean;
 }
 
 export interface Session {
@@ -1344,6 +1354,26 @@ export interface Operations {
       };
       /** False gives up the network that the profile allows; true adds none. */
       network?: boolean;
+      /** Gives up a part of the network that the profile allows. */
+      narrow_network?: {
+        /** HOST or HOST:PORT, as in network.allow. A range also denies the names that lead into it. */
+        deny: string[];
+        /** What `deny` does not apply to. */
+        except?: string[];
+      };
+      /** Values that code can send to certain hosts, and cannot read. */
+      secrets?: {
+        /** What the hosts receive in place of the placeholder. */
+        value: string;
+        /** The variable that holds the placeholder. */
+        name: string;
+        /** HOST or HOST:PORT, as in network.allow, which must allow them too. */
+        hosts: string[];
+        /** The only headers that it may go into. Without this, any. */
+        headers?: string[];
+        /** Every request to the hosts gets the one header in `headers`, with this value. There is no variable. */
+        always?: boolean;
+      }[];
       /** Which name of the workspace is HOME and the starting folder. */
       home?: "/workspace" | "/home/user";
       /** What ttl_s and idle_s do; by default, end it. */
@@ -2280,7 +2310,7 @@ export interface Operations {
       code: string;
       /** Each has its own variables; made on first use. */
       context_id?: string;
-      /** python (default), javascript, typescript, bash, r */
+      /** python (default), javascript, typescript, bash, r, java */
       language?: string;
       env?: Record<string, string>;
       stdin?: string;
