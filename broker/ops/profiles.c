@@ -7,6 +7,7 @@
 #include "broker/ops/execution.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
+#include "broker/sandboxes/outlet.h"
 #include "broker/sandboxes/registry.h"
 
 #include <inttypes.h>
@@ -159,7 +160,7 @@ static json_t *tell_sandbox(const struct profile *profile, const struct sandbox_
     json_auto_t *mounts = mount_points(profile), *hosts = record->network ? allowed_hosts(profile) : NULL;
     tell_list(&out, " The user's files can be read at ", mounts);
     tell_list(&out, " The network is open only to ", hosts);
-    json_auto_t *secrets = record_secrets(record, profile);
+    json_auto_t *secrets = outlet_secrets(record, profile);
     tell_secrets(&out, secrets);
     buffer_printf(&out, " Its limits: %s", hosts ? "" : "no network, ");
     tell_size(&out, record->limits.memory_mb, "memory");

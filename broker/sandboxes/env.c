@@ -1,4 +1,5 @@
 #include "broker/sandboxes/env.h"
+#include "broker/sandboxes/outlet.h"
 
 #include "base/json.h"
 #include "broker/languages/languages.h"
@@ -71,9 +72,9 @@ json_t *env_of_sandbox(const struct sandbox_record *record, const struct profile
         make_pip_give_up(env);
     if (strcmp(record->home, SANDBOX_WORKSPACE) != 0)
         json_object_set_new(env, "HOME", json_string(record->home));
-    if (record_needs_bundle(record, profile))
+    if (outlet_needs_bundle(record, profile))
         json_object_update_new(env, egress_trust_environment());
-    json_auto_t *secrets = record_secrets(record, profile);
+    json_auto_t *secrets = outlet_secrets(record, profile);
     json_object_update_new(env, secrets_environment(secrets));
     json_object_update(env, record->env);
     return env;

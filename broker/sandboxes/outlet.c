@@ -6,6 +6,7 @@
 #include "sandbox/egress/authority.h"
 #include "sandbox/egress/egress.h"
 #include "sandbox/egress/gateway.h"
+#include "sandbox/egress/secrets.h"
 
 struct outlet {
     struct sandbox *sandbox; /* NULL once destroyed, if the bundle is still being written. */
@@ -17,6 +18,16 @@ struct outlet {
     void *arg;
 };
 
+json_t *outlet_secrets(const struct sandbox_record *record, const struct profile *profile)
+{
+    return record->network ? secrets_merge(profile->secrets, record->secrets) : json_array();
+}
+
+bool outlet_needs_bundle(const struct sandbox_record *record, const struct profile *profile)
+{
+    return record->network && (record->secrets || json_array_size(profile->secrets) > 0 || profile->has_more_roots);
+}
+
 static void on_refused(void *arg, const char *notice)
 {
     struct outlet *self = arg;
@@ -27,7 +38,7 @@ static void on_refused(void *arg, const char *notice)
 static json_t *present_secrets(void *arg)
 {
     const struct outlet *self = arg;
-    return record_secrets(&self->sandbox->record, self->sandbox->profile);
+    return outlet_secrets(&self->sandbox->record, self->sandbox->profile);
 }
 
 static void on_bundle_written(void *arg, const struct error *err)
@@ -71,7 +82,7 @@ static void on_listening(void *arg, int fd, const struct error *err)
                                                                .secrets = present_secrets,
                                                                .authority = self->authority,
                                                                .arg = self });
-    if (fd >= 0 && record_needs_bundle(&sandbox->record, sandbox->profile))
+    if (fd >= 0 && outlet_needs_bundle(&sandbox->record, sandbox->profile))
         write_bundle(self);
     else
         self->events->opened(self->arg, fd < 0 ? err : NULL);

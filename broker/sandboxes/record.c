@@ -280,16 +280,6 @@ json_t *record_fork_args(const struct sandbox_record *self, const struct profile
     return args;
 }
 
-json_t *record_secrets(const struct sandbox_record *self, const struct profile *profile)
-{
-    return self->network ? secrets_merge(profile->secrets, self->secrets) : json_array();
-}
-
-bool record_needs_bundle(const struct sandbox_record *self, const struct profile *profile)
-{
-    return self->network && (self->secrets || json_array_size(profile->secrets) > 0 || profile->has_more_roots);
-}
-
 char *record_folder(const struct sandbox_record *self, const char *cwd)
 {
     return cwd && *cwd != '/' ? xasprintf("%s/%s", self->home, cwd) : xstrdup(cwd ? cwd : self->home);

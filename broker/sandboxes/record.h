@@ -53,10 +53,5 @@ json_t *record_settings(const struct sandbox_record *self, const struct profile 
 /* The same, with its labels, clocks and secrets too, for a fork. */
 json_t *record_fork_args(const struct sandbox_record *self, const struct profile *profile);
 
-/* A new list of the secrets that its proxy uses: its own, and its profile's of other names. */
-json_t *record_secrets(const struct sandbox_record *self, const struct profile *profile);
-/* Whether its programs must trust more than the system's root certificates. */
-bool record_needs_bundle(const struct sandbox_record *self, const struct profile *profile);
-
 /* The absolute form of `cwd`, which may be NULL for the home. A new string. */
 char *record_folder(const struct sandbox_record *self, const char *cwd);

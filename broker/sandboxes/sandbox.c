@@ -292,7 +292,7 @@ json_t *sandbox_describe(const struct sandbox *self)
         (json_int_t)limits->disk_mb, "contexts", (json_int_t)limits->contexts, "enforced", inner->enforced, "network",
         record->network, "durable", record->durable, "sleep_s", amount_or_null(record->sleep_s), "on_expiry",
         record->pauses_on_expiry ? "pause" : "end", "resume_on_use", record->resumes_on_use);
-    json_auto_t *secrets = record_secrets(record, self->profile);
+    json_auto_t *secrets = outlet_secrets(record, self->profile);
     if (json_array_size(secrets) > 0)
         json_object_set_new(description, "secrets", secrets_without_values(secrets));
     if (record->environment)

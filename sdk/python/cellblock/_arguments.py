@@ -142,6 +142,25 @@ class CreateSandboxLimits(TypedDict, total=False):
     """Contexts and checkpoints together. Unless configured, 16."""
 
 
+class CreateSandboxNarrowNetwork(TypedDict, total=False):
+    """Gives up a part of the network that the profile allows."""
+    deny: Required[list[str]]
+    """HOST or HOST:PORT, as in network.allow. A range also denies the names that lead into it."""
+
+
+class CreateSandboxSecretsItem(TypedDict, total=False):
+    value: Required[str]
+    """What the hosts receive in place of the placeholder."""
+    name: Required[str]
+    """The variable that holds the placeholder."""
+    hosts: Required[list[str]]
+    """HOST or HOST:PORT, as in network.allow, which must allow them too."""
+    headers: list[str]
+    """The only headers that it may go into. Without this, any."""
+    always: bool
+    """Every request to the hosts gets the one header in `headers`, with this value. There is no variable."""
+
+
 class CreateSandbox(TypedDict, total=False):
     env: dict[str, str]
     metadata: dict[str, str]
@@ -170,10 +189,21 @@ class CreateSandbox(TypedDict, total=False):
     """Can only lower the profile's."""
     network: bool
     """False gives up the network that the profile allows; true adds none."""
+    narrow_network: CreateSandboxNarrowNetwork
+    """Gives up a part of the network that the profile allows."""
+    secrets: list[CreateSandboxSecretsItem]
+    """Values that code can send to certain hosts, and cannot read."""
     home: Literal["/workspace", "/home/user"]
     """Which name of the workspace is HOME and the starting folder."""
     on_expiry: Literal["end", "pause"]
     """What ttl_s and idle_s do; by default, end it."""
+    agent_id: str
+    """Recorded in the audit log."""
+
+
+class CreateSession(TypedDict, total=False):
+    once: bool
+    """For a sign-in link: the token serves one request, within two minutes."""
     agent_id: str
     """Recorded in the audit log."""
 
@@ -251,6 +281,11 @@ class ForkSandbox(TypedDict, total=False):
     """How long to wait for running cells, and for the variables."""
     agent_id: str
     """Recorded in the audit log."""
+
+
+class GetActivity(TypedDict, total=False):
+    span: Literal["hour", "day"]
+    """In steps of 10 s, or of 5 minutes."""
 
 
 class GetEnvironment(TypedDict, total=False):
@@ -484,7 +519,7 @@ class RunCode(TypedDict, total=False):
     context_id: str
     """Each has its own variables; made on first use."""
     language: str
-    """python (default), javascript, typescript, bash, r"""
+    """python (default), javascript, typescript, bash, r, java"""
     env: dict[str, str]
     stdin: str
     timeout_s: float

@@ -11,6 +11,30 @@ from ._model import Model
 from ._results import ResultBase, RunBase
 
 
+class Activity(Model):
+    step_s: int
+    points: list[ActivityPoint]
+    """Oldest first, and none from before the broker's start."""
+
+
+class ActivityPoint(Model):
+    at: str
+    """When its step begins."""
+    calls: int
+    """Those that ended in it, but for those that only read."""
+    refusals: int
+    runs: int
+    """Cells, commands and jobs."""
+    failed_runs: int
+    run_p50_ms: float | None
+    """Within a tenth, of runs that were not in the background."""
+    run_p95_ms: float | None
+    sandboxes: int
+    """The most that were seen awake."""
+    memory_bytes: int
+    """The most that they were seen to use together."""
+
+
 class Approval(Model):
     approval_id: str
     key_id: str
@@ -20,6 +44,67 @@ class Approval(Model):
     expires_at: str
     args: dict[str, Any]
     """The call's arguments, without the values of `env`."""
+
+
+class ApprovalEvent(Model):
+    type: Literal["approval"]
+    approval_id: str
+    waiting: bool
+    """False once it is decided, has expired, or its caller has left."""
+
+
+class CallEvent(Model):
+    type: Literal["call"]
+    at: str
+    """When it ended. Calls that only read are left out."""
+    operation: str
+    key_id: str
+    key_name: str
+    agent_id: str | None
+    door: str
+    sandbox_id: str | None
+    run_id: str | None
+    refusal: str | None
+    """The error's code, if it was refused."""
+    failed: bool
+    """Its code raised, timed out, or exited with another status than 0."""
+    duration_ms: int
+
+
+class Cell(Model):
+    number: int
+    """Its place in the history. It replaces an earlier cell of this number."""
+    source: Literal["api", "frontend", "note"]
+    """A note is the broker's own sentence."""
+    code: str | None = None
+    """Absent if it was sent before."""
+    execution_count: int | None
+    running: bool
+    truncated: bool
+    started_at: str | None
+    duration_ms: int | None
+    run_id: str | None = None
+    key_name: str | None = None
+    agent_id: str | None = None
+    door: str | None = None
+    outputs: list[CellOutput]
+
+
+class CellOutput(Model):
+    id: int
+    """An output that changes gets a new one."""
+    output: dict[str, Any] | None = None
+    """As in nbformat, or {output_type: tool_call, name, arguments, result?, error?} with each as short text. Absent if this id was sent before."""
+
+
+class CellsEvent(Model):
+    type: Literal["cells"]
+    reset: bool
+    """Forget the cells that were sent before."""
+    dropped: int
+    """Cells up to this number have left the history."""
+    cells: list[Cell]
+    """Those that are new or have changed."""
 
 
 class ChangeEvent(Model):
@@ -118,6 +203,12 @@ class Context(Model):
     """The execution count that its last save covers."""
 
 
+class ContextsEvent(Model):
+    type: Literal["contexts"]
+    contexts: list[Context]
+    """All of the sandbox's: first, and after each change."""
+
+
 class Decision(Model):
     approval_id: str
     key_id: str
@@ -164,6 +255,12 @@ class Environment(Model):
     log_end: int
     lock: str | None = None
     """For an admin: a file that builds the same versions again."""
+
+
+class EnvironmentEvent(Model):
+    type: Literal["environment"]
+    name: str
+    """Its build has ended. For admins."""
 
 
 class EnvironmentSummary(Model):
@@ -495,6 +592,12 @@ class MadeSnapshot(Model):
     """A stable code for each notice."""
 
 
+class MissedEvent(Model):
+    type: Literal["missed"]
+    count: int
+    """Events that came faster than they were read. List again what you follow."""
+
+
 class NewCheckpoint(Model):
     checkpoint_id: str
     execution_count: int
@@ -632,6 +735,7 @@ class RestoredSandbox(Model):
     limits: Limits
     enforced: Enforced | None
     network: bool
+    secrets: list[Secret] | None = None
     reason: str | None = None
     """Why it ended, as a code."""
     message: str | None = None
@@ -741,11 +845,18 @@ class Sandbox(Model):
     limits: Limits
     enforced: Enforced | None
     network: bool
+    secrets: list[Secret] | None = None
     reason: str | None = None
     """Why it ended, as a code."""
     message: str | None = None
     """Why it ended, as a sentence."""
     ended_at: str | None = None
+
+
+class SandboxEvent(Model):
+    type: Literal["sandbox"]
+    sandbox: Sandbox
+    """It was made, has changed, or has ended."""
 
 
 class SandboxForks(Model):
@@ -766,6 +877,33 @@ class SandboxMetrics(Model):
     memory_peak_bytes: int
     cache_bytes: int
     disk_bytes: int
+
+
+class SandboxUsage(Model):
+    sandbox_id: str
+    cpu_percent: int | None
+    """Since the last event. 100 is one core."""
+    memory_bytes: int
+    busy: bool
+    """One of its contexts is at work."""
+
+
+class Secret(Model):
+    """A secret, without its value."""
+    name: str
+    hosts: list[str]
+    headers: list[str] | None = None
+    always: bool | None = None
+
+
+class Session(Model):
+    session_id: str
+    token: str
+    """Send it in place of the key. It is never shown again."""
+    expires_at: str
+    key_id: str
+    key_name: str
+    admin: bool
 
 
 class SkippedEvent(Model):
@@ -881,6 +1019,12 @@ class Usage(Model):
     peak_memory_bytes: int
 
 
+class UsageEvent(Model):
+    type: Literal["usage"]
+    sandboxes: list[SandboxUsage]
+    """Those of one key that are awake."""
+
+
 class Variable(Model):
     name: str
     type: str
@@ -893,6 +1037,19 @@ class Variables(Model):
     context_id: str
     variables: list[Variable]
     truncated: bool
+
+
+class Verification(Model):
+    intact: bool
+    records: int
+    """How many passed."""
+    message: str
+    """What was verified, or else the fault."""
+
+
+class VerificationProgressEvent(Model):
+    type: Literal["progress"]
+    records: int
 
 
 class WatchingEvent(Model):

@@ -60,6 +60,10 @@ class AsyncOperations(ABC):
         """Make a sandbox."""
         return cast("api.Sandbox", await self.call("create_sandbox", {**options}))
 
+    async def create_session(self, **options: Unpack[args.CreateSession]) -> api.Session:
+        """Get a token that stands in for this key for 12 hours, or until the key is rotated or revoked."""
+        return cast("api.Session", await self.call("create_session", {**options}))
+
     async def create_snapshot(self, sandbox_id: str, **options: Unpack[args.CreateSnapshot]) -> api.MadeSnapshot:
         """Save a sandbox's files and variables as a snapshot, which outlives it."""
         return cast("api.MadeSnapshot", await self.call("create_snapshot", {"sandbox_id": sandbox_id, **options}))
@@ -83,6 +87,10 @@ class AsyncOperations(ABC):
     async def delete_sandbox(self, sandbox_id: str) -> None:
         """End a sandbox, with its variables and, unless it has a named workspace, its files."""
         await self.call("delete_sandbox", {"sandbox_id": sandbox_id})
+
+    async def delete_session(self, session_id: str) -> None:
+        """End one of this key's sessions."""
+        await self.call("delete_session", {"session_id": session_id})
 
     async def delete_snapshot(self, snapshot_id: str, **options: Unpack[args.DeleteSnapshot]) -> None:
         """Delete a snapshot. Sandboxes that were made from it lose nothing."""
@@ -119,6 +127,10 @@ class AsyncOperations(ABC):
     async def fork_sandbox(self, sandbox_id: str, **options: Unpack[args.ForkSandbox]) -> api.SandboxForks:
         """Make new sandboxes, each with its own copy of this one's files and variables."""
         return cast("api.SandboxForks", await self.call("fork_sandbox", {"sandbox_id": sandbox_id, **options}))
+
+    async def get_activity(self, **options: Unpack[args.GetActivity]) -> api.Activity:
+        """Get calls, errors, latency and memory over the last hour or day."""
+        return cast("api.Activity", await self.call("get_activity", {**options}))
 
     async def get_approval(self, approval_id: str) -> api.Approval:
         """Describe a call that waits for approval. Needs the admin key."""
@@ -335,6 +347,18 @@ class AsyncOperations(ABC):
     async def update_sandbox(self, sandbox_id: str, **options: Unpack[args.UpdateSandbox]) -> api.Sandbox:
         """Change a sandbox's lifetime, idle time or labels."""
         return cast("api.Sandbox", await self.call("update_sandbox", {"sandbox_id": sandbox_id, **options}))
+
+    async def verify_audit(self) -> api.Verification:
+        """Have the broker check every signature and link of its audit log. Needs the admin key."""
+        return cast("api.Verification", await self.call("verify_audit", {}))
+
+    async def watch_cells(self, sandbox_id: str, context_id: str) -> dict[str, Any]:
+        """Follow a context's cells, whoever runs them, without waking the sandbox or keeping it awake."""
+        return cast("dict[str, Any]", await self.call("watch_cells", {"sandbox_id": sandbox_id, "context_id": context_id}))
+
+    async def watch_events(self) -> dict[str, Any]:
+        """Follow sandboxes, their use of CPU and memory, calls and approvals as they happen."""
+        return cast("dict[str, Any]", await self.call("watch_events", {}))
 
     async def watch_files(self, sandbox_id: str, path: str, **options: Unpack[args.WatchFiles]) -> api.WatchFilesReply:
         """Follow a folder as NDJSON: one {type: watching}, then {type: change, kind, path} for each change."""
