@@ -76,6 +76,7 @@ const struct error_code error_codes[] = {
     { "quota_exceeded", "The key is at one of its quotas." },
     { "rate_limited", "Too many calls; see Retry-After." },
     { "reply_expired", "The request with this Idempotency-Key has run, and its reply is no longer kept." },
+    { "restart_needed", "The configuration changes a setting that a reload cannot." },
     { "run_in_progress", "The run has not ended, so it has no receipt yet." },
     { "sandbox_busy", "A call, task, process or attached frontend is using the sandbox." },
     { "sandbox_ended", "The sandbox has ended; the message says why." },

@@ -5,6 +5,7 @@ NOTICE(SANDBOX_REPLACED, "sandbox_replaced", BROKER, "The default sandbox had en
 NOTICE(KEY_STOPPED, "key_stopped", BROKER, "Running code was stopped, as its key expired or used up its CPU budget.")
 NOTICE(KEY_NAME_SHARED, "key_name_shared", BROKER, "Another key in force has this name, so commands need the id.")
 NOTICE(KEY_PROFILE_MISSING, "key_profile_missing", BROKER, "A key names a profile that is no longer configured.")
+NOTICE(PROFILE_OUTDATED, "profile_outdated", BROKER, "Live sandboxes still have a profile that a reload has changed.")
 NOTICE(CONTEXT_STARTED, "context_started", BROKER, "The call made a new context, with no variables.")
 NOTICE(VARIABLES_LOST, "variables_lost", BROKER, "The kernel ended before this call, and its variables are gone.")
 NOTICE(FRONTEND_RAN_CELLS, "frontend_ran_cells", BROKER,

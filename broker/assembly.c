@@ -19,6 +19,7 @@
 #include "broker/languages/languages.h"
 #include "broker/mcp_client/servers.h"
 #include "broker/metrics/metrics.h"
+#include "broker/reload.h"
 #include "broker/sandboxes/meter.h"
 #include "broker/sandboxes/registry.h"
 #include "broker/snapshots/snapshots.h"
@@ -47,7 +48,8 @@ enum drain_step { DRAIN_WAITING, DRAIN_SAVING, DRAIN_ENDING };
 struct assembly {
     struct broker broker;
     struct timer *timer;
-    enum broker_mode mode;
+    struct broker_options options;
+    struct reload_source source;
     enum drain_step step;
     uint64_t step_ends_ms;
     event_fn *drained;
@@ -122,16 +124,16 @@ static int apply_options(json_t *config, const struct broker_options *options, s
     return config_recheck(config, err);
 }
 
-static void set_log_level(const json_t *config, enum broker_mode mode)
+static json_t *load_config(const struct reload_source *source, struct error *err)
 {
-    static const char *const names[] = { "debug", "info", "warning", "error" };
-    const char *name = json_get_text(config, "log_level");
-    enum log_level level = mode == BROKER_SERVE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING;
-    for (size_t i = 0; name && i < COUNT_OF(names); i++) {
-        if (strcmp(name, names[i]) == 0)
-            level = (enum log_level)i;
-    }
-    log_set_level(level);
+    const struct assembly *assembly = container_of((struct reload_source *)source, struct assembly, source);
+    json_auto_t *config = config_load(source->path, err);
+    return config && apply_options(config, &assembly->options, err) == 0 ? take_ptr(&config) : NULL;
+}
+
+static void reload(struct broker *self, broker_reloaded_fn *done, void *arg)
+{
+    reload_begin(self, &container_of(self, struct assembly, broker)->source, done, arg);
 }
 
 static bool operation_exists(void *arg, const char *name)
@@ -338,13 +340,15 @@ struct broker *broker_new(uv_loop_t *loop, const struct broker_options *options,
     struct assembly *assembly = xnew(struct assembly);
     struct broker *self = &assembly->broker;
     self->loop = loop;
-    assembly->mode = options->mode;
-    self->config = config_load(options->config_path, err);
+    assembly->options = *options;
+    assembly->source = (struct reload_source){ .path = options->config_path, .load = load_config };
+    self->reload = options->mode == BROKER_SERVE ? reload : NULL;
+    self->config = load_config(&assembly->source, err);
     assembly->timer = timer_new(loop, on_drain_check, assembly);
     if (self->config)
-        set_log_level(self->config, options->mode);
-    if (!self->config || apply_options(self->config, options, err) < 0 || build_sandboxing(self, err) < 0 ||
-        build_state(self, options->mode, err) < 0 || build_core(self, options, err) < 0)
+        config_set_log_level(self->config, options->mode == BROKER_SERVE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING);
+    if (!self->config || build_sandboxing(self, err) < 0 || build_state(self, options->mode, err) < 0 ||
+        build_core(self, options, err) < 0)
         broker_destroy(&self);
     return self;
 }
@@ -456,7 +460,7 @@ void broker_destroy(struct broker **pointer)
     timer_destroy(&assembly->timer);
     meter_destroy(&self->meter);
     if (self->calls) {
-        if (assembly->mode == BROKER_MCP)
+        if (assembly->options.mode == BROKER_MCP)
             finish_saves(self);
         end_all_work(self);
         builds_destroy(&self->builds);

@@ -11,7 +11,7 @@ enum broker_mode {
     BROKER_ONE_OFF, /* State in memory. Starts kernels cold, and nothing ahead of time. */
 };
 
-/* Each string is optional, and overrides the config file. */
+/* Each string is optional, and overrides the config file. A server borrows them for its life. */
 struct broker_options {
     enum broker_mode mode;
     const char *config_path;

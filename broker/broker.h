@@ -7,11 +7,20 @@
 
 struct error;
 
+struct error;
+
+/* Gets either `reply` (borrowed), which is {changed, notices}, or `err`. */
+typedef void broker_reloaded_fn(void *arg, json_t *reply, const struct error *err);
+
 struct broker {
     uv_loop_t *loop;
-    json_t *config; /* The whole config file, checked, with every default filled in. */
-    bool draining;  /* No new sandboxes or jobs; running calls finish. */
-    bool broken;    /* The spawner died, so the exit status must say that this was no clean stop. */
+    /* The whole config file, checked, with every default filled in. A reload replaces settings inside its sections,
+     * so a pointer to a section lasts, and a pointer into one does not. */
+    json_t *config;
+    /* Only in a server. `done` runs exactly once, perhaps inside the call. */
+    void (*reload)(struct broker *self, broker_reloaded_fn *done, void *arg);
+    bool draining; /* No new sandboxes or jobs; running calls finish. */
+    bool broken;   /* The spawner died, so the exit status must say that this was no clean stop. */
     /* Optional: the URL of its HTTP server, which the first call may start. NULL after a failure. */
     const char *(*http_url)(void *http_arg, struct error *err);
     void *http_arg;

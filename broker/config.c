@@ -190,6 +190,18 @@ int config_recheck(json_t *config, struct error *err)
     return schema_check(config_fields, config, NULL, err);
 }
 
+void config_set_log_level(const json_t *config, enum log_level fallback)
+{
+    static const char *const names[] = { "debug", "info", "warning", "error" };
+    const char *name = json_get_text(config, "log_level");
+    enum log_level level = fallback;
+    for (size_t i = 0; name && i < COUNT_OF(names); i++) {
+        if (strcmp(name, names[i]) == 0)
+            level = (enum log_level)i;
+    }
+    log_set_level(level);
+}
+
 int config_check_state_is_hidden(const json_t *config, const char *state_folder, struct error *err)
 {
     auto_free char *state = realpath(state_folder, NULL);

@@ -611,6 +611,14 @@ void calls_cancel_all(struct calls *self, const struct principal *caller)
     }
 }
 
+void calls_cancel_withdrawn(struct calls *self)
+{
+    list_each (call, &self->all, struct flight, link) {
+        if (call->call.principal->withdrawn)
+            call_cancel(&call->call);
+    }
+}
+
 void calls_cancel_code(struct broker *broker, const struct principal *caller)
 {
     list_each (call, &broker->calls->all, struct flight, link) {

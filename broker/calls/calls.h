@@ -24,6 +24,8 @@ size_t calls_awaited(const struct calls *self);
 void calls_refuse_code(struct calls *self);
 /* Cancels the calls of `caller`, or all of them if it is NULL, whether or not their clients have left. */
 void calls_cancel_all(struct calls *self, const struct principal *caller);
+/* Those of the keys that have left the config file. */
+void calls_cancel_withdrawn(struct calls *self);
 /* Only those that run code. */
 void calls_cancel_code(struct broker *broker, const struct principal *caller);
 /* Cancels the call of `caller` that has this key, even if it is still to come. */

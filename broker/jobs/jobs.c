@@ -266,13 +266,23 @@ void ticket_cancel(struct ticket *self)
         timer_start(self->patience, 0);
 }
 
+static size_t concurrency_of(const json_t *settings)
+{
+    return (size_t)json_get_integer(settings, "concurrency", JOBS_PER_CORE * (int64_t)uv_available_parallelism());
+}
+
+void jobs_reconfigure(struct jobs *self)
+{
+    self->concurrency = concurrency_of(self->settings);
+    start_waiting_jobs(self);
+}
+
 struct jobs *jobs_new(struct broker *broker)
 {
     struct jobs *self = xnew(struct jobs);
     self->broker = broker;
     self->settings = json_object_get(broker->config, "jobs");
-    self->concurrency =
-        (size_t)json_get_integer(self->settings, "concurrency", JOBS_PER_CORE * (int64_t)uv_available_parallelism());
+    self->concurrency = concurrency_of(self->settings);
     list_init(&self->running);
     list_init(&self->waiting);
     self->probes = language_probes_new(broker);

@@ -24,6 +24,9 @@ struct ticket *jobs_submit(struct jobs *self, const struct principal *owner, con
 /* A running job is killed, and a waiting one fails with 409 cancelled. `done` runs on a later turn of the loop. */
 void ticket_cancel(struct ticket *self);
 
+/* After its section of the config has changed. */
+void jobs_reconfigure(struct jobs *self);
+
 size_t jobs_running(const struct jobs *self);
 size_t jobs_waiting(const struct jobs *self);
 struct language_probes *jobs_probes(struct jobs *self);

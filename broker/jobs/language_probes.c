@@ -167,7 +167,7 @@ static int start_kernel(struct probe *self, struct error *err)
 static const struct probe *probe_for(struct language_probes *self, const struct profile *profile, const char *language,
                                      enum probe_kind kind, bool retry)
 {
-    auto_free char *key = xasprintf("%d %s %s", (int)kind, language, profile->name);
+    auto_free char *key = xasprintf("%d %s %p", (int)kind, language, (const void *)profile);
     struct probe *probe = map_get(&self->probes, key);
     if (probe && !(retry && probe->state == PROBE_FAILED && clock_monotonic_ms() - probe->ended_ms > RETRY_AFTER_MS))
         return probe;

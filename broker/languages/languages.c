@@ -127,17 +127,37 @@ const struct runtime *languages_add_runtime(struct languages *self, const struct
     return &inventory->runtime;
 }
 
+static const struct runtime *known_runtime(const struct languages *self, const char *interpreter)
+{
+    for (size_t i = 0; i < self->runtime_count; i++)
+        if (self->runtimes[i].request && strcmp(self->runtimes[i].request, interpreter ? interpreter : "") == 0)
+            return &self->runtimes[i].inventory->runtime;
+    return NULL;
+}
+
+bool languages_have_runtime(const struct languages *self, const char *interpreter)
+{
+    return known_runtime(self, interpreter) != NULL;
+}
+
+const struct runtime *languages_adopt_runtime(struct languages *self, const char *interpreter,
+                                              const struct interpreter *found)
+{
+    const struct runtime *runtime = known_runtime(self, interpreter);
+    if (runtime)
+        return runtime;
+    runtime = languages_add_runtime(self, found);
+    self->runtimes[self->runtime_count - 1].request = xstrdup(interpreter ? interpreter : "");
+    return runtime;
+}
+
 const struct runtime *languages_runtime(struct languages *self, const char *interpreter, struct error *err)
 {
-    const char *request = interpreter ? interpreter : "";
-    for (size_t i = 0; i < self->runtime_count; i++)
-        if (self->runtimes[i].request && strcmp(self->runtimes[i].request, request) == 0)
-            return &self->runtimes[i].inventory->runtime;
+    const struct runtime *runtime = known_runtime(self, interpreter);
     struct interpreter python;
-    if (interpreter_find(interpreter, &python, err) < 0)
-        return NULL;
-    const struct runtime *runtime = languages_add_runtime(self, &python);
-    self->runtimes[self->runtime_count - 1].request = xstrdup(request);
+    if (runtime || interpreter_find(interpreter, &python, err) < 0)
+        return runtime;
+    runtime = languages_adopt_runtime(self, interpreter, &python);
     interpreter_free(&python);
     return runtime;
 }

@@ -33,6 +33,11 @@ void languages_destroy(struct languages **self);
  * once (some 20 ms), so make that call at start-up, for every profile. Later calls are look-ups. */
 const struct runtime *languages_runtime(struct languages *self, const char *interpreter, struct error *err);
 
+/* So that the loop need not wait: whether that look-up would run nothing, and what interpreter_find found for it. */
+bool languages_have_runtime(const struct languages *self, const char *interpreter);
+const struct runtime *languages_adopt_runtime(struct languages *self, const char *interpreter,
+                                              const struct interpreter *found);
+
 /* The same for an interpreter that is already known, such as an environment's. It runs nothing. */
 const struct runtime *languages_add_runtime(struct languages *self, const struct interpreter *python);
 

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/access/principal.h"
 #include "broker/calls/handler.h"
 #include "broker/calls/port_address.h"
 #include "broker/ops/fields.h"
@@ -115,7 +116,10 @@ static bool is_exposed(struct call *call)
 
 static void connect_port(struct call *call)
 {
-    if (is_exposed(call))
+    struct error err;
+    if (principal_check_standing(call->principal, &err) < 0)
+        call_refuse(call, ERR_GONE, "the key that exposed this port is no longer valid");
+    else if (is_exposed(call))
         connect_any_port(call);
 }
 

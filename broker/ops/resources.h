@@ -28,5 +28,6 @@ extern const struct operation event_operations[];
 extern const struct operation cell_operations[];
 extern const struct operation approval_operations[];
 extern const struct operation audit_operations[];
+extern const struct operation reload_operations[];
 extern const struct operation image_operations[];
 extern const struct operation tool_operations[];

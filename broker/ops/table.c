@@ -8,7 +8,7 @@ static const struct operation *const resources[] = {
     frontend_operations, door_operations,    workspace_operations, snapshot_operations,     key_operations,
     approval_operations, audit_operations,   image_operations,     tool_operations,         environment_operations,
     profile_operations,  lasting_operations, session_operations,   verification_operations, event_operations,
-    cell_operations,     port_operations,
+    cell_operations,     reload_operations,  port_operations,
 };
 
 const struct operation *operation_at(size_t index)

@@ -95,13 +95,24 @@ static void on_template_settled(void *arg)
 struct pool *pool_new(struct broker *broker, const struct profile *profile)
 {
     struct pool *self = xnew(struct pool);
-    *self = (struct pool){ .broker = broker, .profile = profile, .refill = timer_new(broker->loop, on_refill, self) };
+    *self = (struct pool){ .broker = broker, .refill = timer_new(broker->loop, on_refill, self) };
     list_init(&self->places);
-
-    struct error err;
-    if (profile_warm(profile, broker, on_template_settled, self, &err) < 0)
-        log_warning("pool_failed", "cause", err.message);
+    pool_set_profile(self, profile);
     return self;
+}
+
+void pool_set_profile(struct pool *self, const struct profile *profile)
+{
+    if (profile == self->profile)
+        return;
+    size_t size = self->size;
+    pool_resize(self, 0);
+    self->size = size;
+    self->profile = profile;
+    self->template_settled = false;
+    struct error err;
+    if (profile_warm(profile, self->broker, on_template_settled, self, &err) < 0)
+        log_warning("pool_failed", "cause", err.message);
 }
 
 void pool_resize(struct pool *self, size_t size)

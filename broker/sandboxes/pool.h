@@ -7,6 +7,8 @@ struct pool;
 
 /* Starts the profile's template, then fills up in the background. */
 struct pool *pool_new(struct broker *broker, const struct profile *profile);
+/* Unless it has that profile already, ends its sandboxes and fills up with the other kind. */
+void pool_set_profile(struct pool *self, const struct profile *profile);
 /* Also ends the sandboxes that are over. */
 void pool_resize(struct pool *self, size_t size);
 /* Call after kernel_host_destroy, with the pool empty and the loop run out. */

@@ -112,9 +112,10 @@ struct variant {
 struct profiles {
     const struct broker *broker;
     struct list variants;
-    json_t *entries;
+    json_t *entries, *sources;
     struct profile *all;
     size_t count;
+    struct profiles *earlier; /* Those that a reload replaced. They hold no environment. */
 };
 
 static struct sandbox_limits limits_over(const struct sandbox_limits *base, const json_t *given)
@@ -180,6 +181,21 @@ static int fill_profile(struct profile *self, const struct broker *broker, const
     return 0;
 }
 
+static json_t *source_of(const struct profile *self, const json_t *config, json_t *entry)
+{
+    const struct sandbox_limits *limits = &self->limits;
+    return json_pack("[O O? IfIII b]", entry,
+                     json_object_get(json_object_get(entry, "python") ? entry : config, "python"),
+                     (json_int_t)limits->memory_mb, limits->cpus, (json_int_t)limits->processes,
+                     (json_int_t)limits->disk_mb, (json_int_t)limits->contexts, self->durable);
+}
+
+static void release_environments(struct profiles *self)
+{
+    for (size_t i = 0; i < self->count; i++)
+        environment_release(&(const struct environment *){ self->all[i].environment });
+}
+
 struct profiles *profiles_new(struct broker *broker, struct error *err)
 {
     struct profiles *self = xnew(struct profiles);
@@ -187,6 +203,7 @@ struct profiles *profiles_new(struct broker *broker, struct error *err)
     list_init(&self->variants);
     self->entries = json_loads(shipped_profiles, 0, NULL);
     json_object_update_recursive(self->entries, json_object_get(broker->config, "profiles"));
+    self->sources = json_object();
     self->all = xcalloc(json_object_size(self->entries), sizeof(*self->all));
     const char *name = NULL;
     json_t *entry = NULL;
@@ -195,25 +212,59 @@ struct profiles *profiles_new(struct broker *broker, struct error *err)
             profiles_destroy(&self);
             break;
         }
+        json_object_set_new(self->sources, name, source_of(&self->all[self->count - 1], broker->config, entry));
+        self->all[self->count - 1].source = json_object_get(self->sources, name);
     }
     return self;
 }
 
-void profiles_destroy(struct profiles **pointer)
+static void profiles_free(struct profiles *self)
 {
-    auto_free struct profiles *self = take_ptr(pointer);
-    if (!self)
-        return;
-    for (size_t i = 0; i < self->count; i++) {
-        environment_release(&self->all[i].environment);
+    for (size_t i = 0; i < self->count; i++)
         free(self->all[i].mounts);
-    }
     list_each (variant, &self->variants, struct variant, link) {
         free(variant->profile.mounts);
         free(variant);
     }
     free(self->all);
     json_decref(self->entries);
+    json_decref(self->sources);
+    free(self);
+}
+
+void profiles_destroy(struct profiles **pointer)
+{
+    struct profiles *self = take_ptr(pointer);
+    if (self)
+        release_environments(self);
+    while (self) {
+        struct profiles *earlier = self->earlier;
+        profiles_free(self);
+        self = earlier;
+    }
+}
+
+void profiles_replace(struct profiles *self, struct profiles *next)
+{
+    if (json_equal(self->sources, next->sources)) {
+        profiles_destroy(&next);
+        return;
+    }
+    release_environments(self);
+    /* The two trade contents. Variants stay where they are: each is found by the address of its own profile's name. */
+    struct profiles was = *self;
+    self->entries = next->entries;
+    self->sources = next->sources;
+    self->all = next->all;
+    self->count = next->count;
+    self->earlier = next;
+    *next = was;
+    list_init(&next->variants);
+}
+
+bool profiles_hold_the_like(const struct profiles *self, const struct profile *profile)
+{
+    return json_equal(json_object_get(self->sources, profile->name), profile->source);
 }
 
 bool profile_is_shipped(const char *name)

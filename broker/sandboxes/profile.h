@@ -1,4 +1,5 @@
-/* profile.h: the operator's named tiers of limits, interpreter, mounts and network. They last as long as the broker. */
+/* profile.h: the operator's named tiers of limits, interpreter, mounts and network. A profile never
+ * changes and lasts as long as the broker, even when a reload has put another in its place. */
 #pragma once
 
 #include "base/schema.h"
@@ -20,6 +21,7 @@ struct sandbox_limits {
 
 struct profile {
     const char *name;
+    const json_t *source; /* All the settings that it was made from. */
     struct sandbox_limits limits;
     bool forbid_programs, require_hard_limits, durable;
     const json_t *allowed_imports; /* NULL allows all. */
@@ -42,6 +44,11 @@ extern const struct field limit_fields[];
 
 struct profiles *profiles_new(struct broker *broker, struct error *err);
 void profiles_destroy(struct profiles **self);
+
+/* Takes `next`. Unless they are all as before, its profiles are the ones that are chosen from now on. */
+void profiles_replace(struct profiles *self, struct profiles *next);
+/* Whether the profile of that name is still what it was when `profile` was made. */
+bool profiles_hold_the_like(const struct profiles *self, const struct profile *profile);
 
 bool profile_is_shipped(const char *name);
 bool profiles_exist(const struct profiles *self, const char *name);

@@ -103,8 +103,10 @@ struct registry *registry_new(struct broker *broker, json_t *default_args)
 void registry_warm(struct registry *self, size_t pool_size)
 {
     struct error err;
+    const struct profile *standard = profiles_choose(self->broker->profiles, NULL, NULL, &err);
     if (!self->pool)
-        self->pool = pool_new(self->broker, profiles_choose(self->broker->profiles, NULL, NULL, &err));
+        self->pool = pool_new(self->broker, standard);
+    pool_set_profile(self->pool, standard);
     pool_resize(self->pool, pool_size);
 }
 
@@ -484,13 +486,14 @@ struct sandbox *registry_create_from(struct registry *self, struct principal *ow
 static int fit_to_profile(struct sandbox *sandbox, struct error *err)
 {
     struct sandbox_record *record = &sandbox->record;
-    if (!profiles_choose(sandbox->broker->profiles, sandbox->owner, record->profile, err))
-        return error_wrap(err, "sandbox %s cannot wake", sandbox->id);
-    const struct environment *environment = sandbox->profile->environment;
-    if (record->environment && (!environment || strcmp(environment->name, record->environment) != 0))
-        return error_set(err, ERR_CONFLICT,
-                         "sandbox %s cannot wake: its environment %s was missing when the broker started", sandbox->id,
+    const struct profile *profile =
+        profiles_resolve(sandbox->broker->profiles, sandbox->owner, record->profile, record->environment, err);
+    if (!profile && strcmp(err->code, "environment_not_found") == 0)
+        return error_set(err, ERR_CONFLICT, "sandbox %s cannot wake: its environment %s is missing", sandbox->id,
                          record->environment);
+    if (!profile)
+        return error_wrap(err, "sandbox %s cannot wake", sandbox->id);
+    sandbox_set_profile(sandbox, profile);
     json_auto_t *settings = record_settings(record, sandbox->profile);
     json_t *lowered = json_object_get(settings, "limits");
     if (!json_object_get(lowered, "disk_mb"))

@@ -923,6 +923,14 @@ struct sandbox *sandbox_new(struct broker *broker, const struct profile *profile
     return self;
 }
 
+void sandbox_set_profile(struct sandbox *self, const struct profile *profile)
+{
+    const struct environment *earlier = inner_of(self)->environment;
+    inner_of(self)->environment = environment_hold(profile->environment);
+    environment_release(&earlier);
+    self->profile = profile;
+}
+
 struct sandbox *sandbox_recall(struct broker *broker, const struct profile *profile, struct principal *owner,
                                struct sandbox_record *record, const json_t *stored)
 {

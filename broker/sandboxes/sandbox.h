@@ -68,6 +68,8 @@ void sandbox_claim(struct sandbox *self, struct principal *owner, struct sandbox
 /* A sleeping sandbox, from what an earlier one with this record left in the store. */
 struct sandbox *sandbox_recall(struct broker *broker, const struct profile *profile, struct principal *owner,
                                struct sandbox_record *record, const json_t *stored);
+/* Only while it sleeps. */
+void sandbox_set_profile(struct sandbox *self, const struct profile *profile);
 /* That stored form: {record, ...}. */
 json_t *sandbox_stored(const struct sandbox *self);
 

@@ -86,15 +86,21 @@ void snapshots_keep_swept(struct snapshots *self)
     self->keeps_swept = true;
 }
 
+void snapshots_configure(struct snapshots *self, const json_t *settings)
+{
+    struct storage_limits *limits = storage_limits(self->storage);
+    limits->key_bytes = json_get_integer(settings, "key_disk_mb", 0) << 20;
+    limits->total_bytes = json_get_integer(settings, "disk_mb", 0) << 20;
+    limits->snapshots_per_key = json_get_integer(settings, "per_key", 0);
+}
+
 struct snapshots *snapshots_new(uv_loop_t *loop, const char *state_folder, const json_t *settings)
 {
-    struct storage_limits limits = { .key_bytes = json_get_integer(settings, "key_disk_mb", 0) << 20,
-                                     .total_bytes = json_get_integer(settings, "disk_mb", 0) << 20,
-                                     .snapshots_per_key = json_get_integer(settings, "per_key", 0) };
     struct snapshots *self = xnew(struct snapshots);
     self->loop = loop;
     self->transfers = json_object();
-    self->storage = storage_new(state_folder, &limits);
+    self->storage = storage_new(state_folder);
+    snapshots_configure(self, settings);
     self->lanes = lanes_new(loop);
     self->sweep_timer = timer_new(loop, begin_sweep, self);
     return snapshots_ref(self);

@@ -26,6 +26,7 @@ int check_snapshot_name(const json_t *value, struct error *err);
 
 /* Touches no file. `settings` was checked against snapshots_settings. */
 struct snapshots *snapshots_new(uv_loop_t *loop, const char *state_folder, const json_t *settings);
+void snapshots_configure(struct snapshots *self, const json_t *settings);
 /* Waits for the work under way. Close every saver first. */
 void snapshots_destroy(struct snapshots **self);
 

@@ -33,11 +33,10 @@ struct storage {
     int view_fd;
 };
 
-struct storage *storage_new(const char *state_folder, const struct storage_limits *limits)
+struct storage *storage_new(const char *state_folder)
 {
     struct storage *self = xnew(struct storage);
     self->root = xasprintf("%s/saved", state_folder);
-    self->limits = *limits;
     self->view_fd = -1;
     if (uv_mutex_init(&self->accounts_mutex) < 0 || uv_mutex_init(&self->view_mutex) < 0)
         abort();
@@ -59,7 +58,7 @@ const char *storage_root(const struct storage *self)
     return self->root;
 }
 
-const struct storage_limits *storage_limits(const struct storage *self)
+struct storage_limits *storage_limits(struct storage *self)
 {
     return &self->limits;
 }

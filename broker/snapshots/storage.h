@@ -18,16 +18,16 @@
 
 struct storage;
 
-/* 0 sets none. */
+/* 0 sets none. They may be changed at any time. */
 struct storage_limits {
-    int64_t key_bytes, total_bytes, snapshots_per_key;
+    _Atomic int64_t key_bytes, total_bytes, snapshots_per_key;
 };
 
 /* Touches no file. */
-struct storage *storage_new(const char *state_folder, const struct storage_limits *limits);
+struct storage *storage_new(const char *state_folder);
 void storage_free(struct storage *self);
 const char *storage_root(const struct storage *self);
-const struct storage_limits *storage_limits(const struct storage *self);
+struct storage_limits *storage_limits(struct storage *self);
 
 /* A descriptor of the key's folder. Without `create`, ERR_NOT_FOUND if the key has saved nothing. */
 MUST_USE int storage_open_key(struct storage *self, const char *key_id, bool create, struct error *err);

@@ -66,9 +66,14 @@ struct workspaces *workspaces_new(uv_loop_t *loop, const char *state_folder, con
     struct workspaces *self = xnew(struct workspaces);
     self->loop = loop;
     self->root = workspace_folders_root(state_folder);
+    workspaces_configure(self, settings);
+    return self;
+}
+
+void workspaces_configure(struct workspaces *self, const json_t *settings)
+{
     self->limits.bytes = json_get_integer(settings, "disk_mb", DEFAULT_DISK_MB) << 20;
     self->limits.count_per_key = json_get_integer(settings, "per_key", DEFAULT_PER_KEY);
-    return self;
 }
 
 void workspaces_destroy(struct workspaces **self)

@@ -33,6 +33,7 @@ char *workspace_save_id(const char *name);
 /* Touches no file. `settings` was checked against workspaces_settings; NULL means the defaults. */
 struct workspaces *workspaces_new(uv_loop_t *loop, const char *state_folder, const json_t *settings);
 /* Work under way goes on, and its callbacks still run. */
+void workspaces_configure(struct workspaces *self, const json_t *settings);
 void workspaces_destroy(struct workspaces **self);
 
 /* Gets either `workspace`, which it then owns, or `err`: 409 `workspace_in_use`, 403 `quota_exceeded`, 507... */

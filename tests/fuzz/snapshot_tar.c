@@ -22,7 +22,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
 {
     if (!storage) {
         assert(mkdtemp(state_folder) && atexit(remove_state) == 0);
-        storage = storage_new(state_folder, &(struct storage_limits){ .key_bytes = 1 << 20 });
+        storage = storage_new(state_folder);
+        storage_limits(storage)->key_bytes = 1 << 20;
     }
     auto_fd int fd = memfd_create("tar", MFD_CLOEXEC);
     assert(fd_write_all(fd, input, size) == 0 && lseek(fd, 0, SEEK_SET) == 0);

@@ -7,6 +7,7 @@
     X(job, "compile and run one program in a throw-away sandbox")                                                      \
     X(mcp, "serve the Model Context Protocol on stdin and stdout")                                                     \
     X(serve, "serve REST, MCP, Jupyter, E2B and Piston over HTTP")                                                     \
+    X(reload, "have a server apply its changed configuration")                                                         \
     X(doctor, "try a launch, and say what this machine enforces")                                                      \
     X(ps, "list a server's sandboxes")                                                                                 \
     X(cp, "copy files into or out of a sandbox or a workspace")                                                        \

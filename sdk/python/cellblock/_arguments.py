@@ -466,6 +466,11 @@ class ReadFile(TypedDict, total=False):
     """Also look in folders that the sandbox can only read, such as /usr."""
 
 
+class ReloadConfig(TypedDict, total=False):
+    agent_id: str
+    """Recorded in the audit log."""
+
+
 class ResizeProcess(TypedDict, total=False):
     agent_id: str
     """Recorded in the audit log."""

@@ -78,6 +78,7 @@ ROUTES: dict[str, tuple[str, str, str, Any]] = {
     "pause_sandbox": ("POST", "/v1/sandboxes/{sandbox_id}/pause", "json", api.Sandbox),
     "read_archive": ("GET", "/v1/sandboxes/{sandbox_id}/archive/{path}", "query", None),
     "read_file": ("GET", "/v1/sandboxes/{sandbox_id}/files/{path}", "query", api.FilePage | api.Listing),
+    "reload_config": ("POST", "/v1/reload", "json", api.Reloaded),
     "resize_process": ("POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/resize", "json", None),
     "restart_context": ("POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/restart", "json", api.Context),
     "restore_context": ("POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/restore", "json", api.RestoredContext),

@@ -696,6 +696,15 @@ class RefusedEvent(Model):
     """What it would have been, had the stream not begun."""
 
 
+class Reloaded(Model):
+    changed: list[str]
+    """The settings that now differ, such as profiles.NAME."""
+    notices: list[str]
+    """Sentences for a model or a person."""
+    notice_codes: list[str]
+    """A stable code for each notice."""
+
+
 class Restored(Model):
     cause: Literal["sleep", "restart", "crash", "snapshot"]
     lost: list[Loss]

@@ -651,6 +651,15 @@ export interface RefusedEvent {
   status: number;
 }
 
+export interface Reloaded {
+  /** The settings that now differ, such as profiles.NAME. */
+  changed: string[];
+  /** Sentences for a model or a person. */
+  notices: string[];
+  /** A stable code for each notice. */
+  notice_codes: string[];
+}
+
 export interface Restored {
   cause: "sleep" | "restart" | "crash" | "snapshot";
   /** What could not be saved or loaded. */
@@ -1102,6 +1111,7 @@ export type ErrorCode =
   | "quota_exceeded"
   | "rate_limited"
   | "reply_expired"
+  | "restart_needed"
   | "run_in_progress"
   | "sandbox_busy"
   | "sandbox_ended"
@@ -2193,6 +2203,16 @@ export interface Operations {
     event: never;
     downloads: true;
   };
+  /** Read the configuration file again, and apply all of it or none. Needs the admin key. */
+  reload_config: {
+    args: {
+      /** Recorded in the audit log. */
+      agent_id?: string;
+    };
+    reply: Reloaded;
+    event: never;
+    downloads: false;
+  };
   /** Resize a process's terminal. */
   resize_process: {
     args: {
@@ -2679,6 +2699,7 @@ export const routes = {
   pause_sandbox: ["POST", "/v1/sandboxes/{sandbox_id}/pause", "json"],
   read_archive: ["GET", "/v1/sandboxes/{sandbox_id}/archive/{path}", "query"],
   read_file: ["GET", "/v1/sandboxes/{sandbox_id}/files/{path}", "query"],
+  reload_config: ["POST", "/v1/reload", "json"],
   resize_process: ["POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/resize", "json"],
   restart_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/restart", "json"],
   restore_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/restore", "json"],

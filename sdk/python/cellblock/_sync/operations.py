@@ -284,6 +284,10 @@ class Operations(ABC):
         """Read a file's bytes, or list a folder."""
         return cast("api.FilePage | api.Listing", self.call("read_file", {"sandbox_id": sandbox_id, "path": path, **options}))
 
+    def reload_config(self, **options: Unpack[args.ReloadConfig]) -> api.Reloaded:
+        """Read the configuration file again, and apply all of it or none. Needs the admin key."""
+        return cast("api.Reloaded", self.call("reload_config", {**options}))
+
     def resize_process(self, sandbox_id: str, pid: int, columns: int, rows: int, **options: Unpack[args.ResizeProcess]) -> None:
         """Resize a process's terminal."""
         self.call("resize_process", {"sandbox_id": sandbox_id, "pid": pid, "columns": columns, "rows": rows, **options})
