@@ -318,7 +318,8 @@ static int build_core(struct broker *self, const struct broker_options *options,
     self->calls = calls_new(self);
     self->key_guard = key_guard_new(self, calls_cancel_code);
     self->mcp_servers = mcp_servers_new(self->loop);
-    self->jobs = jobs_new(self);
+    self->jobs = jobs_new(self, options->mode != BROKER_ONE_OFF,
+                          options->mode == BROKER_SERVE ? store_folder(self->store) : NULL);
     self->builds = builds_new(self, warm_environment);
     if (options->mode == BROKER_SERVE)
         prepare_environments(self);

@@ -1,137 +1,185 @@
 #include "broker/jobs/job_plan.h"
 
-#include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/utf8.h"
+#include "base/output_stream.h"
+#include "broker/jobs/job_files.h"
 #include "broker/languages/inventory.h"
-#include "broker/languages/shown_paths.h"
 #include "broker/sandboxes/env.h"
 
 #include <ctype.h>
-#include <limits.h>
+#include <math.h>
 #include <string.h>
+#include <sys/resource.h>
 
-#define BUILT_PROGRAM "/tmp/program"
+enum { PROBE_TIMEOUT_MS = 60000, HEADER_TIMEOUT_MS = 120000, OWN_OUTPUT_BYTES = 8192 };
 
-enum { FILE_MODE = 0755, MAX_FILE_NAME_DEPTH = 16 };
-
-static int check_file_name(const char *name, struct error *err)
+static uint64_t to_ms(double seconds)
 {
-    if (name[0] == '/')
-        return error_set(err, ERR_INVALID, "\"%.100s\" must be a relative path", name);
-    for (int depth = 1;; depth++) {
-        size_t size = strcspn(name, "/");
-        if (size <= 2 && strspn(name, ".") >= size)
-            return error_set(err, ERR_INVALID, "a file name may have no empty, \".\" or \"..\" part");
-        if (size > NAME_MAX || depth > MAX_FILE_NAME_DEPTH)
-            return error_set(err, ERR_INVALID, "a file name may have %d parts of %d bytes", MAX_FILE_NAME_DEPTH,
-                             NAME_MAX);
-        if (!name[size])
-            return 0;
-        name += size + 1;
-    }
+    return (uint64_t)ceil(seconds * 1000);
 }
 
-static int check_name_is_free(const struct job_plan *self, const char *name, struct error *err)
+static int check_stack(int64_t stack_mb, struct error *err)
 {
-    for (size_t i = 0; i < self->file_count; i++) {
-        const char *other = self->files[i].path;
-        if (strcmp(name, other) == 0)
-            return error_set(err, ERR_INVALID, "two files are named \"%.200s\"", name);
-        if (path_is_within(name, other) || path_is_within(other, name))
-            return error_set(err, ERR_INVALID, "\"%.200s\" and \"%.200s\" need a file and a folder of one name", other,
-                             name);
-    }
+    struct rlimit own;
+    if (getrlimit(RLIMIT_STACK, &own) == 0 && (rlim_t)stack_mb > own.rlim_max >> 20)
+        return error_set_code(err, ERR_FORBIDDEN, "limit_too_high",
+                              "limits.stack_mb: the broker's own hard limit allows at most %llu",
+                              (unsigned long long)(own.rlim_max >> 20));
     return 0;
 }
 
-/* Some toolchains hand the names of sources to a shell of their own, or split them at spaces. */
-static int check_name_suits_toolchain(const struct job_plan *self, const char *name, struct error *err)
+/* `stage` has `timeout_s` and `limits`, and so has `own`, which goes over it. Either may be NULL. */
+static int read_limits(const struct job_plan *self, const json_t *stage, const json_t *own, struct stage_limits *out,
+                       struct error *err)
 {
-    if (!json_get_bool(self->row, "plain_names") || !language_owns_file(self->row, name))
-        return 0;
-    for (const char *at = name; *at; at++)
-        if (!isalnum((unsigned char)*at) && !strchr("_-./", *at))
-            return error_set(err, ERR_INVALID, "the name of a %s source may hold only letters, digits and _ - . /",
-                             json_get_text(self->row, "name"));
-    return 0;
-}
-
-/* Shells and several compilers choke on what Windows editors add: a byte order mark and CRLF. */
-static void append_source(struct buffer *out, const char *text, size_t size)
-{
-    const char *end = text + size;
-    text += utf8_bom_size(text, size);
-    const char *first_break = memchr(text, '\n', (size_t)(end - text));
-    bool uses_crlf = first_break && first_break > text && first_break[-1] == '\r';
-    for (const char *crlf; uses_crlf && (crlf = memmem(text, (size_t)(end - text), "\r\n", 2)); text = crlf + 1)
-        buffer_append(out, text, (size_t)(crlf - text));
-    buffer_append(out, text, (size_t)(end - text));
-}
-
-static int decode(struct buffer *out, const json_t *file, bool is_source, struct error *err)
-{
-    const json_t *content = json_object_get(file, "content");
-    const char *text = json_string_value(content), *encoding = json_get_text(file, "encoding");
-    size_t size = json_string_length(content);
-    if (encoding && strcmp(encoding, "utf8") != 0) {
-        int result = strcmp(encoding, "hex") == 0 ? hex_decode(out, text, size) : base64_decode(out, text, size);
-        return result < 0 ? error_set(err, ERR_INVALID, "the content is not valid %s", encoding) : 0;
-    }
-    if (is_source)
-        append_source(out, text, size);
-    else
-        buffer_append(out, text, size);
-    return 0;
-}
-
-static char *name_for(const struct job_plan *self, const json_t *file)
-{
-    const char *name = json_get_text(file, "name"), *usual = json_get_text(self->row, "file");
-    while (name && strncmp(name, "./", 2) == 0)
-        name += 2;
-    if (!name || !*name)
-        return self->file_count == 0 ? xstrdup(usual) : xasprintf("file%zu", self->file_count);
-    return xstrdup(name);
-}
-
-static int add_file(struct job_plan *self, const json_t *file, struct error *err)
-{
-    auto_free char *name = name_for(self, file);
-    if (check_file_name(name, err) < 0)
+    json_auto_t *requested = json_object();
+    json_object_update(requested, json_object_get(stage, "limits"));
+    json_object_update(requested, json_object_get(own, "limits"));
+    double max_s = json_get_number(self->settings, "max_timeout_s", 0);
+    double timeout_s =
+        json_get_number(own, "timeout_s", json_get_number(stage, "timeout_s", fmin(JOB_DEFAULT_TIMEOUT_S, max_s)));
+    *out = (struct stage_limits){ .wall_ms = to_ms(fmin(timeout_s, max_s)),
+                                  .cpu_ms = to_ms(json_get_number(requested, "cpu_s", 0)),
+                                  .stack_mb = json_get_integer(requested, "stack_mb", 0) };
+    if (timeout_s > max_s)
+        return error_set(err, ERR_INVALID, "timeout_s: at most %g for a job", max_s);
+    if (profile_limits(self->profile, requested, &out->jail, err) < 0)
         return -1;
-    /* The program's file always has one of the language's extensions, since many compilers go by it. */
-    if (self->file_count == 0 && !language_owns_file(self->row, name)) {
-        auto_free char *bare = take_ptr(&name);
-        name = xasprintf("%s%s", bare, strrchr(json_get_text(self->row, "file"), '.'));
-    }
-    auto_buffer struct buffer content = { 0 };
-    if (check_file_name(name, err) < 0 || check_name_is_free(self, name, err) < 0 ||
-        check_name_suits_toolchain(self, name, err) < 0 ||
-        decode(&content, file, language_owns_file(self->row, name), err) < 0)
+    return out->stack_mb ? check_stack(out->stack_mb, err) : 0;
+}
+
+static int read_case_limits(const struct job_plan *self, size_t index, struct stage_limits *out, struct error *err)
+{
+    if (read_limits(self, self->args, job_plan_case_at(self, index), out, err) < 0)
         return -1;
-    struct file_content *added = &self->files[self->file_count++];
-    *added = (struct file_content){ .path = take_ptr(&name), .size = content.size, .mode = FILE_MODE };
-    added->data = buffer_take(&content);
+    /* A compiled program may be larger than the share of a low memory limit that files usually get. */
+    bool disk_is_given = json_object_get(json_object_get(self->args, "limits"), "disk_mb");
+    int64_t most_mb = self->profile->limits.disk_mb;
+    if (job_plan_compiles(self) && !disk_is_given && out->jail.disk_mb < out->jail.memory_mb)
+        out->jail.disk_mb = most_mb < out->jail.memory_mb ? most_mb : out->jail.memory_mb;
     return 0;
 }
 
-static int add_files(struct job_plan *self, const json_t *args, struct error *err)
+/* The compiler has time and memory of its own, and the job's other limits. */
+static int read_compile_limits(const struct job_plan *self, struct stage_limits *out, struct error *err)
 {
-    json_t *code = json_object_get(args, "code"), *files = json_object_get(args, "files");
-    if (!code && json_array_size(files) == 0)
-        return error_set(err, ERR_INVALID, "a job needs `code`, or `files` whose first entry is the program");
-    self->files = xcalloc(json_array_size(files) + 1, sizeof *self->files);
-    json_auto_t *program = code ? json_pack("{s:O}", "content", code) : NULL;
-    if (program && add_file(self, program, err) < 0)
-        return error_wrap(err, "code");
-    size_t i;
-    json_t *file;
-    json_array_foreach (files, i, file)
-        if (add_file(self, file, err) < 0)
-            return error_wrap(err, "files[%zu]", i);
+    json_auto_t *shared = json_pack("{s{}}", "limits");
+    json_t *limits = json_object_get(shared, "limits");
+    json_object_update(limits, json_object_get(self->args, "limits"));
+    json_object_del(limits, "cpu_s");
+    json_object_del(limits, "memory_mb");
+    json_object_del(limits, "stack_mb");
+    return read_limits(self, shared, json_object_get(self->args, "compile"), out, err);
+}
+
+static void make_room_for(struct job_plan *self, const struct sandbox_limits *limits)
+{
+    struct sandbox_limits before = self->largest;
+    self->largest = *limits;
+    self->largest.memory_mb = before.memory_mb > limits->memory_mb ? before.memory_mb : limits->memory_mb;
+    self->largest.disk_mb = before.disk_mb > limits->disk_mb ? before.disk_mb : limits->disk_mb;
+}
+
+static bool takes(const json_t *command, const char *placeholder)
+{
+    for (size_t i = 0; i < json_array_size(command); i++)
+        if (strcmp(json_string_value(json_array_get(command, i)), placeholder) == 0)
+            return true;
+    return false;
+}
+
+static json_t *case_member(const struct job_plan *self, size_t index, const char *name)
+{
+    json_t *own = json_object_get(job_plan_case_at(self, index), name);
+    return own ? own : json_object_get(self->args, name);
+}
+
+static int check_case(struct job_plan *self, size_t index, struct error *err)
+{
+    if (json_array_size(case_member(self, index, "args")) > 0 && !takes(json_object_get(self->row, "run"), "{args}") &&
+        !json_get_bool(self->args, "args_optional"))
+        return error_set(err, ERR_INVALID, "args: %s programs take no arguments; use stdin or env",
+                         json_get_text(self->row, "name"));
+    int64_t most_bytes = json_get_integer(self->settings, "output_bytes", 0);
+    if ((int64_t)json_string_length(case_member(self, index, "expected_stdout")) > most_bytes)
+        return error_set(err, ERR_TOO_LARGE,
+                         "expected_stdout: a program may write at most %lld bytes (jobs.output_bytes)",
+                         (long long)most_bytes);
+    struct stage_limits limits;
+    if (read_case_limits(self, index, &limits, err) < 0)
+        return -1;
+    make_room_for(self, &limits.jail);
     return 0;
+}
+
+static int check_compiling(struct job_plan *self, struct error *err)
+{
+    const json_t *commands = json_object_get(self->row, "compile");
+    bool takes_flags = false;
+    for (size_t i = 0; i < json_array_size(commands); i++)
+        takes_flags |= takes(json_array_get(commands, i), "{compile_args}");
+    if (!takes_flags && json_array_size(json_object_get(self->args, "compile_args")) > 0)
+        return error_set(err, ERR_INVALID, "compile_args: %s %s", json_get_text(self->row, "name"),
+                         commands ? "has no place for them in its compile command" : "is not compiled");
+    struct stage_limits limits;
+    if (read_compile_limits(self, &limits, err) < 0)
+        return error_wrap(err, "compile");
+    if (commands)
+        make_room_for(self, &limits.jail);
+    return 0;
+}
+
+static bool names_header(const struct job_plan *self)
+{
+    const char *header = json_get_text(self->row, "precompiled_header");
+    for (size_t i = 0; header && i < self->files->count; i++)
+        if (memmem(self->files->files[i].data, self->files->files[i].size, header, strlen(header)))
+            return true;
+    return false;
+}
+
+int job_plan_read(struct job_plan *self, const json_t *settings, const json_t *args, struct error *err)
+{
+    self->settings = settings;
+    self->args = json_incref((json_t *)args);
+    for (size_t i = 0; i < job_plan_case_count(self); i++)
+        if (check_case(self, i, err) < 0)
+            return job_plan_is_scored(self) ? error_wrap(err, "cases[%zu]", i) : -1;
+    if (check_compiling(self, err) < 0)
+        return -1;
+    self->files = job_files_read(self->row, args, err);
+    if (!self->files)
+        return -1;
+    self->wants_header = names_header(self);
+    return 0;
+}
+
+void job_plan_free(struct job_plan *self)
+{
+    json_decref(self->args);
+    file_set_unref(&self->files);
+    *self = (struct job_plan){ 0 };
+}
+
+bool job_plan_compiles(const struct job_plan *self)
+{
+    return json_object_get(self->row, "compile") != NULL;
+}
+
+bool job_plan_is_scored(const struct job_plan *self)
+{
+    return json_object_get(self->args, "cases") != NULL;
+}
+
+size_t job_plan_case_count(const struct job_plan *self)
+{
+    return job_plan_is_scored(self) ? json_array_size(json_object_get(self->args, "cases")) : 1;
+}
+
+const json_t *job_plan_case_at(const struct job_plan *self, size_t index)
+{
+    return json_array_get(json_object_get(self->args, "cases"), index);
 }
 
 /* No name may read as an option (-x, +x) or a response file (@x). */
@@ -140,18 +188,22 @@ static json_t *as_operand(const char *name)
     return json_textf("%s%s", isalnum((unsigned char)name[0]) && !strchr(name, '=') ? "" : "./", name);
 }
 
-static json_t *placeholder_values(const struct job_plan *self, const json_t *program_args)
+static json_t *common_values(const struct stage_plan *self)
 {
     json_t *values = json_copy(inventory_of(self->profile->runtime)->values);
-    json_object_set_new(values, "program", json_string(BUILT_PROGRAM));
-    json_object_set_new(values, "memory_mb", json_textf("%lld", (long long)self->run.memory_mb));
-    if (self->file_count == 0)
-        return values;
+    json_object_set_new(values, "program", json_string(JOB_BUILT_PROGRAM));
+    json_object_set_new(values, "memory_mb", json_textf("%lld", (long long)self->limits.jail.memory_mb));
+    return values;
+}
+
+static void add_file_values(json_t *values, const struct job_plan *job)
+{
+    const struct file_set *files = job->files;
     json_t *sources = json_array();
-    for (size_t i = 0; i < self->file_count; i++)
-        if (language_owns_file(self->row, self->files[i].path))
-            json_array_append_new(sources, as_operand(self->files[i].path));
-    const char *entry = self->files[0].path, *slash = strrchr(entry, '/');
+    for (size_t i = 0; i < files->count; i++)
+        if (language_owns_file(job->row, files->files[i].path))
+            json_array_append_new(sources, as_operand(files->files[i].path));
+    const char *entry = files->files[0].path, *slash = strrchr(entry, '/');
     const char *base = slash ? slash + 1 : entry;
     json_object_set_new(values, "stem", json_bytes(base, (size_t)(strrchr(base, '.') - base)));
     json_object_set(values, "file", json_array_get(sources, 0));
@@ -159,28 +211,21 @@ static json_t *placeholder_values(const struct job_plan *self, const json_t *pro
     json_t *others = json_copy(sources);
     json_array_remove(others, 0);
     json_object_set_new(values, "other_sources", others);
-    json_object_set_new(values, "args", program_args ? json_deep_copy(program_args) : json_array());
-    return values;
 }
 
-static void add_command(struct job_plan *self, const json_t *command, const json_t *values)
+static json_t *list_or_none(json_t *list)
 {
-    self->commands = xrealloc(self->commands, (self->command_count + 1) * sizeof *self->commands);
-    struct strings *argv = &self->commands[self->command_count++];
-    *argv = (struct strings){ 0 };
-    inventory_command(inventory_of(self->profile->runtime), command, values, argv);
+    return list ? json_copy(list) : json_array();
 }
 
-static bool takes_args(const json_t *command)
+/* Steals `commands` and `values`. */
+static void expand(struct stage_plan *self, json_t *commands, json_t *values, const json_t *requested_env)
 {
-    for (size_t i = 0; i < json_array_size(command); i++)
-        if (strcmp(json_string_value(json_array_get(command, i)), "{args}") == 0)
-            return true;
-    return false;
-}
-
-static void make_env(struct job_plan *self, json_t *requested, const json_t *values)
-{
+    self->command_count = json_array_size(commands);
+    self->commands = xcalloc(self->command_count, sizeof *self->commands);
+    for (size_t i = 0; i < self->command_count; i++)
+        inventory_command(inventory_of(self->profile->runtime), json_array_get(commands, i), values,
+                          &self->commands[i]);
     json_auto_t *env = json_object();
     const char *name;
     json_t *value;
@@ -188,47 +233,80 @@ static void make_env(struct job_plan *self, json_t *requested, const json_t *val
         auto_free char *expanded = language_expand(json_string_value(value), values);
         json_object_set_new(env, name, json_text(expanded));
     }
-    env_for_program(self->profile, &self->jail_limits, env, requested, &self->env);
+    env_for_program(self->profile, &self->limits.jail, env, requested_env, &self->env);
+    json_decref(commands);
+    json_decref(values);
 }
 
-int job_plan_program(struct job_plan *self, const json_t *args, struct error *err)
+static struct stage_plan stage_of(const struct job_plan *job)
 {
-    const json_t *row = self->row;
-    const json_t *run = json_object_get(row, "run"), *program_args = json_object_get(args, "args");
-    if (json_array_size(program_args) > 0 && !takes_args(run) && !json_get_bool(args, "args_optional"))
-        return error_set(err, ERR_INVALID, "args: %s programs take no arguments; use stdin or env",
-                         json_get_text(row, "name"));
-    if (add_files(self, args, err) < 0)
-        return -1;
-    json_auto_t *values = placeholder_values(self, program_args);
-    size_t i;
-    json_t *step;
-    json_array_foreach (json_object_get(row, "compile"), i, step)
-        add_command(self, step, values);
-    add_command(self, run, values);
-    make_env(self, json_object_get(args, "env"), values);
-    self->input = json_incref(json_object_get(args, "stdin"));
-    return 0;
+    bool overflow_kills = json_get_bool(job->args, "overflow_kills");
+    return (struct stage_plan){ .profile = job->profile,
+                                .row = job->row,
+                                .output_limit = (size_t)json_get_integer(job->settings, "output_bytes", 0),
+                                .overflow_kills = { overflow_kills, overflow_kills } };
 }
 
-void job_plan_probe(struct job_plan *self)
+struct stage_plan stage_plan_for_case(const struct job_plan *job, size_t index)
 {
-    json_auto_t *values = placeholder_values(self, NULL);
-    add_command(self, json_object_get(self->row, "version"), values);
-    make_env(self, NULL, values);
+    struct stage_plan self = stage_of(job);
+    read_case_limits(job, index, &self.limits, &(struct error){ 0 }); /* job_plan_read has seen it succeed. */
+    self.overflow_kills[OUTPUT_STDOUT] |= job_plan_is_scored(job);
+    self.input = json_incref(case_member(job, index, "stdin"));
+    json_t *values = common_values(&self);
+    add_file_values(values, job);
+    json_object_set_new(values, "args", list_or_none(case_member(job, index, "args")));
+    expand(&self, json_pack("[O]", json_object_get(job->row, "run")), values, json_object_get(job->args, "env"));
+    return self;
 }
 
-void job_plan_free(struct job_plan *self)
+struct stage_plan stage_plan_for_compiling(const struct job_plan *job)
 {
-    for (size_t i = 0; i < self->file_count; i++) {
-        free((void *)self->files[i].path);
-        free((void *)self->files[i].data);
+    struct stage_plan self = stage_of(job);
+    read_compile_limits(job, &self.limits, &(struct error){ 0 }); /* job_plan_read has seen it succeed. */
+    json_t *values = common_values(&self), *flags = list_or_none(json_object_get(job->args, "compile_args"));
+    add_file_values(values, job);
+    if (job->wants_header) {
+        json_array_append_new(flags, json_string("-isystem"));
+        json_array_append_new(flags, json_string(JOB_HEADERS_INSIDE));
     }
+    json_object_set_new(values, "compile_args", flags);
+    expand(&self, json_incref(json_object_get(job->row, "compile")), values, json_object_get(job->args, "env"));
+    return self;
+}
+
+static struct stage_plan own_stage(const struct profile *profile, const json_t *row, uint64_t wall_ms)
+{
+    return (struct stage_plan){ .profile = profile,
+                                .row = row,
+                                .limits = { .wall_ms = wall_ms, .jail = profile->limits },
+                                .output_limit = OWN_OUTPUT_BYTES };
+}
+
+struct stage_plan stage_plan_for_header(const struct profile *profile, const json_t *row, const char *source,
+                                        json_t *flags)
+{
+    struct stage_plan self = own_stage(profile, row, HEADER_TIMEOUT_MS);
+    json_t *values = common_values(&self);
+    json_object_update_new(values, json_pack("{ss s[s] s[] sO}", "file", source, "sources", source, "other_sources",
+                                             "compile_args", flags));
+    expand(&self, json_incref(json_object_get(row, "compile")), values, NULL);
+    return self;
+}
+
+struct stage_plan stage_plan_for_probe(const struct profile *profile, const json_t *row)
+{
+    struct stage_plan self = own_stage(profile, row, PROBE_TIMEOUT_MS);
+    expand(&self, json_pack("[O]", json_object_get(row, "version")), common_values(&self), NULL);
+    return self;
+}
+
+void stage_plan_free(struct stage_plan *self)
+{
     for (size_t i = 0; i < self->command_count; i++)
         strings_free(&self->commands[i]);
-    free(self->files);
     free(self->commands);
     strings_free(&self->env);
     json_decref(self->input);
-    *self = (struct job_plan){ 0 };
+    *self = (struct stage_plan){ 0 };
 }

@@ -5,7 +5,10 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "broker/broker.h"
+#include "broker/jobs/background.h"
+#include "broker/jobs/compiler.h"
 #include "broker/jobs/language_probes.h"
+#include "broker/jobs/python_templates.h"
 #include "broker/languages/languages.h"
 #include "broker/sandboxes/registry.h"
 
@@ -19,6 +22,8 @@ struct jobs {
     size_t concurrency;
     struct list running, waiting; /* Of tickets, oldest first. */
     size_t running_count, waiting_count;
+    struct job_host host;
+    struct background *background;
     struct language_probes *probes;
 };
 
@@ -41,57 +46,28 @@ const struct field jobs_settings[] = {
     { .name = "queue", .type = FIELD_INTEGER, .min = 0, .max = 65536, .fallback = "256",
       .help = "Jobs that may wait for their turn." },
     { .name = "max_wait_s", .type = FIELD_NUMBER, .min = 0.001, .max = 86400, .fallback = "60",
-      .help = "How long a job may wait for its turn." },
+      .help = "How long a job may wait for its turn, unless it is in the background." },
     { .name = "max_timeout_s", .type = FIELD_NUMBER, .min = 0.001, .max = 86400, .fallback = "600",
       .help = "The longest wall time that a stage may ask for." },
     { .name = "output_bytes", .type = FIELD_INTEGER, .min = 256, .max = 64 << 20, .fallback = "1048576",
       .help = "Bytes kept of each stream of each stage." },
+    { .name = "fetch_bytes", .type = FIELD_INTEGER, .min = 1, .max = 256 << 20, .fallback = "16777216",
+      .help = "Bytes of `fetch_files` that a job returns, over all its cases." },
+    { .name = "build_mb", .type = FIELD_INTEGER, .min = 1, .max = 1 << 16, .fallback = "512",
+      .help = "The largest compiled program, with its job's files. The broker holds it in memory while the job runs." },
+    { .name = "cache_mb", .type = FIELD_INTEGER, .min = 0, .max = 1 << 20, .fallback = "256",
+      .help = "The broker's memory for compiled programs, which each key uses again for the same sources. 0 keeps none." },
+    { .name = "precompile_headers", .type = FIELD_BOOLEAN, .fallback = "true",
+      .help = "Precompile C++'s `<bits/stdc++.h>` when a job first includes it, into the state folder." },
+    { .name = "keep_s", .type = FIELD_NUMBER, .min = 0.001, .max = 604800, .fallback = "3600",
+      .help = "How long a background job's result is kept." },
+    { .name = "keep_mb", .type = FIELD_INTEGER, .min = 1, .max = 1 << 20, .fallback = "128",
+      .help = "The broker's memory for each key's background results." },
     { .name = "piston_key", .type = FIELD_STRING, .min = 1,
       .help = "The name of the key that Piston requests with no key act as." },
     { 0 },
 };
 // clang-format on
-
-static uint64_t to_ms(double seconds)
-{
-    return (uint64_t)ceil(seconds * 1000);
-}
-
-/* A stage's `limits` may lower the profile's, and may hold cpu_s beside them. */
-static int read_stage_limits(const struct ticket *ticket, const json_t *stage, double default_timeout_s,
-                             struct sandbox_limits *jail_limits, struct stage_limits *out, struct error *err)
-{
-    const json_t *requested = json_object_get(stage, "limits");
-    double max_s = json_get_number(ticket->jobs->settings, "max_timeout_s", 0);
-    double timeout_s = json_get_number(stage, "timeout_s", fmin(default_timeout_s, max_s));
-    if (timeout_s > max_s)
-        return error_set(err, ERR_INVALID, "timeout_s: at most %g for a job", max_s);
-    if (profile_limits(ticket->plan.profile, requested, jail_limits, err) < 0)
-        return -1;
-    *out = (struct stage_limits){ .wall_ms = to_ms(timeout_s),
-                                  .cpu_ms = to_ms(json_get_number(requested, "cpu_s", 0)),
-                                  .memory_mb = jail_limits->memory_mb };
-    return 0;
-}
-
-static int read_limits(struct ticket *ticket, const json_t *args, struct error *err)
-{
-    struct job_plan *plan = &ticket->plan;
-    struct sandbox_limits for_compiling = { 0 };
-    plan->output_limit = (size_t)json_get_integer(ticket->jobs->settings, "output_bytes", 0);
-    plan->overflow_kills = json_get_bool(args, "overflow_kills");
-    if (read_stage_limits(ticket, args, JOB_DEFAULT_TIMEOUT_S, &plan->jail_limits, &plan->run, err) < 0)
-        return -1;
-    if (read_stage_limits(ticket, json_object_get(args, "compile"), JOB_DEFAULT_TIMEOUT_S, &for_compiling,
-                          &plan->compile, err) < 0)
-        return error_wrap(err, "compile");
-    if (!json_object_get(plan->row, "compile"))
-        return 0;
-    plan->jail_limits.memory_mb = for_compiling.memory_mb;
-    if (!json_object_get(json_object_get(args, "limits"), "disk_mb"))
-        plan->jail_limits.disk_mb = for_compiling.disk_mb;
-    return 0;
-}
 
 static int make_plan(struct ticket *ticket, const json_t *args, struct error *err)
 {
@@ -107,18 +83,7 @@ static int make_plan(struct ticket *ticket, const json_t *args, struct error *er
     const json_t *row = languages_job_row(broker->languages, profile->runtime, json_get_text(args, "language"),
                                           json_get_text(first_file, "name"), err);
     ticket->plan = (struct job_plan){ .profile = profile, .row = row };
-    if (!row || read_limits(ticket, args, err) < 0)
-        return -1;
-    return job_plan_program(&ticket->plan, args, err);
-}
-
-/* What the job holds at its largest. */
-static struct sandbox_limits reservation(const struct job_plan *plan)
-{
-    struct sandbox_limits limits = plan->jail_limits;
-    if (plan->run.memory_mb > limits.memory_mb)
-        limits.memory_mb = plan->run.memory_mb;
-    return limits;
+    return row ? job_plan_read(&ticket->plan, ticket->jobs->settings, args, err) : -1;
 }
 
 static void ticket_free(struct ticket *self)
@@ -133,8 +98,7 @@ static void end_ticket(struct ticket *self, json_t *reply, const struct error *e
     struct jobs *jobs = self->jobs;
     list_remove(&self->link);
     if (self->job) {
-        struct sandbox_limits reserved = reservation(&self->plan);
-        registry_unreserve(jobs->broker->registry, self->owner, &reserved);
+        registry_unreserve(jobs->broker->registry, self->owner, &self->plan.largest);
         jobs->running_count--;
     } else {
         jobs->waiting_count--;
@@ -157,14 +121,26 @@ static void start_waiting_jobs(struct jobs *self);
 static void job_text(void *arg, const char *stream, const char *text, size_t size)
 {
     struct ticket *self = arg;
-    if (self->listener->text)
-        self->listener->text(self->arg, stream, text, size);
+    self->listener->text(self->arg, stream, text, size);
+}
+
+static void job_used(void *arg, int64_t cpu_ms, double memory_mb)
+{
+    struct ticket *self = arg;
+    self->listener->used(self->arg, cpu_ms, memory_mb);
+}
+
+static void job_judged(void *arg, size_t index, const json_t *result)
+{
+    struct ticket *self = arg;
+    self->listener->judged(self->arg, index, result);
 }
 
 static void job_done(void *arg, json_t *reply, const struct error *err)
 {
     struct jobs *jobs = ((struct ticket *)arg)->jobs;
-    end_ticket(arg, reply, err);
+    struct error copy = err ? *err : (struct error){ 0 }; /* `err` may be the job's own. */
+    end_ticket(arg, reply, err ? &copy : NULL);
     start_waiting_jobs(jobs);
 }
 
@@ -173,18 +149,13 @@ enum start { START_FAILED, START_LATER, STARTED };
 /* A job that only its key's other jobs keep out waits for them. */
 static enum start try_start(struct ticket *self, struct error *err)
 {
-    static const struct job_listener listener = { .text = job_text, .done = job_done };
+    static const struct job_listener listener = { job_text, job_used, job_judged, job_done };
     struct jobs *jobs = self->jobs;
-    struct sandbox_limits reserved = reservation(&self->plan);
     if (jobs->running_count >= jobs->concurrency)
         return START_LATER;
-    if (registry_reserve(jobs->broker->registry, self->owner, &reserved, err) < 0)
+    if (registry_reserve(jobs->broker->registry, self->owner, &self->plan.largest, err) < 0)
         return running_for(jobs, self->owner) > 0 ? START_LATER : START_FAILED;
-    self->job = job_start(jobs->broker, &self->plan, &listener, self, err);
-    if (!self->job) {
-        registry_unreserve(jobs->broker->registry, self->owner, &reserved);
-        return START_FAILED;
-    }
+    self->job = job_start(&jobs->host, self->owner->key_id, &self->plan, &listener, self);
     timer_destroy(&self->patience);
     list_remove(&self->link);
     list_append(&jobs->running, &self->link);
@@ -237,7 +208,8 @@ static int enqueue(struct ticket *self, struct error *err)
     list_append(&jobs->waiting, &self->link);
     jobs->waiting_count++;
     self->patience = timer_new(jobs->broker->loop, stop_waiting, self);
-    timer_start(self->patience, to_ms(json_get_number(jobs->settings, "max_wait_s", 0)));
+    if (!json_get_bool(self->plan.args, "background"))
+        timer_start(self->patience, (uint64_t)ceil(json_get_number(jobs->settings, "max_wait_s", 0) * 1000));
     return 0;
 }
 
@@ -277,7 +249,7 @@ void jobs_reconfigure(struct jobs *self)
     start_waiting_jobs(self);
 }
 
-struct jobs *jobs_new(struct broker *broker)
+struct jobs *jobs_new(struct broker *broker, bool lasts, const char *state_folder)
 {
     struct jobs *self = xnew(struct jobs);
     self->broker = broker;
@@ -285,6 +257,12 @@ struct jobs *jobs_new(struct broker *broker)
     self->concurrency = concurrency_of(self->settings);
     list_init(&self->running);
     list_init(&self->waiting);
+    bool has_headers = state_folder && json_get_bool(self->settings, "precompile_headers");
+    auto_free char *headers = has_headers ? xasprintf("%s/headers", state_folder) : NULL;
+    size_t cache_bytes = (size_t)json_get_integer(self->settings, "cache_mb", 0) << 20;
+    self->host = (struct job_host){ broker, compiler_new(broker, cache_bytes, headers),
+                                    lasts ? python_templates_new(broker) : NULL };
+    self->background = background_new(broker->loop, self->settings);
     self->probes = language_probes_new(broker);
     return self;
 }
@@ -301,6 +279,9 @@ void jobs_destroy(struct jobs **self)
     list_each (ticket, &jobs->running, struct ticket, link)
         end_ticket(ticket, NULL, &err);
     language_probes_destroy(&jobs->probes);
+    background_destroy(&jobs->background);
+    compiler_destroy(&jobs->host.compiler);
+    templates_destroy(&jobs->host.templates);
     free(jobs);
 }
 
@@ -312,6 +293,11 @@ size_t jobs_running(const struct jobs *self)
 size_t jobs_waiting(const struct jobs *self)
 {
     return self->waiting_count;
+}
+
+struct background *jobs_background(struct jobs *self)
+{
+    return self->background;
 }
 
 struct language_probes *jobs_probes(struct jobs *self)

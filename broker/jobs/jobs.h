@@ -4,8 +4,7 @@
 
 #include "broker/jobs/job.h"
 
-#define JOB_DEFAULT_TIMEOUT_S 50
-
+struct background;
 struct jobs;
 struct language_probes;
 struct ticket;
@@ -13,7 +12,9 @@ struct ticket;
 /* The config file's section "jobs". */
 extern const struct field jobs_settings[];
 
-struct jobs *jobs_new(struct broker *broker);
+/* `lasts` is false for a broker that ends after one command, which would gain nothing from a template. With no
+ * `state_folder`, no header is precompiled. */
+struct jobs *jobs_new(struct broker *broker, bool lasts, const char *state_folder);
 /* Whatever runs or waits fails with 503. Destroy it before the registry, the kernel host and the spawner. */
 void jobs_destroy(struct jobs **self);
 
@@ -29,4 +30,5 @@ void jobs_reconfigure(struct jobs *self);
 
 size_t jobs_running(const struct jobs *self);
 size_t jobs_waiting(const struct jobs *self);
+struct background *jobs_background(struct jobs *self);
 struct language_probes *jobs_probes(struct jobs *self);

@@ -7,7 +7,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "broker/broker.h"
-#include "broker/jobs/job.h"
+#include "broker/jobs/stage.h"
 #include "broker/languages/inventory.h"
 #include "kernel_mgr/context/context.h"
 #include "sandbox/client/jail.h"
@@ -15,13 +15,7 @@
 #include <ctype.h>
 #include <string.h>
 
-enum {
-    MAX_RUNNING = 4,
-    PROBE_TIMEOUT_MS = 60000,
-    PROBE_OUTPUT_BYTES = 8192,
-    RETRY_AFTER_MS = 60000,
-    VERSION_SIZE = 32
-};
+enum { MAX_RUNNING = 4, RETRY_AFTER_MS = 60000, VERSION_SIZE = 32 };
 enum probe_kind { PROBE_JOB, PROBE_KERNEL };
 enum probe_state { PROBE_WAITING, PROBE_RUNNING, PROBE_WORKED, PROBE_FAILED };
 
@@ -35,8 +29,7 @@ struct probe {
     uint64_t ended_ms;
     char version[VERSION_SIZE];
 
-    struct job_plan plan;
-    struct job *job;
+    struct stage *stage;
     struct jail *jail;
     struct context *context;
     struct kernel_start *start;
@@ -79,8 +72,7 @@ static void release(struct probe *self)
 {
     if (self->start)
         take_ptr(&self->start)->probe = NULL;
-    job_destroy(&self->job);
-    job_plan_free(&self->plan);
+    stage_destroy(&self->stage);
     context_destroy(&self->context, "the probe is over");
     jail_destroy(&self->jail);
 }
@@ -110,19 +102,12 @@ static void job_ended(void *arg, json_t *reply, const struct error *err)
     end_probe(self, worked ? NULL : said);
 }
 
-static int start_job(struct probe *self, struct error *err)
+static void start_job(struct probe *self)
 {
-    static const struct job_listener listener = { .done = job_ended };
-    self->plan = (struct job_plan){
-        .profile = self->profile,
-        .row = json_object_get(inventory_of(self->profile->runtime)->jobs, self->language),
-        .jail_limits = self->profile->limits,
-        .run = { .wall_ms = PROBE_TIMEOUT_MS, .memory_mb = self->profile->limits.memory_mb },
-        .output_limit = PROBE_OUTPUT_BYTES,
-    };
-    job_plan_probe(&self->plan);
-    self->job = job_start(self->owner->broker, &self->plan, &listener, self, err);
-    return self->job ? 0 : -1;
+    static const struct stage_listener listener = { .done = job_ended };
+    const json_t *row = json_object_get(inventory_of(self->profile->runtime)->jobs, self->language);
+    self->stage = stage_new(self->owner->broker, stage_plan_for_probe(self->profile, row), NULL);
+    stage_run(self->stage, NULL, &listener, self);
 }
 
 static void kernel_started(void *arg, json_t *reply, const struct error *err)
@@ -250,7 +235,9 @@ static void advance(void *arg)
         probe->state = PROBE_RUNNING;
         self->running++;
         struct error err;
-        if ((probe->kind == PROBE_JOB ? start_job(probe, &err) : start_kernel(probe, &err)) < 0)
+        if (probe->kind == PROBE_JOB)
+            start_job(probe);
+        else if (start_kernel(probe, &err) < 0)
             end_probe(probe, err.message);
     }
     list_each (waiter, &self->waiters, struct waiter, link) {

@@ -82,6 +82,7 @@ static const struct field row_fields[] = {
     { .name = "env", .type = FIELD_MAP, .item = &word },
     { .name = "version", .type = FIELD_ARRAY, .required = true, .min = 1, .item = &word },
     { .name = "compile", .type = FIELD_ARRAY, .min = 1, .item = &command_field },
+    { .name = "precompiled_header", .type = FIELD_STRING, .min = 1 },
     { .name = "run", .type = FIELD_ARRAY, .required = true, .min = 1, .item = &word },
     { .name = "inline", .type = FIELD_ARRAY, .min = 1, .item = &word },
     { .name = "kernel", .type = FIELD_OBJECT, .fields = kernel_fields },

@@ -13,7 +13,7 @@ extern const struct operation sandbox_operations[];
 extern const struct operation lasting_operations[];
 extern const struct operation process_operations[];
 extern const struct operation port_operations[];
-extern const struct operation job_operations[];
+extern const struct operation job_operations[], background_job_operations[];
 extern const struct operation language_operations[];
 extern const struct operation frontend_operations[];
 extern const struct operation door_operations[];

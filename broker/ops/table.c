@@ -3,12 +3,12 @@
 #include <string.h>
 
 static const struct operation *const resources[] = {
-    run_operations,      exec_operations,    task_operations,      file_operations,         context_operations,
-    state_operations,    sandbox_operations, process_operations,   job_operations,          language_operations,
-    frontend_operations, door_operations,    workspace_operations, snapshot_operations,     key_operations,
-    approval_operations, audit_operations,   image_operations,     tool_operations,         environment_operations,
-    profile_operations,  lasting_operations, session_operations,   verification_operations, event_operations,
-    cell_operations,     reload_operations,  port_operations,
+    run_operations,         exec_operations,     task_operations,    file_operations,      context_operations,
+    state_operations,       sandbox_operations,  process_operations, job_operations,       background_job_operations,
+    language_operations,    frontend_operations, door_operations,    workspace_operations, snapshot_operations,
+    key_operations,         approval_operations, audit_operations,   image_operations,     tool_operations,
+    environment_operations, profile_operations,  lasting_operations, session_operations,   verification_operations,
+    event_operations,       cell_operations,     reload_operations,  port_operations,
 };
 
 const struct operation *operation_at(size_t index)

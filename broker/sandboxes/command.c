@@ -4,10 +4,11 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/string_list.h"
 #include "base/utf8.h"
 #include "base/whole_file.h"
 #include "broker/sandboxes/leftovers.h"
-#include "sandbox/client/process.h"
+#include "sandbox/client/template.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -50,6 +51,7 @@ struct command {
     struct buffer input;
     size_t input_sent;
     bool input_ends;
+    bool holds_input; /* Until a fork has started. */
 
     uint64_t started_ms, oom_kills_before;
     struct command_result result;
@@ -96,7 +98,7 @@ static void on_input_writable(void *arg, int events)
 
 static void wake_input(struct command *self)
 {
-    if (self->input_fd < 0)
+    if (self->input_fd < 0 || self->holds_input)
         return;
     if (!self->input_watch)
         self->input_watch = watch_new(self->loop, self->input_fd, on_input_writable, self);
@@ -196,6 +198,10 @@ static void on_started(void *arg, int pid)
             wake_input(self);
         }
     }
+    if (self->holds_input) {
+        self->holds_input = false;
+        wake_input(self);
+    }
     if (self->listener->started)
         self->listener->started(self->arg, pid);
 }
@@ -252,7 +258,7 @@ static int open_streams(struct command *self, const struct command_spec *spec, i
         return -1;
     if (self->on_terminal)
         return 0;
-    if (spec->input_size || spec->keep_input_open) {
+    if (self->input.size || spec->keep_input_open) {
         if (jail_pipe(self->jail, ends, err) < 0)
             return -1;
         theirs[STDIN_FILENO] = ends[0];
@@ -278,12 +284,31 @@ static int spawn(struct command *self, const struct command_spec *spec, struct e
                                     .fds = { -1, -1, -1, -1 },
                                     .fd_count = spec->script ? 4 : 3,
                                     .terminal = self->on_terminal ? &terminal : NULL,
-                                    .rlimits.cpu_s = spec->cpu_limit_s };
+                                    .rlimits = { .cpu_s = spec->cpu_limit_s, .stack_bytes = spec->stack_bytes } };
     if (open_streams(self, spec, process.fds, err) == 0)
-        self->process = process_spawn(self->jail, &process, &events, self, err);
+        self->process = spec->template ? template_spawn(spec->template, self->jail, process.fds, &events, self, err)
+                                       : process_spawn(self->jail, &process, &events, self, err);
     for (size_t i = 0; i < COUNT_OF(process.fds); i++)
         fd_close(&process.fds[i]);
     return self->process ? 0 : -1;
+}
+
+/* A fork reads its order from stdin, ahead of the program's input: see cellblock_kernel/jobs/program.py. So nothing of
+ * a job passes through the template, and none of its code runs before pid 1 has taken charge of the fork. */
+static void append_order(struct buffer *input, const struct command_spec *spec)
+{
+    size_t count = 0;
+    while (spec->argv[count])
+        count++;
+    auto_strings struct strings head = { 0 };
+    strings_addf(&head, "%u %d %zu", spec->cpu_limit_s, spec->input_size || spec->keep_input_open, count);
+    char *const *lists[] = { head.items, spec->argv, spec->envp };
+    auto_buffer struct buffer order = { 0 };
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (char *const *word = lists[i]; *word; word++)
+            buffer_append(&order, *word, strlen(*word) + 1);
+    buffer_printf(input, "%010zu", order.size);
+    buffer_append(input, order.data, order.size);
 }
 
 struct command *command_start(uv_loop_t *loop, struct jail *jail, const struct command_spec *spec,
@@ -300,11 +325,14 @@ struct command *command_start(uv_loop_t *loop, struct jail *jail, const struct c
                               .on_terminal = spec->pty_columns > 0,
                               .input_fd = -1,
                               .input_ends = !spec->keep_input_open && spec->pty_columns == 0,
+                              .holds_input = spec->template != NULL,
                               .started_ms = clock_monotonic_ms(),
                               .oom_kills_before = jail_oom_kills(jail),
                               .result = { .exit_code = -1, .signal = SIGKILL } };
     for (size_t i = 0; i < COUNT_OF(self->outputs); i++)
         self->outputs[i] = (struct output){ .command = self, .fd = -1, .text.limit = spec->output_limit };
+    if (spec->template)
+        append_order(&self->input, spec);
     buffer_append(&self->input, spec->input, spec->input_size);
     if (spawn(self, spec, err) < 0)
         command_destroy(&self);

@@ -11,6 +11,7 @@
 struct command;
 struct leftovers;
 struct jail;
+struct template;
 
 struct command_spec {
     char *const *argv, *const *envp;
@@ -23,8 +24,12 @@ struct command_spec {
     unsigned short pty_columns, pty_rows; /* If set, it runs on a terminal, and all output is OUTPUT_STDOUT. */
     uint64_t timeout_ms;                  /* Then its whole tree is killed. 0 means none. */
     unsigned cpu_limit_s;                 /* RLIMIT_CPU; 0 means none. */
+    uint64_t stack_bytes;                 /* RLIMIT_STACK; 0 leaves it. */
     size_t output_limit;                  /* Bytes kept of each stream. */
     struct leftovers *leftovers;          /* Optional: keeps background children from dying of SIGPIPE. */
+    /* Optional: a template of Python jobs, whose fork stands in for `argv`. It takes no `cwd`, `script`, terminal or
+     * `stack_bytes`. If `done` gets an error, the fork never learnt its program. */
+    struct template *template;
 };
 
 struct command_result {

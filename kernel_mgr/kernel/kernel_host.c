@@ -35,7 +35,7 @@ const struct field kernel_settings[] = {
     { .name = "template",
       .type = FIELD_BOOLEAN,
       .fallback = "true",
-      .help = "Fork Python kernels from a warm process. With false, each starts cold." },
+      .help = "Fork Python kernels and jobs from a warm process. With false, each starts cold." },
     { .name = "preload",
       .type = FIELD_ARRAY,
       .item = &module_field,
@@ -102,7 +102,8 @@ struct kernel_host *kernel_host_new(uv_loop_t *loop, struct spawner *spawner, co
     self->shared.loop = loop;
     self->deaths = json_object();
     read_settings(self, settings);
-    self->templates = templates_new(loop, spawner, &self->preload, self->shared.start_timeout_ms);
+    self->templates =
+        templates_new(loop, spawner, TEMPLATES_FOR_KERNELS, &self->preload, self->shared.start_timeout_ms);
     self->shared.templates = json_get_bool(settings, "template") ? self->templates : NULL;
     self->package_path = install_share_path("python", err);
     if (!self->package_path || open_zmq(self, err) < 0)

@@ -7,6 +7,7 @@
 
 #define PACKAGE_FOLDER "/opt/cellblock/python"
 #define LAUNCH_SCRIPT (PACKAGE_FOLDER "/launch.py")
+#define JOBS_LAUNCH_SCRIPT (PACKAGE_FOLDER "/launch_jobs.py")
 /* How the script exits if the installed ipykernel does not fit our kernel. */
 #define EXIT_UNFIT 78
 

@@ -16,7 +16,8 @@ add_custom_command(
   OUTPUT package.stamp
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/cellblock_kernel ${package}/cellblock_kernel
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/bin ${package}/bin
-  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/launch.py ${package}
+  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/launch.py ${CMAKE_CURRENT_SOURCE_DIR}/launch_jobs.py
+          ${package}
   ${compile}
   # Sandboxes run under another uid, whatever the builder's umask was.
   COMMAND chmod -R a+rX ${package}

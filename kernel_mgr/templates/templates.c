@@ -29,7 +29,7 @@ struct entry {
     struct list waiters;
 };
 
-struct waiter {
+struct template_waiter {
     struct list link;
     struct timer *timer;
     event_fn *done;
@@ -39,6 +39,7 @@ struct waiter {
 struct templates {
     uv_loop_t *loop;
     struct spawner *spawner;
+    enum templates_purpose purpose;
     const struct strings *preload;
     uint64_t start_timeout_ms;
     struct list entries; /* The least recently used first. */
@@ -46,7 +47,7 @@ struct templates {
     struct list released_waiters;
 };
 
-static void waiter_free(struct waiter *self)
+static void waiter_free(struct template_waiter *self)
 {
     list_remove(&self->link);
     timer_destroy(&self->timer);
@@ -55,12 +56,12 @@ static void waiter_free(struct waiter *self)
 
 static void on_waiter_due(void *arg)
 {
-    struct waiter waiter = *(struct waiter *)arg;
+    struct template_waiter waiter = *(struct template_waiter *)arg;
     waiter_free(arg);
     waiter.done(waiter.arg);
 }
 
-static void release_waiter(struct templates *self, struct waiter *waiter)
+static void release_waiter(struct templates *self, struct template_waiter *waiter)
 {
     list_remove(&waiter->link);
     list_append(&self->released_waiters, &waiter->link);
@@ -71,14 +72,15 @@ static void settle(struct entry *self, enum entry_state state)
 {
     self->state = state;
     timer_stop(self->deadline);
-    list_each (waiter, &self->waiters, struct waiter, link)
+    list_each (waiter, &self->waiters, struct template_waiter, link)
         release_waiter(self->owner, waiter);
 }
 
 static void give_up(struct entry *self, const char *cause, const char *output)
 {
     log_warning("template_failed", "python", self->recipe.spec.python, "cause", cause, "output", output, "effect",
-                "kernels start cold, which is slower");
+                self->owner->purpose == TEMPLATES_FOR_JOBS ? "Python jobs start cold, which is slower"
+                                                           : "kernels start cold, which is slower");
     template_destroy(&self->template);
     self->failed_at_ms = clock_monotonic_ms();
     self->retry_after_ms = self->retry_after_ms ? 4 * self->retry_after_ms : FIRST_RETRY_MS;
@@ -91,8 +93,9 @@ static void add_command(const struct templates *self, const struct recipe *recip
 {
     const struct strings *preload = recipe->spec.preload.count ? &recipe->spec.preload : self->preload;
     strings_add(argv, recipe->spec.python);
-    strings_add(argv, LAUNCH_SCRIPT);
-    strings_add(argv, "template");
+    strings_add(argv, self->purpose == TEMPLATES_FOR_JOBS ? JOBS_LAUNCH_SCRIPT : LAUNCH_SCRIPT);
+    if (self->purpose == TEMPLATES_FOR_KERNELS)
+        strings_add(argv, "template");
     for (size_t i = 0; i < preload->count; i++)
         strings_add(argv, preload->items[i]);
 }
@@ -100,7 +103,8 @@ static void add_command(const struct templates *self, const struct recipe *recip
 static void on_ready(void *arg)
 {
     struct entry *self = arg;
-    log_info("template_ready", "python", self->recipe.spec.python);
+    log_info(self->owner->purpose == TEMPLATES_FOR_JOBS ? "job_template_ready" : "template_ready", "python",
+             self->recipe.spec.python);
     self->retry_after_ms = 0;
     settle(self, ENTRY_READY);
 }
@@ -207,12 +211,12 @@ static struct entry *entry_for(struct templates *self, const struct recipe *reci
     return entry;
 }
 
-struct templates *templates_new(uv_loop_t *loop, struct spawner *spawner, const struct strings *preload,
-                                uint64_t start_timeout_ms)
+struct templates *templates_new(uv_loop_t *loop, struct spawner *spawner, enum templates_purpose purpose,
+                                const struct strings *preload, uint64_t start_timeout_ms)
 {
     struct templates *self = xnew(struct templates);
     *self = (struct templates){
-        .loop = loop, .spawner = spawner, .preload = preload, .start_timeout_ms = start_timeout_ms
+        .loop = loop, .spawner = spawner, .purpose = purpose, .preload = preload, .start_timeout_ms = start_timeout_ms
     };
     list_init(&self->entries);
     list_init(&self->released_waiters);
@@ -226,7 +230,7 @@ void templates_destroy(struct templates **self)
         return;
     list_each (entry, &templates->entries, struct entry, link)
         entry_free(entry);
-    list_each (waiter, &templates->released_waiters, struct waiter, link)
+    list_each (waiter, &templates->released_waiters, struct template_waiter, link)
         waiter_free(waiter);
     free(templates);
 }
@@ -258,16 +262,24 @@ bool templates_allow_cold_start(struct templates *self, const struct recipe *rec
     return entry->state != ENTRY_STARTING || entry->cold_starts++ < COLD_STARTS_BESIDE_TEMPLATE;
 }
 
-void templates_await(struct templates *self, const struct recipe *recipe, event_fn *done, void *arg)
+struct template_waiter *templates_await(struct templates *self, const struct recipe *recipe, event_fn *done, void *arg)
 {
     struct entry *entry = recipe ? entry_for(self, recipe) : NULL;
     if (!done)
-        return;
-    struct waiter *waiter = xnew(struct waiter);
-    *waiter = (struct waiter){ .timer = timer_new(self->loop, on_waiter_due, waiter), .done = done, .arg = arg };
+        return NULL;
+    struct template_waiter *waiter = xnew(struct template_waiter);
+    *waiter =
+        (struct template_waiter){ .timer = timer_new(self->loop, on_waiter_due, waiter), .done = done, .arg = arg };
     list_init(&waiter->link);
     if (entry && entry->state == ENTRY_STARTING)
         list_append(&entry->waiters, &waiter->link);
     else
         release_waiter(self, waiter);
+    return waiter;
+}
+
+void template_waiter_cancel(struct template_waiter **self)
+{
+    if (*self)
+        waiter_free(take_ptr(self));
 }

@@ -8,6 +8,7 @@
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/flags.h"
 #include "broker/cli/print.h"
+#include "broker/cli/run/case_files.h"
 
 #include <math.h>
 #include <signal.h>
@@ -17,9 +18,9 @@
 enum { MAX_INPUT_BYTES = 6 << 20, EXIT_SIGNAL_BASE = 128 };
 
 struct job_flags {
-    const char *language, *code, *input, *profile;
-    struct strings files, env;
-    double timeout_s, cpu_s, memory_mb;
+    const char *language, *code, *input, *profile, *cases;
+    struct strings files, env, compile_args;
+    double timeout_s, cpu_s, memory_mb, stack_mb;
     bool json;
 };
 
@@ -109,7 +110,22 @@ static int add_env(json_t *args, const struct strings *settings, struct error *e
     return 0;
 }
 
-static json_t *make_args(const struct job_flags *flags, const struct strings *operands, struct error *err)
+static int add_input(json_t *args, const struct job_flags *flags, struct strings *case_names, struct error *err)
+{
+    if (!flags->cases)
+        return add_stdin(args, flags->input, err);
+    if (flags->input)
+        return error_set(err, ERR_INVALID, "give --cases or --stdin, not both");
+    return json_object_set_new(args, "cases", case_files_read(flags->cases, case_names, err));
+}
+
+static json_t *whole_mb(double megabytes)
+{
+    return json_integer((json_int_t)fmin(ceil(megabytes), INT32_MAX));
+}
+
+static json_t *make_args(const struct job_flags *flags, const struct strings *operands, struct strings *case_names,
+                         struct error *err)
 {
     json_t *limits = json_object();
     json_auto_t *args = json_pack("{s:o,s:o,s:o}", "language", json_text(flags->language), "profile",
@@ -119,9 +135,16 @@ static json_t *make_args(const struct job_flags *flags, const struct strings *op
     if (flags->cpu_s > 0)
         json_object_set_new(limits, "cpu_s", json_real(flags->cpu_s));
     if (flags->memory_mb > 0)
-        json_object_set_new(limits, "memory_mb", json_integer((json_int_t)fmin(ceil(flags->memory_mb), INT32_MAX)));
+        json_object_set_new(limits, "memory_mb", whole_mb(flags->memory_mb));
+    if (flags->stack_mb > 0)
+        json_object_set_new(limits, "stack_mb", whole_mb(flags->stack_mb));
+    json_auto_t *compile_args = json_array();
+    for (size_t i = 0; i < flags->compile_args.count; i++)
+        json_array_append_new(compile_args, json_text(flags->compile_args.items[i]));
+    if (flags->compile_args.count > 0)
+        json_object_set(args, "compile_args", compile_args);
     if (add_program(args, flags, operands, err) < 0 || add_env(args, &flags->env, err) < 0 ||
-        add_stdin(args, flags->input, err) < 0)
+        add_input(args, flags, case_names, err) < 0)
         return NULL;
     return take_ptr(&args);
 }
@@ -145,10 +168,16 @@ static void print_event(void *arg, const json_t *event)
         print_text(strcmp(type, "stdout") == 0 ? STDOUT_FILENO : STDERR_FILENO, json_object_get(event, "text"));
 }
 
+static bool failed_to_compile(const json_t *reply)
+{
+    const json_t *compile = json_object_get(reply, "compile");
+    return json_is_object(compile) && json_get_integer(compile, "exit_code", -1) != 0;
+}
+
 static void explain_end(const json_t *reply)
 {
     const json_t *compile = json_object_get(reply, "compile");
-    bool never_ran = json_is_object(compile) && json_get_integer(compile, "exit_code", -1) != 0;
+    bool never_ran = failed_to_compile(reply);
     const json_t *stage = never_ran ? compile : reply;
     const char *subject = never_ran ? "the compiler" : "the program";
     if (never_ran) {
@@ -163,7 +192,22 @@ static void explain_end(const json_t *reply)
         print_note("the program did not compile");
 }
 
-static int perform(const struct broker_flags *broker_flags, json_t *args, bool as_json)
+static void print_verdicts(const json_t *reply, const struct strings *names)
+{
+    static const struct column columns[] = {
+        { "CASE", "name" }, { "VERDICT", "verdict" }, { "CPU_MS", "cpu_ms" }, { "MEMORY_MB", "memory_mb" }, { 0 },
+    };
+    json_t *cases = json_object_get(reply, "cases");
+    for (size_t i = 0; i < names->count; i++)
+        json_object_set_new(json_array_get(cases, i), "name", json_text(names->items[i]));
+    print_table(columns, cases);
+    fflush(stdout);
+    print_text(STDERR_FILENO, json_object_get(reply, "stderr"));
+    print_note("%lld of %zu cases were accepted", (long long)json_get_integer(reply, "passed", 0), names->count);
+}
+
+static int perform(const struct broker_flags *broker_flags, json_t *args, const struct strings *case_names,
+                   bool as_json)
 {
     struct error err;
     auto_client struct client *client = client_new(CLIENT_ANY, broker_flags, &err);
@@ -176,8 +220,12 @@ static int perform(const struct broker_flags *broker_flags, json_t *args, bool a
         return client_caught_signal(client) ? EXIT_SIGNAL_BASE + client_caught_signal(client) : report_error(&err);
     if (as_json)
         print_json(reply);
-    else
+    else if (case_names->count == 0 || failed_to_compile(reply))
         explain_end(reply);
+    else
+        print_verdicts(reply, case_names);
+    if (case_names->count > 0)
+        return json_get_integer(reply, "passed", 0) == (int64_t)case_names->count ? 0 : EXIT_CODE_FAILED;
     return json_get_bool(reply, "timed_out") ? EXIT_TIMED_OUT
                                              : (int)json_get_integer(reply, "exit_code", EXIT_CODE_FAILED);
 }
@@ -188,8 +236,9 @@ static int run_parsed(const struct usage *usage, const struct job_flags *flags, 
     if (!flags->code && operands->count == 0)
         return usage_error(usage, "name a FILE, or give -c CODE");
     struct error err;
-    json_auto_t *args = make_args(flags, operands, &err);
-    return args ? perform(broker_flags, args, flags->json) : report_error(&err);
+    auto_strings struct strings case_names = { 0 };
+    json_auto_t *args = make_args(flags, operands, &case_names, &err);
+    return args ? perform(broker_flags, args, &case_names, flags->json) : report_error(&err);
 }
 
 int cli_job(int argc, char **argv)
@@ -201,10 +250,13 @@ int cli_job(int argc, char **argv)
         { "code", 'c', "CODE", "the program, in place of FILE", .text = &job.code },
         { "file", 'f', "PATH", "another source or data file (repeatable)", .list = &job.files },
         { "stdin", 0, "PATH", "the program's input (default: ours, unless a terminal)", .text = &job.input },
+        { "cases", 0, "DIR", "judge it on each NAME.in, by NAME.out or NAME.ans", .text = &job.cases },
+        { "compile-arg", 0, "FLAG", "another flag for the compiler (repeatable)", .list = &job.compile_args },
         { "env", 'e', "NAME=VALUE", "set an environment variable (repeatable)", .list = &job.env },
         { "timeout", 't', "SECONDS", "limit on wall time (default 50)", .number = &job.timeout_s },
         { "cpu-time", 0, "SECONDS", "limit on CPU time", .number = &job.cpu_s },
         { "memory", 0, "MIB", "limit on memory", .number = &job.memory_mb },
+        { "stack", 0, "MIB", "limit on the stack", .number = &job.stack_mb },
         { "profile", 0, "NAME", "use this profile's limits and mounts", .text = &job.profile },
         { "json", 0, NULL, "print the reply as JSON", .on = &job.json },
         BROKER_FLAGS(broker),
@@ -215,7 +267,8 @@ int cli_job(int argc, char **argv)
         .operands = "FILE [ARG...]",
         .description = "Compiles and runs one program, in any installed language, in a sandbox that is\n"
                        "then discarded. Put -- before arguments that start with a dash. Exits with the\n"
-                       "program's code; 1 if it did not compile or was killed; 124 on a time limit.",
+                       "program's code; 1 if it did not compile or was killed; 124 on a time limit.\n"
+                       "With --cases, it exits with 0 if all are accepted, and else with 1.",
         .flags = flags,
         .max_operands = SIZE_MAX,
     };
@@ -225,5 +278,6 @@ int cli_job(int argc, char **argv)
         status = run_parsed(&usage, &job, &broker, &operands);
     strings_free(&job.files);
     strings_free(&job.env);
+    strings_free(&job.compile_args);
     return status;
 }

@@ -113,9 +113,11 @@ static void stream_event(struct visit *visit, const char *type, const json_t *ev
     if (strcmp(type, "accepted") == 0)
         return;
     open_stream(visit);
-    /* The stream of a run or a command has a fixed set of lines. Watches and processes have more, and can be paused. */
+    /* The stream of a run or a command has a fixed set of lines. Jobs, watches and processes have more. */
     bool is_output = strcmp(type, "stdout") == 0 || strcmp(type, "stderr") == 0 || strcmp(type, "result") == 0;
-    if (!is_output && strcmp(type, "tool_call") != 0 && schema_find(visit->route->operation->fields, "background"))
+    const struct operation *operation = visit->route->operation;
+    bool has_fixed_lines = operation->target != TARGET_NONE && schema_find(operation->fields, "background");
+    if (!is_output && strcmp(type, "tool_call") != 0 && has_fixed_lines)
         return;
     if (!skipping_takes(&self->skipping, http_stream_queued(visit->request), event)) {
         report_skipped(visit);

@@ -1,4 +1,4 @@
-"""Usage: build_jvm.py java|scala OUTPUT SOURCE...
+"""Usage: build_jvm.py java|scala OUTPUT SOURCE... [-- FLAG...]
 
 Compiles the sources, and writes to OUTPUT the arguments with which `java @OUTPUT` starts the first one's main class,
 whatever that class, its package and its file are called.
@@ -56,7 +56,9 @@ def scala_library() -> list[str]:
 
 
 def main() -> int | str:
-    language, output, *sources = sys.argv[1:]
+    end = [*sys.argv, "--"].index("--")
+    language, output, *sources = sys.argv[1:end]
+    flags = sys.argv[end + 1 :]
     classes = Path(f"{output}.classes")
     classes.mkdir()
     if language == "java":
@@ -64,7 +66,7 @@ def main() -> int | str:
         compiler, libraries = ["javac", "-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1"], []
     else:
         compiler, libraries = ["scalac"], scala_library()
-    if subprocess.call([*compiler, "-encoding", "UTF-8", "-d", str(classes), *sources]) != 0:
+    if subprocess.call([*compiler, "-encoding", "UTF-8", *flags, "-d", str(classes), *sources]) != 0:
         return 1
     main_class = find_main_class(classes, sources[0])
     if not main_class:

@@ -9,24 +9,25 @@ import runpy
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from . import environment, user_site
+from . import environment, settling, template, user_site
 
 if TYPE_CHECKING:
     from .kernel import Kernel
 
-JOIN_LIBRARY = "/opt/cellblock/libexec/libcellblock-join.so"
 WIRE_VERSION = 1  # As in sandbox/wire/message.h.
 BROKER_FD = 3
 EXIT_UNFIT = 78
 OLDEST_IPYKERNEL = (6, 17)
 NEWEST_IPYKERNEL_MAJOR = 7
+# What the kernel would otherwise import on first use.
+_OWN_MODULES = ("cellblock_kernel.remote", "cellblock_kernel.variables", "encodings.idna")
 
 
 def main() -> None:
     mode, *arguments = sys.argv[1:] or [""]
     if mode not in ("kernel", "template", "stock"):
         sys.exit("usage: launch.py kernel | template MODULE... | stock -f CONNECTION_FILE")
-    _check_version()
+    check_version()
     if mode == "kernel":
         _lock_if_required()
     # The package is loaded and finds its own modules; its folder is none of the user's business.
@@ -39,14 +40,16 @@ def main() -> None:
         _run_ours(arguments if mode == "template" else None)
 
 
-def _check_version() -> None:
+def check_version() -> None:
     with open("/etc/cellblock-wire-version", "rb") as file:
         if int(file.read()) != WIRE_VERSION:
             sys.exit("cellblock's files are from different versions: finish installing it, then restart it")
 
 
 def _lock_if_required() -> None:
-    if os.path.exists(environment.FORBID_EXEC_MARKER) and ctypes.CDLL(JOIN_LIBRARY).cellblock_lock_if_required() != 0:
+    if not os.path.exists(environment.FORBID_EXEC_MARKER):
+        return
+    if ctypes.CDLL(template.JOIN_LIBRARY).cellblock_lock_if_required() != 0:
         sys.exit("cannot forbid starting programs, which this sandbox's profile demands")
 
 
@@ -60,15 +63,28 @@ def _run_ours(preloads: list[str] | None) -> NoReturn:
     # Start-up makes many objects and little garbage. Frozen, they are never scanned, so forks keep sharing them.
     gc.disable()
     kernel = _build_kernel()
-    from . import lifecycle, own_library, template
+    from . import lifecycle, own_library
 
     own_library.install()
     if preloads is None:
         gc.freeze()
     else:
-        template.serve_forks(kernel, preloads, ctypes.CDLL(JOIN_LIBRARY), BROKER_FD)
+        _serve_kernels(kernel, preloads)
     gc.enable()
     lifecycle.Process(kernel, BROKER_FD).run()
+
+
+def _serve_kernels(kernel: Kernel, preloads: list[str]) -> None:
+    """Returns only in a new kernel process, confined in its sandbox."""
+    from . import fresh_imports, warm_up
+
+    with kernel.shell.builtin_trap:  # As in a cell: pandas looks for `get_ipython` to choose how it shows tables.
+        for name in (*_OWN_MODULES, *preloads):
+            template.preload(name)
+    warm_up.run(kernel)
+    template.serve_forks(BROKER_FD)
+    settling.mark_born_of_template()
+    fresh_imports.forget_listings()
 
 
 def _build_kernel() -> Kernel:

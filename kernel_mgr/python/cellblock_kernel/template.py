@@ -1,6 +1,6 @@
-"""A process that has imported and exercised the common libraries, and forks a kernel for each request.
+"""What every template does: import modules, fork for each request, and renew what forks would have in common.
 
-It runs no user code and reads nothing of any sandbox, since all that it holds is in every later kernel.
+A template runs no user code and reads nothing of any sandbox, since all that it holds is in every later fork.
 """
 
 from __future__ import annotations
@@ -15,21 +15,14 @@ import threading
 import time
 from typing import Any
 
-from . import fresh_imports, settling, warm_up
-from .kernel import Kernel
-
-# What the kernel would otherwise import on first use.
-_OWN_MODULES = ("cellblock_kernel.remote", "cellblock_kernel.variables", "encodings.idna")
+JOIN_LIBRARY = "/opt/cellblock/libexec/libcellblock-join.so"
 # A template's pid is above these, unless the host would not let the spawner choose it.
 _COMMON_PIDS = 30_000
 
 
-def serve_forks(kernel: Kernel, preloads: list[str], join: ctypes.CDLL, request_fd: int) -> None:
-    """Returns only in a new kernel process, confined in its sandbox."""
-    with kernel.shell.builtin_trap:  # As in a cell: pandas looks for `get_ipython` to choose how it shows tables.
-        for name in (*_OWN_MODULES, *preloads):
-            _preload(name)
-    warm_up.run(kernel)
+def serve_forks(request_fd: int) -> None:
+    """Returns only in a new process, confined in its sandbox."""
+    join = ctypes.CDLL(JOIN_LIBRARY)
     gc.collect()
     gc.freeze()
     held_fds, template_pid = _open_descriptors(above=request_fd), os.getpid()
@@ -46,7 +39,7 @@ def serve_forks(kernel: Kernel, preloads: list[str], join: ctypes.CDLL, request_
     _forget_template(template_pid)
 
 
-def _preload(name: str) -> None:
+def preload(name: str) -> None:
     try:
         importlib.import_module(name)
     except Exception as error:
@@ -73,7 +66,6 @@ def _reserve(fds: list[int]) -> None:
 
 def _forget_template(template_pid: int) -> None:
     """Renews what every fork would otherwise have in common, or what was true only of the template."""
-    settling.mark_born_of_template()
     modules: dict[str, Any] = sys.modules
     if "numpy.random" in modules:
         modules["numpy.random"].seed()
@@ -84,8 +76,8 @@ def _forget_template(template_pid: int) -> None:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
     if "platform" in modules:
         modules["platform"]._uname_cache = None
-    modules["tempfile"].tempdir = None
-    logging = modules["logging"]
-    logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
+    if "tempfile" in modules:
+        modules["tempfile"].tempdir = None
+    if logging := modules.get("logging"):
+        logging._startTime = time.time_ns() if isinstance(logging._startTime, int) else time.time()
     threading.main_thread()._native_id = threading.get_native_id()  # type: ignore[attr-defined]
-    fresh_imports.forget_listings()

@@ -295,6 +295,11 @@ class GetEnvironment(TypedDict, total=False):
     """An earlier reply's log_end, to get only what is new."""
 
 
+class GetJob(TypedDict, total=False):
+    wait_s: float
+    """Wait this long for it to end."""
+
+
 class GetSnapshot(TypedDict, total=False):
     key_id: str
     """For an admin: this key's, in place of its own"""
@@ -375,6 +380,11 @@ class ListFiles(TypedDict, total=False):
     cursor: str
     read_only_folders: bool
     """Also look in folders that the sandbox can only read, such as /usr."""
+
+
+class ListJobs(TypedDict, total=False):
+    limit: int
+    cursor: str
 
 
 class ListKeys(TypedDict, total=False):
@@ -559,6 +569,7 @@ class RunJobLimits(TypedDict, total=False):
     cpus: float
     processes: int
     disk_mb: int
+    stack_mb: int
 
 
 class RunJobCompileLimits(TypedDict, total=False):
@@ -572,6 +583,23 @@ class RunJobCompile(TypedDict, total=False):
     timeout_s: float
     """Wall time; default 50."""
     limits: RunJobCompileLimits
+    cache: bool
+    """False compiles afresh, and keeps nothing."""
+
+
+class RunJobCasesItemLimits(TypedDict, total=False):
+    cpu_s: float
+    """CPU time."""
+    memory_mb: int
+
+
+class RunJobCasesItem(TypedDict, total=False):
+    stdin: str
+    args: list[str]
+    expected_stdout: str
+    """Space at the end of a line or of the whole is ignored."""
+    timeout_s: float
+    limits: RunJobCasesItemLimits
 
 
 class RunJob(TypedDict, total=False):
@@ -593,6 +621,16 @@ class RunJob(TypedDict, total=False):
     limits: RunJobLimits
     compile: RunJobCompile
     """The compile stage's own limits."""
+    compile_args: list[str]
+    """More flags for the compiler."""
+    cases: list[RunJobCasesItem]
+    """Compile once, then run and judge each of these in a fresh sandbox."""
+    stop_on_failure: bool
+    """Leave out the cases after the first that is not accepted."""
+    fetch_files: list[str]
+    """Files to return once the program has ended."""
+    background: bool
+    """Return a job_id at once, for get_job."""
     profile: str
     agent_id: str
     """Recorded in the audit log."""

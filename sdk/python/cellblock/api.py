@@ -53,6 +53,24 @@ class ApprovalEvent(Model):
     """False once it is decided, has expired, or its caller has left."""
 
 
+class BackgroundJobError(Model):
+    """Why it ended with no result."""
+    code: str
+    message: str
+
+
+class BackgroundJob(Model):
+    job_id: str
+    state: Literal["running", "done", "killed", "failed"]
+    """A job that waits for its turn is `running` too."""
+    created_at: str
+    cases_done: int
+    result: Job | None
+    """The job's reply, once it has ended."""
+    error: BackgroundJobError | None = None
+    """Why it ended with no result."""
+
+
 class CallEvent(Model):
     type: Literal["call"]
     at: str
@@ -320,6 +338,11 @@ class Fork(Model):
     """A stable code for each notice."""
 
 
+class JobFilesLeftOutItem(Model):
+    name: str
+    reason: str
+
+
 class Job(Model):
     exit_code: int | None
     signal: str | None
@@ -332,12 +355,25 @@ class Job(Model):
     """The limit that ended it."""
     cpu_ms: int
     memory_mb: float
-    compile: JobStage | None
+    files: list[JobFile] | None = None
+    """Those of `fetch_files` that it left."""
+    files_left_out: list[JobFilesLeftOutItem] | None = None
+    compile: JobCompile | None
     language: str
     run_id: str
+    cases: list[JobCase] | None = None
+    verdict: Literal["accepted", "wrong_answer", "runtime_error", "time_limit", "memory_limit", "output_limit", "compile_error"] | None = None
+    """With `cases`: that of the first which was not accepted, if there is one."""
+    passed: int | None = None
+    """With `cases`: how many were accepted."""
 
 
-class JobStage(Model):
+class JobCaseFilesLeftOutItem(Model):
+    name: str
+    reason: str
+
+
+class JobCase(Model):
     exit_code: int | None
     signal: str | None
     stdout: str
@@ -349,6 +385,46 @@ class JobStage(Model):
     """The limit that ended it."""
     cpu_ms: int
     memory_mb: float
+    files: list[JobFile] | None = None
+    """Those of `fetch_files` that it left."""
+    files_left_out: list[JobCaseFilesLeftOutItem] | None = None
+    verdict: Literal["accepted", "wrong_answer", "runtime_error", "time_limit", "memory_limit", "output_limit", "compile_error"]
+
+
+class JobCaseEvent(Model):
+    type: Literal["case"]
+    index: int
+    verdict: Literal["accepted", "wrong_answer", "runtime_error", "time_limit", "memory_limit", "output_limit", "compile_error"]
+
+
+class JobCompile(Model):
+    exit_code: int | None
+    signal: str | None
+    stdout: str
+    stderr: str
+    timed_out: bool
+    truncated: bool
+    duration_ms: int
+    limit: str | None
+    """The limit that ended it."""
+    cpu_ms: int
+    memory_mb: float
+    cached: bool
+    """An earlier compile was used, so the figures are 0."""
+
+
+class JobFile(Model):
+    name: str
+    content: str
+    encoding: Literal["utf8", "base64"]
+
+
+class JobSummary(Model):
+    job_id: str
+    state: Literal["running", "done", "killed", "failed"]
+    """A job that waits for its turn is `running` too."""
+    created_at: str
+    cases_done: int
 
 
 class KeepaliveEvent(Model):
@@ -1115,6 +1191,12 @@ class ListContextsReply(Model):
 
 class ListEnvironmentsReply(Model):
     environments: list[EnvironmentSummary]
+
+
+class ListJobsReply(Model):
+    jobs: list[JobSummary]
+    next_cursor: str | None
+    """The `cursor` of the next page."""
 
 
 class ListKeysReply(Model):

@@ -42,6 +42,21 @@ export interface ApprovalEvent {
   waiting: boolean;
 }
 
+export interface BackgroundJob {
+  job_id: string;
+  /** A job that waits for its turn is `running` too. */
+  state: "running" | "done" | "killed" | "failed";
+  created_at: string;
+  cases_done: number;
+  /** The job's reply, once it has ended. */
+  result: Job | null;
+  /** Why it ended with no result. */
+  error?: {
+    code: string;
+    message: string;
+  };
+}
+
 export interface CallEvent {
   type: "call";
   /** When it ended. Calls that only read are left out. */
@@ -311,12 +326,23 @@ export interface Job {
   limit: string | null;
   cpu_ms: number;
   memory_mb: number;
-  compile: JobStage | null;
+  /** Those of `fetch_files` that it left. */
+  files?: JobFile[];
+  files_left_out?: {
+    name: string;
+    reason: string;
+  }[];
+  compile: JobCompile | null;
   language: string;
   run_id: string;
+  cases?: JobCase[];
+  /** With `cases`: that of the first which was not accepted, if there is one. */
+  verdict?: "accepted" | "wrong_answer" | "runtime_error" | "time_limit" | "memory_limit" | "output_limit" | "compile_error";
+  /** With `cases`: how many were accepted. */
+  passed?: number;
 }
 
-export interface JobStage {
+export interface JobCase {
   exit_code: number | null;
   signal: string | null;
   stdout: string;
@@ -328,6 +354,49 @@ export interface JobStage {
   limit: string | null;
   cpu_ms: number;
   memory_mb: number;
+  /** Those of `fetch_files` that it left. */
+  files?: JobFile[];
+  files_left_out?: {
+    name: string;
+    reason: string;
+  }[];
+  verdict: "accepted" | "wrong_answer" | "runtime_error" | "time_limit" | "memory_limit" | "output_limit" | "compile_error";
+}
+
+export interface JobCaseEvent {
+  type: "case";
+  index: number;
+  verdict: "accepted" | "wrong_answer" | "runtime_error" | "time_limit" | "memory_limit" | "output_limit" | "compile_error";
+}
+
+export interface JobCompile {
+  exit_code: number | null;
+  signal: string | null;
+  stdout: string;
+  stderr: string;
+  timed_out: boolean;
+  truncated: boolean;
+  duration_ms: number;
+  /** The limit that ended it. */
+  limit: string | null;
+  cpu_ms: number;
+  memory_mb: number;
+  /** An earlier compile was used, so the figures are 0. */
+  cached: boolean;
+}
+
+export interface JobFile {
+  name: string;
+  content: string;
+  encoding: "utf8" | "base64";
+}
+
+export interface JobSummary {
+  job_id: string;
+  /** A job that waits for its turn is `running` too. */
+  state: "running" | "done" | "killed" | "failed";
+  created_at: string;
+  cases_done: number;
 }
 
 export interface KeepaliveEvent {
@@ -1072,6 +1141,7 @@ export type ErrorCode =
   | "invalid_argument"
   | "invalid_json"
   | "is_a_folder"
+  | "job_not_found"
   | "kernel_died"
   | "kernel_error"
   | "kernel_failed"
@@ -1112,6 +1182,7 @@ export type ErrorCode =
   | "rate_limited"
   | "reply_expired"
   | "restart_needed"
+  | "result_dropped"
   | "run_in_progress"
   | "sandbox_busy"
   | "sandbox_ended"
@@ -1682,6 +1753,17 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** Read a background job's state and result. */
+  get_job: {
+    args: {
+      job_id: string;
+      /** Wait this long for it to end. */
+      wait_s?: number;
+    };
+    reply: BackgroundJob;
+    event: never;
+    downloads: false;
+  };
   /** Describe a key, and what it uses. Needs the admin key. */
   get_key: {
     args: {
@@ -1825,6 +1907,15 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** End a background job, whether it runs or waits. */
+  kill_job: {
+    args: {
+      job_id: string;
+    };
+    reply: BackgroundJob;
+    event: never;
+    downloads: false;
+  };
   /** End a background task and its child processes. */
   kill_task: {
     args: {
@@ -1948,6 +2039,21 @@ export interface Operations {
       read_only_folders?: boolean;
     };
     reply: Listing;
+    event: never;
+    downloads: false;
+  };
+  /** List the key's background jobs. */
+  list_jobs: {
+    args: {
+      /** Default: 100. */
+      limit?: number;
+      cursor?: string;
+    };
+    reply: {
+      jobs: JobSummary[];
+      /** The `cursor` of the next page. */
+      next_cursor: string | null;
+    };
     event: never;
     downloads: false;
   };
@@ -2395,6 +2501,7 @@ export interface Operations {
         cpus?: number;
         processes?: number;
         disk_mb?: number;
+        stack_mb?: number;
       };
       /** The compile stage's own limits. */
       compile?: {
@@ -2405,13 +2512,36 @@ export interface Operations {
           cpu_s?: number;
           memory_mb?: number;
         };
+        /** False compiles afresh, and keeps nothing. */
+        cache?: boolean;
       };
+      /** More flags for the compiler. */
+      compile_args?: string[];
+      /** Compile once, then run and judge each of these in a fresh sandbox. */
+      cases?: {
+        stdin?: string;
+        args?: string[];
+        /** Space at the end of a line or of the whole is ignored. */
+        expected_stdout?: string;
+        timeout_s?: number;
+        limits?: {
+          /** CPU time. */
+          cpu_s?: number;
+          memory_mb?: number;
+        };
+      }[];
+      /** Leave out the cases after the first that is not accepted. */
+      stop_on_failure?: boolean;
+      /** Files to return once the program has ended. */
+      fetch_files?: string[];
+      /** Return a job_id at once, for get_job. */
+      background?: boolean;
       profile?: string;
       /** Recorded in the audit log. */
       agent_id?: string;
     };
-    reply: Job;
-    event: TextEvent | KeepaliveEvent | SkippedEvent;
+    reply: Job | JobSummary;
+    event: TextEvent | JobCaseEvent | KeepaliveEvent | SkippedEvent;
     downloads: false;
   };
   /** Signal a process's group. SIGKILL reaches all its descendants, and answers once it has exited. */
@@ -2663,6 +2793,7 @@ export const routes = {
   get_approval: ["GET", "/v1/approvals/{approval_id}", "query"],
   get_context: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}", "query"],
   get_environment: ["GET", "/v1/environments/{name}", "query"],
+  get_job: ["GET", "/v1/jobs/{job_id}", "query"],
   get_key: ["GET", "/v1/keys/{key_id}", "query"],
   get_me: ["GET", "/v1/me", "query"],
   get_notebook: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/notebook", "query"],
@@ -2676,6 +2807,7 @@ export const routes = {
   get_usage: ["GET", "/v1/audit/usage", "query"],
   import_snapshot: ["POST", "/v1/snapshots/import", "bytes"],
   interrupt_context: ["POST", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/interrupt", "json"],
+  kill_job: ["DELETE", "/v1/jobs/{job_id}", "query"],
   kill_task: ["DELETE", "/v1/sandboxes/{sandbox_id}/tasks/{task_id}", "query"],
   list_approvals: ["GET", "/v1/approvals", "query"],
   list_audit: ["GET", "/v1/audit", "query"],
@@ -2683,6 +2815,7 @@ export const routes = {
   list_contexts: ["GET", "/v1/sandboxes/{sandbox_id}/contexts", "query"],
   list_environments: ["GET", "/v1/environments", "query"],
   list_files: ["GET", "/v1/sandboxes/{sandbox_id}/folders/{path}", "query"],
+  list_jobs: ["GET", "/v1/jobs", "query"],
   list_keys: ["GET", "/v1/keys", "query"],
   list_languages: ["GET", "/v1/languages", "query"],
   list_ports: ["GET", "/v1/sandboxes/{sandbox_id}/ports", "query"],

@@ -1,6 +1,7 @@
 #include "broker/doors/mcp/answers/render.h"
 
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/terminal_text.h"
 
 #include <inttypes.h>
@@ -164,6 +165,59 @@ static void render_run(struct answer *answer, const json_t *reply)
     add_outcome(answer, reply);
 }
 
+static void add_verdicts(struct answer *answer, const json_t *reply)
+{
+    const json_t *cases = json_object_get(reply, "cases");
+    auto_buffer struct buffer failures = { 0 };
+    for (size_t i = 0; i < json_array_size(cases) && failures.size < FILE_LIST_BYTES; i++) {
+        const char *verdict = text_or(json_array_get(cases, i), "verdict", "");
+        if (strcmp(verdict, "accepted") != 0)
+            buffer_printf(&failures, "%scases[%zu] %s", failures.size ? ", " : "", i, verdict);
+    }
+    if (cases)
+        answer_note(answer, "%" PRId64 " of %zu cases were accepted.", json_get_integer(reply, "passed", 0),
+                    json_array_size(cases));
+    if (failures.size > 0)
+        answer_note(answer, "The output is that of the first to fail: %s%s", failures.data,
+                    failures.size < FILE_LIST_BYTES ? "" : ", ...");
+    answer->failed |= failures.size > 0;
+}
+
+static void add_fetched_files(struct answer *answer, const json_t *run, const char *title)
+{
+    size_t index;
+    json_t *file;
+    json_array_foreach (json_object_get(run, "files"), index, file) {
+        json_auto_t *heading =
+            json_textf("--- %s%s (%s)", title, text_or(file, "name", ""), text_or(file, "encoding", ""));
+        answer_add_terminal_text(answer, PART_RESULTS, heading);
+        answer_add_terminal_text(answer, PART_RESULTS, json_object_get(file, "content"));
+    }
+    json_array_foreach (json_object_get(run, "files_left_out"), index, file) {
+        json_auto_t *line = json_textf("--- %snot fetched: %s", title, text_or(file, "reason", ""));
+        answer_add_terminal_text(answer, PART_RESULTS, line);
+    }
+}
+
+static void render_job(struct answer *answer, const json_t *reply)
+{
+    if (has_value(reply, "job_id")) {
+        buffer_printf(&answer->parts[PART_MAIN], "Started in the background; job_id: %s", text_or(reply, "job_id", ""));
+        return;
+    }
+    /* A job's `files` are contents, where a run's are names. */
+    json_auto_t *run = json_copy((json_t *)reply);
+    json_object_del(run, "files");
+    render_run(answer, run);
+    add_verdicts(answer, reply);
+    add_fetched_files(answer, reply, "");
+    const json_t *cases = json_object_get(reply, "cases");
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        auto_free char *title = xasprintf("cases[%zu]: ", i);
+        add_fetched_files(answer, json_array_get(cases, i), title);
+    }
+}
+
 static void render_task(struct answer *answer, const json_t *reply)
 {
     const json_t *result = json_object_get(reply, "result");
@@ -257,7 +311,7 @@ static const struct {
     const char *operation;
     void (*render)(struct answer *answer, const json_t *reply);
 } renderers[] = {
-    { "run_code", render_run },      { "exec_command", render_run },      { "run_job", render_run },
+    { "run_code", render_run },      { "exec_command", render_run },      { "run_job", render_job },
     { "get_task", render_task },     { "kill_task", render_killed_task }, { "read_file", render_file },
     { "list_files", render_folder }, { "write_file", render_written },
 };

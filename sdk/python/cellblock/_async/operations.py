@@ -144,6 +144,10 @@ class AsyncOperations(ABC):
         """Describe an environment: its packages, or how its build is going."""
         return cast("api.Environment", await self.call("get_environment", {"name": name, **options}))
 
+    async def get_job(self, job_id: str, **options: Unpack[args.GetJob]) -> api.BackgroundJob:
+        """Read a background job's state and result."""
+        return cast("api.BackgroundJob", await self.call("get_job", {"job_id": job_id, **options}))
+
     async def get_key(self, key_id: str) -> api.KeyWithUse:
         """Describe a key, and what it uses. Needs the admin key."""
         return cast("api.KeyWithUse", await self.call("get_key", {"key_id": key_id}))
@@ -196,6 +200,10 @@ class AsyncOperations(ABC):
         """Interrupt the cell that a context is running; its variables stay."""
         return cast("api.InterruptContextReply", await self.call("interrupt_context", {"sandbox_id": sandbox_id, "context_id": context_id, **options}))
 
+    async def kill_job(self, job_id: str) -> api.BackgroundJob:
+        """End a background job, whether it runs or waits."""
+        return cast("api.BackgroundJob", await self.call("kill_job", {"job_id": job_id}))
+
     async def kill_task(self, sandbox_id: str, task_id: str, **options: Unpack[args.KillTask]) -> api.Task:
         """End a background task and its child processes."""
         return cast("api.Task", await self.call("kill_task", {"sandbox_id": sandbox_id, "task_id": task_id, **options}))
@@ -223,6 +231,10 @@ class AsyncOperations(ABC):
     async def list_files(self, sandbox_id: str, path: str, **options: Unpack[args.ListFiles]) -> api.Listing:
         """List a folder, depth first and in name order."""
         return cast("api.Listing", await self.call("list_files", {"sandbox_id": sandbox_id, "path": path, **options}))
+
+    async def list_jobs(self, **options: Unpack[args.ListJobs]) -> api.ListJobsReply:
+        """List the key's background jobs."""
+        return cast("api.ListJobsReply", await self.call("list_jobs", {**options}))
 
     async def list_keys(self, **options: Unpack[args.ListKeys]) -> api.ListKeysReply:
         """List keys, without their secrets. Needs the admin key."""
@@ -324,9 +336,9 @@ class AsyncOperations(ABC):
         """Run code in a context and get its output, results and plots."""
         return cast("api.Run | api.TaskStarted", await self.call("run_code", {"sandbox_id": sandbox_id, "code": code, "tools": tools, "background": background, **options}))
 
-    async def run_job(self, **options: Unpack[args.RunJob]) -> api.Job:
+    async def run_job(self, **options: Unpack[args.RunJob]) -> api.Job | api.JobSummary:
         """Compile and run one program in a sandbox that is then discarded."""
-        return cast("api.Job", await self.call("run_job", {**options}))
+        return cast("api.Job | api.JobSummary", await self.call("run_job", {**options}))
 
     async def signal_process(self, sandbox_id: str, pid: int, **options: Unpack[args.SignalProcess]) -> None:
         """Signal a process's group. SIGKILL reaches all its descendants, and answers once it has exited."""
