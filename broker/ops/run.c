@@ -215,6 +215,7 @@ static struct cell_request request_from(const struct execution *execution)
                                   .run_id = call->run_id,
                                   .deadline_ms = execution_deadline_ms(execution),
                                   .timeout_s = execution->timeout_s,
+                                  .names_displays = json_get_bool(args, "display_ids"),
                                   .rollback_on_error = json_get_bool(args, "rollback_on_error"),
                                   .rollback_files = json_get_bool(args, "rollback_files"),
                                   .frontend_request = call->frontend ? frontend_cell_message(call->frontend) : NULL };
@@ -310,6 +311,8 @@ static const struct field run_fields[] = {
     { "rollback_files", FIELD_BOOLEAN, .help = "If it fails, restore /workspace." },
     { "extras", FIELD_ARRAY, .internal = true, .max = 4, .item = &extra_field,
       .help = "Also give results' structure: a DataFrame's data, a figure's chart, a list's or dict's json." },
+    { "display_ids", FIELD_BOOLEAN, .internal = true,
+      .help = "Report updates to displays, those of earlier calls too." },
     { "argv", FIELD_ARRAY, .internal = true, .max = 1024, .item = &argument_field, .help = "sys.argv, for this call." },
     { "filename", FIELD_STRING, .internal = true, .max = 4096, .help = "The script's name: __file__, for this call." },
     { "tools", FIELD_ARRAY, .internal = true, .max = 1024, .item = &tool_field, .check = check_tools,

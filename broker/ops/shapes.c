@@ -94,6 +94,7 @@ static const struct shape result_shape = { "Result", MEMBERS(
     { "json", FIELD_ANY, .optional = true },
     { "data", FIELD_ANY, .optional = true, .help = "A DataFrame's columns." },
     { "chart", FIELD_ANY, .optional = true, .help = "A figure's data." },
+    { "display_id", FIELD_STRING, .optional = true, .help = "With display_ids, if it can be updated." },
     { "extra", FIELD_MAP, .optional = true, .help = "Other formats, by media type." }) };
 
 static const struct shape run_error_shape = { "RunError", MEMBERS(
@@ -104,6 +105,8 @@ static const struct shape run_error_shape = { "RunError", MEMBERS(
 
 const struct shape run_shape = { "Run", MEMBERS(
     { "results", ARRAY_OF(.shape = &result_shape), .help = "What was displayed, then the last expression." },
+    { "display_updates", ARRAY_OF(.shape = &result_shape), .optional = true,
+      .help = "With display_ids: what each display that the call made or updated now shows." },
     { "stdout", .type = FIELD_TEXT },
     { "stderr", .type = FIELD_TEXT },
     { "error", .shape = &run_error_shape, .nullable = true },

@@ -1,5 +1,6 @@
 #include "kernel_mgr/context/cell.h"
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -35,9 +36,10 @@ struct cell {
     json_t *options; /* The request's metadata.cellblock. */
     struct jmsg *frontend_request;
     double timeout_s;
-    bool rollback_on_error, rollback_files, timed_out, changed_env;
+    bool rollback_on_error, rollback_files, timed_out, changed_env, names_displays;
     size_t stdin_offset;
     int64_t count_before;
+    uint64_t place_before, began_ms;
     struct collector *collector;
     struct notices notices, fork_notices;
     struct run_outcome outcome;
@@ -194,6 +196,7 @@ static void conclude(struct cell *self)
     }
     self->phase = CELL_ROLLING_BACK;
     self->journal->execution_count = self->count_before;
+    history_return_to(self->journal->history, self->place_before);
     turn_adopt(&self->turn, take_ptr(&self->turn.spare));
 }
 
@@ -311,6 +314,8 @@ static void run(struct cell *self)
     }
     self->phase = CELL_RUNNING;
     self->count_before = self->journal->execution_count;
+    self->place_before = history_place(self->journal->history);
+    self->began_ms = clock_monotonic_ms();
     turn_mark_code_sent(&self->turn);
     frontends_set_speaker(self->frontends, request, self->turn.from_frontend);
     self->journal->frontend_cells += self->turn.from_frontend;
@@ -344,6 +349,31 @@ static void set_env_and_run(struct cell *self)
         fail_unrun(self, err.kind, err.code, err.message);
 }
 
+/* The broker's own variables, such as the port for tools, are not the caller's input. */
+static bool has_callers_env(const struct cell *self)
+{
+    const char *name;
+    json_t *unused;
+    json_object_foreach (json_object_get(self->options, "env"), name, unused)
+        if (strncmp(name, "CELLBLOCK_", strlen("CELLBLOCK_")) != 0)
+            return true;
+    return false;
+}
+
+static void record_for_replay(struct cell *self)
+{
+    const json_t *input = json_object_get(self->options, "stdin");
+    struct replay_step step = {
+        .stdin_text = json_string_value(input),
+        .stdin_size = json_string_length(input),
+        .failed = collector_error_name(self->collector),
+        .had_more = has_callers_env(self) || json_array_size(json_object_get(self->options, "argv")) > 1,
+    };
+    if (step.failed && self->turn.interrupts > 0)
+        step.stopped_after_s = (double)(self->turn.first_interrupt_ms - self->began_ms + 1) / 1000;
+    history_finish(self->journal->history, step);
+}
+
 static void on_answered(struct turn *turn)
 {
     struct cell *self = cell_of(turn);
@@ -355,6 +385,7 @@ static void on_answered(struct turn *turn)
         kernel_kill_new_children(turn_kernel(&self->turn));
     saves_note_change(self->saves);
     note_outcome(self);
+    record_for_replay(self);
     conclude(self);
 }
 
@@ -409,6 +440,8 @@ static void begin(struct turn *turn)
     struct collector_listener listener = { on_collected_text, on_collected_result, self };
     self->collector =
         collector_new(&kernel_host_shared(turn_queue_config(turn->queue)->host)->output_limits, &listener);
+    if (self->names_displays)
+        collector_name_displays(self->collector);
     if (self->listener->begin)
         self->listener->begin(self->arg);
     if (!turn->queue || !kernel_is_ready(turn_kernel(&self->turn)))
@@ -496,6 +529,7 @@ struct cell *context_submit(struct context *self, const struct cell_request *req
         .timeout_s = request->timeout_s,
         .rollback_on_error = request->rollback_on_error && !from_frontend,
         .rollback_files = request->rollback_files,
+        .names_displays = request->names_displays,
 
     };
     log_debug("cell_queued", "context", context_id, "run_id", request->run_id);

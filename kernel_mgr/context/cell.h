@@ -18,6 +18,7 @@ struct cell_request {
     json_t *author;       /* Optional; see history_sign. */
     uint64_t deadline_ms; /* On clock_monotonic_ms; 0 means none. */
     double timeout_s;     /* What the deadline stands for, for the TimeoutError's text. */
+    bool names_displays;  /* See collector_name_displays. */
     bool rollback_on_error;
     bool rollback_files; /* The caller sees to that; it only changes a notice. */
     /* Optional: a frontend's execute_request, which is signed and sent as it is. Such a cell ignores the options above

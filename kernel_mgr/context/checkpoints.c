@@ -42,6 +42,7 @@ struct checkpoint *checkpoints_add(struct checkpoints *self, struct kernel_proce
     *checkpoint = (struct checkpoint){ .journal = self->journal,
                                        .process = process,
                                        .execution_count = self->journal->execution_count,
+                                       .history_place = history_place(self->journal->history),
                                        .created_us = clock_unix_us() };
     notices_extend(&checkpoint->notices, notices);
     snprintf(checkpoint->id, sizeof checkpoint->id, "checkpoint-%u", ++self->made);

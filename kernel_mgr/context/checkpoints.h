@@ -11,6 +11,7 @@ struct checkpoint {
     char id[24];
     struct kernel_process *process;
     int64_t execution_count, created_us;
+    uint64_t history_place;
     struct notices notices; /* What the copy lacks, which is news again at each rollback. */
 };
 

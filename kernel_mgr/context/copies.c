@@ -12,6 +12,7 @@ struct copying {
     struct copying *partner;
     char *checkpoint_id;
     int64_t execution_count;
+    uint64_t history_place;
     struct notices notices;
     bool adopted; /* The copy has become this context's kernel, and is starting. */
 };
@@ -125,6 +126,7 @@ static void on_checkpoint_copied(void *arg, struct kernel_process *child, const 
     }
     self->adopted = true;
     context_journal(self->context)->execution_count = self->execution_count;
+    history_return_to(context_journal(self->context)->history, self->history_place);
     turn_adopt(&self->turn, child);
 }
 
@@ -143,6 +145,7 @@ static void begin_rollback(struct turn *turn)
     free(self->checkpoint_id);
     self->checkpoint_id = xstrdup(checkpoint->id);
     self->execution_count = checkpoint->execution_count;
+    self->history_place = checkpoint->history_place;
     notices_extend(&self->notices, &checkpoint->notices);
 }
 

@@ -36,6 +36,7 @@ void journal_lose_state(struct journal *self)
     self->generation++;
     self->execution_count = 0;
     self->state_lost = true;
+    history_return_to(self->history, REPLAY_START);
     history_note(self->history, "The kernel restarted here, and its variables were lost.");
 }
 

@@ -18,6 +18,7 @@ struct save {
     struct save_intake *intake;
     struct process *carrier;
     int64_t execution_count, last_activity_us;
+    uint64_t history_place;
     bool has_begun;
     json_t *unsavable; /* The losses of a kernel that has no way to save. */
 };
@@ -63,8 +64,8 @@ static void on_ended(void *arg, json_t *stored, const struct error *err)
     }
     json_auto_t *save = NULL;
     if (stored && self->request.with_variables)
-        save = json_pack("{sI sO sO}", "execution_count", (json_int_t)self->execution_count, "blobs",
-                         json_object_get(stored, "blobs"), "lost",
+        save = json_pack("{sI sI sO sO}", "execution_count", (json_int_t)self->execution_count, "history_place",
+                         (json_int_t)self->history_place, "blobs", json_object_get(stored, "blobs"), "lost",
                          self->unsavable ? self->unsavable : json_object_get(stored, "lost"));
     self->request.done(self->request.arg, json_object_get(stored, "history"), save, err);
 }
@@ -115,6 +116,7 @@ struct save *save_start(const struct save_request *request, struct error *err)
     struct save *self = xnew(struct save);
     *self = (struct save){ .request = *request,
                            .execution_count = count < 0 || count > MAX_EXECUTION_COUNT ? 0 : count,
+                           .history_place = history_place(request->journal->history),
                            .last_activity_us = turn_queue_status(request->queue).last_activity_us };
     auto_fd int fd = -1;
     if (!request->with_variables || ask_kernel(self, &fd, err) == 0) {

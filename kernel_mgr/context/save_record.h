@@ -1,7 +1,7 @@
 /* save_record.h: the JSON that describes a context's saved state.
  *
  *   record  {version, language, generation, history, latest, kept, current, state_lost, blobs, lost}
- *   save    {execution_count, blobs, lost}; a kept one also has `since`, words for what it lacks
+ *   save    {execution_count, history_place, blobs, lost}; a kept one also has `since`, words for what it lacks
  *   blob    {name, size}
  *   loss    {name, type, reason}
  *

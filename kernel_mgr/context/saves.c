@@ -388,9 +388,17 @@ void saves_note_kernel_ready(struct saves *self)
         load_enqueue(self->queue, &events, self);
 }
 
+/* For a context that is about to load its latest save, or else to start empty. */
+static void place_history(const struct saves *self)
+{
+    const json_t *save = self->load_cause ? self->latest : NULL;
+    history_return_to(self->journal->history, (uint64_t)json_get_integer(save, "history_place", REPLAY_START));
+}
+
 static void plan_load(struct saves *self, const char *cause)
 {
     self->load_cause = cause;
+    place_history(self);
     self->journal->execution_count = self->last_finished_count = count_of(self->latest);
     if (kernel_is_ready(turn_queue_status(self->queue).kernel))
         saves_note_kernel_ready(self);
@@ -433,6 +441,7 @@ static void on_history_read(void *arg, int fd, struct history *history, const st
     } else {
         history_destroy(&journal->history);
         journal->history = history;
+        place_history(resuming->saves);
     }
     if (journal->state_lost)
         history_note(journal->history, "The context came back here, without all of its variables.");

@@ -365,7 +365,8 @@ static void nudge(void *arg)
     if (self->nudge.left > 0) {
         self->nudge.left--;
         if (self->trip.request && !self->trip.reply) {
-            self->running->interrupts++;
+            if (self->running->interrupts++ == 0)
+                self->running->first_interrupt_ms = clock_monotonic_ms();
             kernel_interrupt(self->kernel, self->nudge.sent++);
         }
         /* The kernel may be waiting for a child that ignores interrupts. */

@@ -47,6 +47,7 @@ struct turn {
     struct timer *deadline;
     bool from_frontend;
     unsigned interrupts; /* How many the kernel was sent for it. */
+    uint64_t first_interrupt_ms;
     enum stdin_use stdin_use;
     context_done_fn *done; /* May be NULL. */
     void *arg;

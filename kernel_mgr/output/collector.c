@@ -13,7 +13,7 @@
 struct collector {
     struct collector_listener listener;
     struct clip streams[OUTPUT_STREAM_COUNT];
-    struct results results;
+    struct results results, updates;
     bool clear_on_output;
     bool truncated;
     json_t *code_error, *broker_error;
@@ -41,8 +41,14 @@ struct collector *collector_new(const struct collector_limits *limits, const str
     for (enum output_stream stream = 0; stream < OUTPUT_STREAM_COUNT; stream++)
         self->streams[stream].limit = chosen.stream_bytes;
     results_init(&self->results, &chosen);
+    results_init(&self->updates, &chosen);
     self->pages = json_array();
     return self;
+}
+
+void collector_name_displays(struct collector *self)
+{
+    self->results.shows_ids = self->updates.shows_ids = true;
 }
 
 static void clear_output(struct collector *self)
@@ -59,6 +65,7 @@ void collector_destroy(struct collector **self)
     if (!collector)
         return;
     clear_output(collector);
+    results_clear(&collector->updates);
     json_decref(collector->code_error);
     json_decref(collector->broker_error);
     json_decref(collector->execution_count);
@@ -150,6 +157,13 @@ static const char *display_id_of(const struct jmsg *message)
     return json_get_text(json_object_get(message->content, "transient"), "display_id");
 }
 
+/* A new display updates the earlier ones of its id, too. */
+static void note_update(struct collector *self, json_t *bundle, const char *id)
+{
+    if (id && self->updates.shows_ids && !results_update(&self->updates, bundle, id))
+        results_add(&self->updates, bundle, false, id);
+}
+
 static void on_display(struct collector *self, struct jmsg *message)
 {
     json_t *bundle = json_object_get(message->content, "data");
@@ -158,11 +172,13 @@ static void on_display(struct collector *self, struct jmsg *message)
     if (json_object_size(bundle) == 0 && !id)
         return;
     before_output(self);
+    note_update(self, bundle, id);
     announce(self, results_add(&self->results, bundle, jmsg_is(message, "execute_result"), id));
 }
 
 static void on_update(struct collector *self, struct jmsg *message)
 {
+    note_update(self, json_object_get(message->content, "data"), display_id_of(message));
     announce(self, results_update(&self->results, json_object_get(message->content, "data"), display_id_of(message)));
 }
 
@@ -287,6 +303,8 @@ struct run_outcome collector_outcome(const struct collector *self)
                                    .truncated = self->truncated || self->results.omitted > 0 || self->results.cut ||
                                                 clip_truncated(out) || clip_truncated(errors) };
     json_array_extend(outcome.results, self->pages);
+    if (self->updates.shows_ids)
+        outcome.display_updates = results_json(&self->updates);
     notices_extend(&outcome.notices, &self->notices);
     if (self->results.omitted > 0)
         notices_add(&outcome.notices, NOTICE_RESULTS_LEFT_OUT,

@@ -31,6 +31,10 @@ struct collector;
 struct collector *collector_new(const struct collector_limits *limits, const struct collector_listener *listener);
 void collector_destroy(struct collector **self);
 
+/* From now on a result with a display id has it as `display_id`, and the outcome lists the last update for each id,
+ * whichever execution made that display. */
+void collector_name_displays(struct collector *self);
+
 /* Takes an iopub message or the execute_reply, in either order, and ignores types that it has no use for. */
 void collector_add(struct collector *self, struct jmsg *message);
 /* Takes stream text with no message around it. It must be valid UTF-8: see utf8_decoder. */

@@ -77,6 +77,8 @@ static void show(struct results *self, struct display *display, json_t *result)
     self->weight -= display->weight * display->uses;
     json_decref(display->result);
     display->result = result;
+    if (self->shows_ids && display->id)
+        json_object_set_new(result, "display_id", json_text(display->id));
     display->weight = weight_of(result) + (display->id ? strlen(display->id) : 0);
     self->weight += display->weight * display->uses;
 }

@@ -12,6 +12,7 @@ struct results {
     struct map displays;    /* By display id. */
     size_t weight;
     size_t omitted; /* Whole results. */
+    bool shows_ids; /* Results get their `display_id`. */
     bool cut;       /* Part of a result. */
 };
 

@@ -66,11 +66,12 @@ struct history {
     size_t limit, cell_bytes, output_bytes;
     struct list cells, cells_with_outputs, displays;
     uint64_t cell_count, dropped_cells;
+    struct replay replay;
     /* Each change takes the next revision. The epoch tells this history from one that replaces it. */
     uint64_t epoch, revision, pending_revision;
 
     struct history_cell *open;
-    bool clear_on_output;
+    bool clear_on_output, open_code_is_cut;
     struct clip pending; /* The open cell's latest run of one stream. */
     enum output_stream pending_stream;
 };
@@ -169,6 +170,7 @@ static void remove_first_cell(struct history *self)
     remove_outputs(self, cell);
     self->cell_bytes -= cell_cost(cell);
     self->dropped_cells++;
+    replay_forget_through(&self->replay, cell->number);
     list_remove(&cell->link);
     if (self->open == cell) {
         self->open = NULL;
@@ -229,6 +231,7 @@ struct history *history_new(size_t limit_bytes)
     list_init(&self->cells);
     list_init(&self->cells_with_outputs);
     list_init(&self->displays);
+    replay_init(&self->replay);
     return self;
 }
 
@@ -248,6 +251,7 @@ struct history *history_copy(const struct history *self)
 {
     struct history *copy = history_new(self->limit);
     copy->cell_count = copy->dropped_cells = self->dropped_cells;
+    replay_copy(&copy->replay, &self->replay);
     list_each (cell, &self->cells, struct history_cell, link) {
         struct history_cell *twin = append_twin(copy, cell, cell->size);
         list_each (output, &cell->outputs, struct history_output, link)
@@ -265,6 +269,7 @@ void history_destroy(struct history **self)
         return;
     while (!list_empty(&history->cells))
         remove_first_cell(history);
+    replay_free(&history->replay);
     free(history);
 }
 
@@ -286,7 +291,7 @@ void history_begin(struct history *self, const char *code, size_t size, const ch
     auto_buffer struct buffer text = { 0 };
     bool cut = clip_text(&text, code, size, self->limit / CELL_CODE_SHARE);
     self->open = append_cell(self, buffer_text(&text), text.size, source);
-    self->open->cut = cut;
+    self->open->cut = self->open_code_is_cut = cut;
     self->open->started_us = clock_unix_us();
     trim(self);
 }
@@ -299,6 +304,23 @@ void history_sign(struct history *self, const json_t *author)
     json_append(&text, author, 0);
     set_author(self, self->open, text.data);
     trim(self);
+}
+
+void history_finish(struct history *self, struct replay_step step)
+{
+    step.code_is_cut = self->open_code_is_cut;
+    if (self->open)
+        replay_add(&self->replay, self->open->number, &step);
+}
+
+uint64_t history_place(const struct history *self)
+{
+    return self->replay.place;
+}
+
+void history_return_to(struct history *self, uint64_t place)
+{
+    self->replay.place = place;
 }
 
 void history_note(struct history *self, const char *text)
@@ -546,6 +568,7 @@ json_t *history_notebook(const struct history *self, const json_t *metadata)
         cut_cells += cell->cut;
     }
     history_destroy(&closed);
+    bool replayable = replay_tag(&self->replay, cells, self->dropped_cells + 1);
 
     bool truncated = cut_cells > 0 || self->dropped_cells > 0;
     if (truncated) {
@@ -555,7 +578,8 @@ json_t *history_notebook(const struct history *self, const json_t *metadata)
         json_array_insert_new(cells, 0, nbformat_markdown_cell(json_string("history-was-cut"), text));
     }
     json_t *all_metadata = json_is_object(metadata) ? json_deep_copy(metadata) : json_object();
-    json_object_set_new(all_metadata, "cellblock", json_pack("{sb}", "truncated", truncated));
+    json_object_set_new(all_metadata, "cellblock",
+                        json_pack("{sb sb}", "truncated", truncated, "replayable", replayable));
     return nbformat_notebook(cells, all_metadata);
 }
 
@@ -652,8 +676,9 @@ void history_store(const struct history *self, struct buffer *out)
                                                (json_int_t)cell->execution_count, cell->cut, outputs, cell->author,
                                                (json_int_t)cell->started_us, (json_int_t)cell->duration_us));
     }
-    json_auto_t *stored = json_pack("{si sI so}", "version", STORED_VERSION, "dropped_cells",
-                                    (json_int_t)self->dropped_cells, "cells", cells);
+    json_auto_t *stored =
+        json_pack("{si sI so so}", "version", STORED_VERSION, "dropped_cells", (json_int_t)self->dropped_cells, "cells",
+                  cells, "replay", replay_store(&self->replay));
     json_append(out, stored, 0);
 }
 
@@ -703,7 +728,8 @@ struct history *history_load(const char *data, size_t size, size_t limit_bytes, 
     bool fits = size <= (self->limit > HISTORY_BYTES ? self->limit : HISTORY_BYTES) * STORED_FACTOR;
     json_auto_t *stored = fits ? jmsg_parse_object(&text, data, size, JMSG_MAX_VALUES, err) : NULL;
     const json_t *cells = json_object_get(stored, "cells");
-    bool valid = json_get_integer(stored, "version", 0) == STORED_VERSION && json_is_array(cells);
+    bool valid = json_get_integer(stored, "version", 0) == STORED_VERSION && json_is_array(cells) &&
+                 replay_load(&self->replay, json_object_get(stored, "replay"));
     self->cell_count = self->dropped_cells = (uint32_t)json_get_integer(stored, "dropped_cells", 0);
     for (size_t i = 0; valid && i < json_array_size(cells); i++)
         valid = load_cell(self, json_array_get(cells, i));

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "kernel_mgr/output/collector.h"
+#include "kernel_mgr/output/replay.h"
 
 #define HISTORY_BYTES ((size_t)4 << 20)
 
@@ -27,7 +28,13 @@ void history_add_error(struct history *self, const char *name, const char *value
 /* For watchers alone: no notebook has these. `outcome` is "result" or "error". */
 void history_add_tool_call(struct history *self, const char *id, const char *name, const json_t *arguments);
 void history_answer_tool_call(struct history *self, const char *id, const char *outcome, const json_t *value);
+/* Before history_end, if the kernel has outlived the open cell. A replay skips any other. */
+void history_finish(struct history *self, struct replay_step step);
 void history_end(struct history *self);
+
+/* Where the variables stand among the cells: see replay.h. */
+uint64_t history_place(const struct history *self);
+void history_return_to(struct history *self, uint64_t place);
 
 /* Records an event between cells, such as "The kernel restarted: variables were lost." It exports as Markdown. */
 void history_note(struct history *self, const char *text);
@@ -38,8 +45,8 @@ void history_store(const struct history *self, struct buffer *out);
 struct history *history_load(const char *data, size_t size, size_t limit_bytes, struct error *err);
 
 /* A new nbformat 4.5 notebook whose metadata is `metadata` (kernelspec, language_info; may be NULL) plus
- * `cellblock.truncated`. If anything was cut, its first cell says so. This parses every output: for a long history,
- * call it on a copy, on the thread pool. */
+ * `cellblock.truncated` and `.replayable`. If anything was cut, its first cell says so. This parses every output: for a
+ * long history, call it on a copy, on the thread pool. */
 json_t *history_notebook(const struct history *self, const json_t *metadata);
 
 /* How far a watcher has read. Start from a zeroed struct. */

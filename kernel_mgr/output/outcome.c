@@ -5,8 +5,9 @@
 json_t *run_outcome_json(const struct run_outcome *self)
 {
     /* clang-format off */
-    return json_pack("{sO sO sO sO? sO? sb sI sb sb sO? ss? sI}",
+    return json_pack("{sO sO* sO sO sO? sO? sb sI sb sb sO? ss? sI}",
                      "results", self->results,
+                     "display_updates", self->display_updates,
                      "stdout", self->stdout_text,
                      "stderr", self->stderr_text,
                      "error", self->error,
@@ -24,6 +25,7 @@ json_t *run_outcome_json(const struct run_outcome *self)
 void run_outcome_free(struct run_outcome *self)
 {
     json_decref(self->results);
+    json_decref(self->display_updates);
     json_decref(self->stdout_text);
     json_decref(self->stderr_text);
     json_decref(self->error);

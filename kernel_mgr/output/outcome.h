@@ -9,6 +9,7 @@
 /* Zeroed, it is empty. It owns what it points to. */
 struct run_outcome {
     json_t *results, *stdout_text, *stderr_text;
+    json_t *display_updates; /* NULL unless they were asked for. */
     json_t *error;           /* {name, value, traceback, source}, or NULL. */
     bool error_is_ours;      /* The broker's, such as a timeout, and not the code's. */
     json_t *execution_count; /* NULL if the kernel gave none. */

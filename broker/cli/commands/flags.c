@@ -97,6 +97,9 @@ static int parse_flag(const struct usage *usage, char **argv, int *index)
         return attached ? usage_error(usage, "--%s takes no value", flag->name) : FLAGS_PARSED;
     }
     const char *value = attached ? attached : argv[++*index];
+    auto_free char *joined = NULL;
+    if (value && flag->is_pair && !strchr(value, '='))
+        value = argv[++*index] ? joined = xasprintf("%s=%s", value, argv[*index]) : NULL;
     return value ? store_value(usage, flag, value)
                  : usage_error(usage, "--%s needs a %s", flag->name, flag->value_name);
 }

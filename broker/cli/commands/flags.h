@@ -18,6 +18,7 @@ struct flag {
     const char **text;    /* Points into argv. */
     double *number;       /* Finite and above zero. */
     struct strings *list; /* May be given many times. */
+    bool is_pair;         /* The list gets NAME=VALUE, which may also be given as two words. */
 };
 
 struct usage {

@@ -7,6 +7,8 @@
 #include "base/whole_file.h"
 #include "broker/cli/print.h"
 #include "broker/cli/run/notebook_outputs.h"
+#include "broker/cli/run/parameters.h"
+#include "jmsg/nbformat.h"
 #include "jmsg/repair.h"
 
 #include <fcntl.h>
@@ -21,6 +23,7 @@
 struct notebook {
     json_t *document;
     json_t *runnable; /* The cells to run, shared with the document. */
+    json_t *displays; /* See notebook_update_displays. */
     size_t started;
     json_t *code;
     struct output_order order;
@@ -64,6 +67,30 @@ static bool has_tag(const json_t *cell, const char *tag)
     return false;
 }
 
+/* What an export adds to a notebook or a cell. */
+static json_t *our_metadata(const json_t *owner)
+{
+    return json_object_get(json_object_get(owner, "metadata"), "cellblock");
+}
+
+static double stopped_after_s(const json_t *cell)
+{
+    return json_get_number(our_metadata(cell), "stopped_after_s", 0);
+}
+
+static void list_runnable(struct notebook *self)
+{
+    json_array_clear(self->runnable);
+    size_t index;
+    json_t *cell;
+    json_array_foreach (json_object_get(self->document, "cells"), index, cell) {
+        json_auto_t *code = strcmp(json_get_text(cell, "cell_type"), "code") == 0 ? source_of(cell) : NULL;
+        if (code && *skip_space(json_string_value(code)) &&
+            (!has_tag(cell, "skip-execution") || stopped_after_s(cell) > 0))
+            json_array_append(self->runnable, cell);
+    }
+}
+
 static int read_cells(struct notebook *self, struct error *err)
 {
     int64_t version = json_get_integer(self->document, "nbformat", 0);
@@ -90,10 +117,46 @@ static int read_cells(struct notebook *self, struct error *err)
             return error_set(err, ERR_INVALID, "the source of cell %zu is not text", i + 1);
         json_object_set_new(cell, "outputs", json_array());
         json_object_set_new(cell, "execution_count", json_null());
-        if (*skip_space(json_string_value(code)) && !has_tag(cell, "skip-execution"))
-            json_array_append(self->runnable, cell);
     }
+    list_runnable(self);
+    if (json_is_false(json_object_get(our_metadata(self->document), "replayable")))
+        print_note("this export has lost cells to the limit on a history, so it may not reach its context's state");
     return 0;
+}
+
+/* Just past the string that starts at `at`. */
+static char *skip_string(char *at, const char *end)
+{
+    for (at++; at < end && *at != '"'; at++)
+        at += *at == '\\' && at + 1 < end;
+    return at + (at < end);
+}
+
+/* Empties each cell's list of outputs, which may hold millions of values. Lines keep their numbers. */
+static void blank_outputs(char *at, const char *end)
+{
+    enum { CELLS_DEPTH = 2, CELL_DEPTH = 3 };
+    static const char key[] = "\"outputs\"";
+    char *outputs = NULL;
+    bool in_list = false, after_key = false;
+    for (ptrdiff_t depth = 0; at < end;) {
+        if (*at == '"') {
+            const char *start = at;
+            at = skip_string(at, end);
+            after_key = (size_t)(at - start) == strlen(key) && memcmp(start, key, strlen(key)) == 0;
+            continue;
+        }
+        if (*at == '[' || *at == '{') {
+            if (++depth == CELLS_DEPTH)
+                in_list = *at == '[';
+            else if (depth == CELL_DEPTH + 1 && in_list && after_key)
+                outputs = at + 1;
+        } else if ((*at == ']' || *at == '}') && --depth == CELL_DEPTH && outputs) {
+            for (char *blank = take_ptr(&outputs); blank < at; blank++)
+                *blank = *blank == '\n' ? '\n' : ' ';
+        }
+        at++;
+    }
 }
 
 struct notebook *notebook_parse(const char *data, size_t size, struct error *err)
@@ -103,9 +166,12 @@ struct notebook *notebook_parse(const char *data, size_t size, struct error *err
     utf8_from_saved_file(&text, data, size);
     auto_notebook struct notebook *self = xnew(struct notebook);
     self->runnable = json_array();
-    self->document = jmsg_parse_object(&repaired, buffer_text(&text), text.size, SIZE_MAX, err);
+    self->displays = json_object();
+    if (text.size > 0)
+        blank_outputs(text.data, text.data + text.size);
+    self->document = jmsg_parse_object(&repaired, buffer_text(&text), text.size, NOTEBOOK_MAX_VALUES, err);
     if (!self->document) {
-        error_wrap(err, "not a notebook");
+        error_wrap(err, "%s", err->kind == ERR_TOO_LARGE ? "too large, even without its outputs" : "not a notebook");
         return NULL;
     }
     return read_cells(self, err) < 0 ? NULL : take_ptr(&self);
@@ -118,6 +184,7 @@ void notebook_destroy(struct notebook **self)
         return;
     json_decref(notebook->document);
     json_decref(notebook->runnable);
+    json_decref(notebook->displays);
     json_decref(notebook->code);
     output_order_free(&notebook->order);
     free(notebook);
@@ -128,6 +195,52 @@ const char *notebook_language(const struct notebook *self)
     const json_t *metadata = json_object_get(self->document, "metadata");
     const char *language = json_get_text(json_object_get(metadata, "kernelspec"), "language");
     return language && *language ? language : json_get_text(json_object_get(metadata, "language_info"), "name");
+}
+
+/* Removes the cells of an earlier injection. Returns where the first stood, or else where one belongs. */
+static size_t make_room_for_parameters(json_t *cells, json_t **defaults)
+{
+    size_t earlier = SIZE_MAX, usual = 0;
+    for (size_t i = 0; i < json_array_size(cells);) {
+        const json_t *cell = json_array_get(cells, i);
+        if (has_tag(cell, "injected-parameters")) {
+            earlier = earlier < i ? earlier : i;
+            json_array_remove(cells, i);
+            continue;
+        }
+        i++;
+        if (!*defaults && has_tag(cell, "parameters") && (*defaults = source_of(cell)))
+            usual = i;
+    }
+    return earlier != SIZE_MAX && earlier > usual ? earlier : usual;
+}
+
+int notebook_inject(struct notebook *self, json_t *parameters, const char *language, struct error *err)
+{
+    json_t *cells = json_object_get(self->document, "cells");
+    json_auto_t *defaults = NULL;
+    size_t index = make_room_for_parameters(cells, &defaults);
+    auto_free char *code = parameters_code(parameters, language, json_string_value(defaults), err);
+    if (!code)
+        return -1;
+    if (!defaults)
+        print_note("no cell is tagged `parameters`, so they are set first, and the notebook may overwrite them");
+    json_t *cell = nbformat_code_cell(json_string("injected-parameters"), json_text(code),
+                                      json_pack("{s[s]}", "tags", "injected-parameters"), json_null(), json_array());
+    /* Cells have ids from format 4.5 on, and may have none before. */
+    if (json_get_integer(self->document, "nbformat_minor", 0) < 5)
+        json_object_del(cell, "id");
+    json_array_insert_new(cells, index, cell);
+    json_auto_t *record = json_pack("{s{s{sO}}}", "metadata", "papermill", "parameters", parameters);
+    json_object_del(json_object_get(json_object_get(self->document, "metadata"), "papermill"), "parameters");
+    json_object_update_recursive(self->document, record);
+    list_runnable(self);
+    return 0;
+}
+
+static json_t *current_cell(const struct notebook *self)
+{
+    return json_array_get(self->runnable, self->started - 1);
 }
 
 static void print_progress(const struct notebook *self)
@@ -149,7 +262,20 @@ json_t *notebook_next(struct notebook *self, bool quiet)
     self->code = source_of(json_array_get(self->runnable, self->started++));
     if (!quiet)
         print_progress(self);
-    return self->code;
+    const json_t *ours = our_metadata(current_cell(self));
+    json_t *args = json_pack("{sO sO*}", "code", self->code, "stdin", json_object_get(ours, "stdin"));
+    if (json_get_bool(ours, "had_more_input"))
+        print_note("this cell first ran with `env`, arguments or a long stdin, which an export does not hold");
+    if (notebook_expects_timeout(self)) {
+        print_note("this cell was stopped after %g s, and will be again", stopped_after_s(current_cell(self)));
+        json_object_set_new(args, "timeout_s", json_real(stopped_after_s(current_cell(self))));
+    }
+    return args;
+}
+
+bool notebook_expects_timeout(const struct notebook *self)
+{
+    return stopped_after_s(current_cell(self)) > 0;
 }
 
 void notebook_event(struct notebook *self, const json_t *event)
@@ -157,13 +283,17 @@ void notebook_event(struct notebook *self, const json_t *event)
     output_order_add(&self->order, event);
 }
 
-bool notebook_record(struct notebook *self, const json_t *reply)
+bool notebook_record(struct notebook *self, const json_t *reply, bool allows_errors)
 {
-    json_t *cell = json_array_get(self->runnable, self->started - 1);
-    json_object_set_new(cell, "outputs", notebook_outputs(reply, &self->order));
+    json_t *cell = current_cell(self);
+    notebook_update_displays(self->displays, reply);
+    json_object_set_new(cell, "outputs", notebook_outputs(reply, &self->order, self->displays));
     json_object_set(cell, "execution_count", json_object_get(reply, "execution_count"));
     const char *source = json_get_text(json_object_get(reply, "error"), "source");
-    return !source || (strcmp(source, "code") == 0 && has_tag(cell, "raises-exception"));
+    if (source && strcmp(source, "code") == 0)
+        return allows_errors || has_tag(cell, "raises-exception");
+    return !source ||
+           (notebook_expects_timeout(self) && json_get_bool(reply, "timed_out") && !json_get_bool(reply, "state_lost"));
 }
 
 /* For a pipe or a device, which a rename would replace. */

@@ -66,18 +66,36 @@ static bool order_fits(const struct output_order *order, const json_t *reply)
     return true;
 }
 
-static json_t *rich_output(json_t *result, const json_t *reply)
+static json_t *rich_output(json_t *result, const json_t *reply, json_t *displays)
 {
     json_t *count = json_get_bool(result, "is_main_result") ? json_object_get(reply, "execution_count") : NULL;
-    return nbformat_rich(bundle_from_result(result), NULL, json_incref(count));
+    json_t *output = nbformat_rich(bundle_from_result(result), NULL, json_incref(count));
+    const char *id = json_get_text(result, "display_id");
+    if (id && !json_object_get(displays, id))
+        json_object_set_new(displays, id, json_array());
+    if (id)
+        json_array_append(json_object_get(displays, id), output);
+    return output;
 }
 
-static void append_step(json_t *outputs, const json_t *reply, struct step step, size_t offset)
+void notebook_update_displays(json_t *displays, const json_t *reply)
+{
+    size_t index;
+    json_t *update;
+    json_array_foreach (json_object_get(reply, "display_updates"), index, update) {
+        const json_t *outputs = json_object_get(displays, json_get_text(update, "display_id"));
+        json_auto_t *data = bundle_from_result(update);
+        for (size_t i = 0; i < json_array_size(outputs); i++)
+            json_object_set(json_array_get(outputs, i), "data", data);
+    }
+}
+
+static void append_step(json_t *outputs, const json_t *reply, struct step step, size_t offset, json_t *displays)
 {
     const json_t *value = json_object_get(reply, sources[step.source].field);
     if (step.source == FROM_RESULTS) {
         for (size_t i = offset; i < offset + step.amount; i++)
-            json_array_append_new(outputs, rich_output(json_array_get(value, i), reply));
+            json_array_append_new(outputs, rich_output(json_array_get(value, i), reply, displays));
     } else if (step.amount > 0) {
         json_array_append_new(
             outputs, nbformat_stream(sources[step.source].field, json_string_value(value) + offset, step.amount));
@@ -93,19 +111,19 @@ static json_t *error_output(const json_t *error)
                           source && strcmp(source, "broker") == 0);
 }
 
-json_t *notebook_outputs(const json_t *reply, const struct output_order *order)
+json_t *notebook_outputs(const json_t *reply, const struct output_order *order, json_t *displays)
 {
     json_t *outputs = json_array();
     if (order_fits(order, reply)) {
         size_t offsets[SOURCE_COUNT] = { 0 };
         for (size_t i = 0; i < step_count(order); i++) {
             struct step step = *step_at(order, i);
-            append_step(outputs, reply, step, offsets[step.source]);
+            append_step(outputs, reply, step, offsets[step.source], displays);
             offsets[step.source] += step.amount;
         }
     } else {
         for (enum source source = 0; source < SOURCE_COUNT; source++)
-            append_step(outputs, reply, (struct step){ source, amount_in(reply, source) }, 0);
+            append_step(outputs, reply, (struct step){ source, amount_in(reply, source) }, 0, displays);
     }
     const json_t *error = json_object_get(reply, "error");
     if (json_is_object(error))

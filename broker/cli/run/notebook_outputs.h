@@ -13,5 +13,9 @@ struct output_order {
 void output_order_add(struct output_order *self, const json_t *event);
 void output_order_free(struct output_order *self);
 
-/* A new array in nbformat 4. Where the order no longer fits the reply, as after a clear, streams precede results. */
-json_t *notebook_outputs(const json_t *reply, const struct output_order *order);
+/* Puts what the reply says that displays now show into the outputs in `displays`, which is {display_id: [output]}. */
+void notebook_update_displays(json_t *displays, const json_t *reply);
+
+/* A new array in nbformat 4, whose outputs with a display id join `displays`. Where the order no longer fits the reply,
+ * as after a clear, streams precede results. */
+json_t *notebook_outputs(const json_t *reply, const struct output_order *order, json_t *displays);

@@ -1,9 +1,11 @@
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/flags.h"
 #include "broker/cli/print.h"
 #include "broker/cli/run/notebook.h"
+#include "broker/cli/run/parameters.h"
 #include "broker/cli/run/run_input.h"
 #include "broker/cli/run/run_output.h"
 #include "broker/cli/run/saved_files.h"
@@ -18,13 +20,15 @@
 /* Beyond any limit on code, so that the broker's own refusal is the one that users see. */
 #define MAX_SCRIPT_BYTES ((size_t)64 << 20)
 #define EXIT_BY_SIGNAL 128
+#define KERNEL_START_MS 60000
 
 struct run_flags {
     struct broker_flags broker;
     const char *code, *language, *sandbox, *context, *output, *save_notebook;
     struct strings inputs, variables, operands;
+    struct parameter_flags parameters;
     double timeout_s;
-    bool json, no_save, wait_for_stdin;
+    bool json, no_save, wait_for_stdin, allows_errors;
 };
 
 struct run {
@@ -114,6 +118,17 @@ static int add_script(struct run *self, const char *path, const struct buffer *b
     return piped ? json_object_set_new(self->args, "stdin", piped) : 0;
 }
 
+static bool has_parameters(const struct run_flags *flags)
+{
+    return flags->parameters.files.count + flags->parameters.typed.count + flags->parameters.raw.count > 0;
+}
+
+static int add_parameters(struct run *self, struct error *err)
+{
+    json_auto_t *parameters = parameters_read(&self->flags->parameters, err);
+    return parameters ? notebook_inject(self->notebook, parameters, json_get_text(self->args, "language"), err) : -1;
+}
+
 static int load_program(struct run *self, struct error *err)
 {
     const struct run_flags *flags = self->flags;
@@ -122,6 +137,8 @@ static int load_program(struct run *self, struct error *err)
     if (is_notebook ? flags->operands.count > 1 : flags->save_notebook != NULL)
         return error_set(err, ERR_INVALID,
                          is_notebook ? "a notebook takes no arguments" : "--save-notebook needs an .ipynb file");
+    if (!is_notebook && (has_parameters(flags) || flags->allows_errors))
+        return error_set(err, ERR_INVALID, "parameters and --allow-errors need an .ipynb file");
     if (path && !flags->language && needs_a_job(path))
         return error_set(err, ERR_INVALID,
                          "%s: use 'cellblock job' for this language, or name a kernel with --language", path);
@@ -152,7 +169,9 @@ static int prepare(struct run *self, struct error *err)
     set_text(self->args, "context_id", flags->context);
     if (flags->timeout_s > 0)
         json_object_set_new(self->args, "timeout_s", json_real(flags->timeout_s));
-    return 0;
+    if (flags->save_notebook)
+        json_object_set_new(self->args, "display_ids", json_true());
+    return has_parameters(flags) ? add_parameters(self, err) : 0;
 }
 
 static bool files_outlast_run(const struct run_flags *flags)
@@ -283,15 +302,29 @@ static int run_once(struct run *self, struct error *err)
     return 0;
 }
 
+/* A replayed timeout can pass while the kernel still starts, and then nothing has run. */
+static int run_cell(struct run *self, struct error *err)
+{
+    uint64_t give_up_ms = clock_monotonic_ms() + KERNEL_START_MS;
+    while (run_once(self, err) < 0)
+        if (!notebook_expects_timeout(self->notebook) || strcmp(err->code, "context_busy") != 0 ||
+            clock_monotonic_ms() > give_up_ms)
+            return -1;
+    return 0;
+}
+
 /* Returns the exit code, or -1. */
 static int run_notebook(struct run *self, struct error *err)
 {
-    json_t *code;
-    while (!client_caught_signal(self->client) && (code = notebook_next(self->notebook, self->flags->json))) {
-        json_object_set(self->args, "code", code);
-        if (run_once(self, err) < 0)
+    json_auto_t *shared = json_incref(self->args);
+    json_t *args;
+    while (!client_caught_signal(self->client) && (args = notebook_next(self->notebook, self->flags->json))) {
+        json_object_update_missing(args, shared);
+        json_decref(self->args);
+        self->args = args;
+        if (run_cell(self, err) < 0)
             return -1;
-        if (!notebook_record(self->notebook, self->last_reply))
+        if (!notebook_record(self->notebook, self->last_reply, self->flags->allows_errors))
             return output_exit_code(self->last_reply);
     }
     return EXIT_SUCCESS;
@@ -385,6 +418,13 @@ static int parse(struct run_flags *flags, int argc, char **argv)
                 { "wait-stdin", 0, NULL, "read stdin to its end, however slow", .on = &flags->wait_for_stdin },
                 { "json", 0, NULL, "print the reply as JSON, and nothing else", .on = &flags->json },
                 { "save-notebook", 0, "FILE", "write the executed notebook here", .text = &flags->save_notebook },
+                { "param", 'p', "NAME=VALUE", "set a notebook's parameter (repeatable)",
+                  .list = &flags->parameters.typed, .is_pair = true },
+                { "param-raw", 'r', "NAME=VALUE", "the same, but always as text", .list = &flags->parameters.raw,
+                  .is_pair = true },
+                { "params-file", 'f', "FILE", "take parameters from this JSON object",
+                  .list = &flags->parameters.files },
+                { "allow-errors", 0, NULL, "go on after a notebook's cell raises", .on = &flags->allows_errors },
                 { "sandbox", 0, "ID", "run in this sandbox of a server", .text = &flags->sandbox },
                 { "context", 0, "ID", "run in this context of a server", .text = &flags->context },
                 SANDBOX_FLAGS(flags->broker),
@@ -411,6 +451,7 @@ int cli_run(int argc, char **argv)
     if (code == FLAGS_PARSED)
         code = run_with(&flags);
     broker_flags_free(&flags.broker);
+    parameter_flags_free(&flags.parameters);
     strings_free(&flags.inputs);
     strings_free(&flags.variables);
     strings_free(&flags.operands);

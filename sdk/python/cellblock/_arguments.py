@@ -545,6 +545,8 @@ class RunCode(TypedDict, total=False):
     """If it fails, restore /workspace."""
     extras: list[Literal["data", "chart", "json", "saved_images"]]
     """Also give results' structure: a DataFrame's data, a figure's chart, a list's or dict's json."""
+    display_ids: bool
+    """Report updates to displays, those of earlier calls too."""
     argv: list[str]
     """sys.argv, for this call."""
     filename: str

@@ -852,6 +852,8 @@ class Result(ResultBase):
     """A DataFrame's columns."""
     chart: Any | None = None
     """A figure's data."""
+    display_id: str | None = None
+    """With display_ids, if it can be updated."""
     extra: dict[str, Any] | None = None
     """Other formats, by media type."""
 
@@ -877,6 +879,8 @@ class Rollback(Model):
 class Run(RunBase):
     results: list[Result]
     """What was displayed, then the last expression."""
+    display_updates: list[Result] | None = None
+    """With display_ids: what each display that the call made or updated now shows."""
     stdout: str
     stderr: str
     error: RunError | None

@@ -800,6 +800,8 @@ export interface Result {
   data?: unknown;
   /** A figure's data. */
   chart?: unknown;
+  /** With display_ids, if it can be updated. */
+  display_id?: string;
   /** Other formats, by media type. */
   extra?: Record<string, unknown>;
 }
@@ -825,6 +827,8 @@ export interface Rollback {
 export interface Run {
   /** What was displayed, then the last expression. */
   results: Result[];
+  /** With display_ids: what each display that the call made or updated now shows. */
+  display_updates?: Result[];
   stdout: string;
   stderr: string;
   error: RunError | null;
@@ -2450,6 +2454,8 @@ export interface Operations {
       rollback_files?: boolean;
       /** Also give results' structure: a DataFrame's data, a figure's chart, a list's or dict's json. */
       extras?: ("data" | "chart" | "json" | "saved_images")[];
+      /** Report updates to displays, those of earlier calls too. */
+      display_ids?: boolean;
       /** sys.argv, for this call. */
       argv?: string[];
       /** The script's name: __file__, for this call. */

@@ -1,5 +1,7 @@
 """The stateful languages besides Python."""
 
+import json
+
 import pytest
 
 import harness
@@ -16,6 +18,7 @@ LANGUAGES = [
 CELLS = {
     "javascript": {
         "set": "let kept = 41",
+        "word": "console.log(given)",
         "show": "console.log(kept + 1)",
         "streams": 'process.stdout.write("out\\n"); console.error("err")',
         "child": 'void require("child_process").execSync("echo child", {stdio: "inherit"})',
@@ -32,6 +35,7 @@ CELLS = {
     },
     "bash": {
         "set": "kept=41",
+        "word": 'echo "$given"',
         "show": "echo $((kept + 1))",
         "streams": "echo out; echo err >&2",
         "child": "sh -c 'echo child'",
@@ -48,6 +52,7 @@ CELLS = {
     },
     "r": {
         "set": "kept <- 41",
+        "word": "writeLines(given)",
         "show": "writeLines(format(kept + 1))",
         "streams": 'cat("out\\n"); message("err")',
         "child": 'system("echo child")',
@@ -64,6 +69,7 @@ CELLS = {
     },
     "java": {
         "set": "int kept = 41;",
+        "word": "System.out.println(given);",
         "show": "System.out.println(kept + 1);",
         "streams": 'System.out.println("out"); System.err.println("err");',
         "child": 'int status = new ProcessBuilder("/bin/echo", "child").inheritIO().start().waitFor();',
@@ -96,7 +102,7 @@ def cell(request, shared_sandbox):
     def run(name, **options):
         return shared_sandbox.run(CELLS[request.param][name], language=request.param, **options)
 
-    run.cells = CELLS[request.param]
+    run.language, run.cells = request.param, CELLS[request.param]
     assert run("set").error is None
     return run
 
@@ -154,6 +160,17 @@ def test_a_variable_of_the_sandbox_is_restored_after_a_call_replaced_it(cell):
     usual = cell("path").stdout
     assert cell("path", env={"PATH": "/bin"}).stdout == "/bin\n" != usual
     assert cell("path").stdout == usual
+
+
+def test_a_notebooks_parameters_arrive_as_they_were_given(cell, shared_sandbox, tmp_path):
+    text = 'it\'s "$(id)" \\u0041 \\ 日本\r\n2'
+    sources = [(cell.cells["set"], ["parameters"]), (cell.cells["show"], []), (cell.cells["word"], [])]
+    cells = [{"cell_type": "code", "source": source, "metadata": {"tags": tags}} for source, tags in sources]
+    (tmp_path / "in.ipynb").write_text(json.dumps({"cells": cells}))
+    env = {"CELLBLOCK_URL": shared_sandbox.server.url, "CELLBLOCK_API_KEY": shared_sandbox.server.key}
+    flags = ["--sandbox", shared_sandbox.id, "-l", cell.language, "-p", "kept=-3", "-p", f"given={text}", "--no-save"]
+    done = harness.cellblock("run", tmp_path / "in.ipynb", *flags, env=env, encoding=None, input=b"")
+    assert done.stdout.decode() == f"-2\n{text}\n", done.stderr
 
 
 def test_a_death_is_reported_and_the_context_goes_on(cell):

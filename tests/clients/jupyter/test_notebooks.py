@@ -86,6 +86,89 @@ def test_a_history_past_its_limit_says_so_and_odd_outputs_still_validate(sandbox
     assert notebook.cells[-1].outputs[0].data == {"application/x+json": [1], "text/html": "ab"}
 
 
+def test_an_export_replays_to_the_state_of_its_context(sandbox, run_notebook):
+    def assert_replays(expected):
+        assert sandbox.run("print(steps)").stdout == f"{expected}\n"
+        done, _ = run_notebook(json.dumps(export(sandbox)).encode())
+        assert (done.returncode, done.stdout.splitlines()[-1]) == (0, expected), done.stderr
+        return done.stderr
+
+    sandbox.run("steps = 'a'")
+    sandbox.post("contexts/python/checkpoints")
+    sandbox.run("steps += 'b'")
+    sandbox.post("contexts/python/rollback", checkpoint_id="checkpoint-1")
+    sandbox.run("steps += 'c'; 1 / 0")
+    sandbox.run("steps += 'x'; 1 / 0", rollback_on_error=True)
+    sandbox.run("import sys; steps += sys.stdin.read()", stdin="d", env={"A": "b"})
+    assert sandbox.run("import time; steps += 'e'; time.sleep(600); steps += 'x'", timeout_s=1).timed_out
+    assert "first ran with `env`" in assert_replays("acde")
+
+    sandbox.post("contexts/python/restart")
+    sandbox.run("steps = globals().get('steps', '') + 'new'")
+    sandbox.post("sleep")
+    assert sandbox.run("steps += 'x'; import os; os._exit(1)").error_name == "KernelDied"
+    assert_replays("new")
+
+
+def test_a_rollback_to_an_abandoned_branch_brings_its_cells_back(sandbox):
+    for code in ("first = 1", "second = 2"):
+        sandbox.run(code)
+        sandbox.post("contexts/python/checkpoints")
+    sandbox.post("contexts/python/rollback", checkpoint_id="checkpoint-1")
+    sandbox.run("third = 3")
+    sandbox.post("contexts/python/rollback", checkpoint_id="checkpoint-2")
+    tags = [cell.metadata.get("tags") for cell in export(sandbox).cells if cell.cell_type == "code"]
+    assert tags == [None, None, ["skip-execution"]]
+
+
+def test_parameters_follow_their_cell_and_stay_data(run_notebook, tmp_path):
+    text = 'it\'s "a"\\ \n%magic 日本 {x}'
+    values = {"year": 1, "nested": {"a": [0.1, None, True, text]}}
+    (tmp_path / "values.json").write_text(json.dumps(values), encoding="utf-8-sig")
+    notebook = saved(
+        new_code_cell("year = 0; nested = code = rate = on = text = None", metadata={"tags": ["parameters"]}),
+        new_code_cell("import json; print(json.dumps([year, nested, code, rate, on, text]))"),
+    )
+    flags = ["-f", "values.json", "-p", "year", "-5", "-r", "code=007", "-p", "rate=1e3", "--param=on=False"]
+    done, copy = run_notebook(notebook, *flags, "-p", f"text={text}", "-p", "yaer=1")
+    assert done.stdout == json.dumps([-5, values["nested"], "007", 1000.0, False, text]) + "\n"
+    assert "has no yaer" in done.stderr and "has no year" not in done.stderr
+    assert copy.cells[1].metadata.tags == ["injected-parameters"] and copy.metadata.papermill.parameters.year == -5
+    again, second = run_notebook(nbformat.writes(copy).encode(), "-p", "year=2")
+    assert (json.loads(again.stdout)[:2], len(second.cells)) == ([2, None], 3)
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        (["-p", "a;b=1"], "not a variable's name"),
+        (["-p", "a=" + "9" * 30], "too large"),
+        (["-f", "in é.ipynb", "-l", "bash"], "bash takes no lists"),
+        (["-f", "/dev/null"], "must be JSON"),
+        (["-p", "a=1", "-l", "lua"], "not in lua"),
+    ],
+)
+def test_a_bad_parameter_is_refused_before_anything_runs(run_notebook, flags, cause):
+    done, copy = run_notebook(saved(new_code_cell("1")), *flags)
+    assert (done.returncode, copy) == (2, None) and cause in done.stderr
+
+
+def test_errors_can_be_allowed_and_a_later_cell_updates_a_display(run_notebook):
+    cells = ["shown = display('old', display_id=True)", "1 / 0", "shown.update('new'); print('went on')"]
+    done, copy = run_notebook(saved(*map(new_code_cell, cells)), "--allow-errors")
+    assert done.returncode == 0 and [kinds(cell) for cell in copy.cells] == [["display_data"], ["error"], ["stdout"]]
+    assert copy.cells[0].outputs[0].data == {"text/plain": "'new'"}
+
+
+def test_saved_outputs_may_hold_any_number_of_values_but_the_rest_may_not(run_notebook):
+    many = {"application/json": {"outputs": [0] * 600_000, "text": '"]}\\'}}
+    cell = {"cell_type": "code", "metadata": {}, "source": "6 * 7"}
+    notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [cell | {"outputs": [{"data": many}]}]}
+    assert run_notebook(json.dumps(notebook).encode())[0].stdout == "42\n"
+    done, _ = run_notebook(json.dumps(notebook | {"metadata": many}).encode())
+    assert done.returncode == 2 and "more than 500000 JSON values" in done.stderr
+
+
 def test_a_notebook_runs_until_its_first_unexpected_failure(run_notebook):
     stale = nbformat.v4.new_output("stream", text="stale")
     done, copy = run_notebook(
