@@ -3,6 +3,7 @@
 const struct error_code error_codes[] = {
     { "admin_only", "The operation needs an admin key." },
     { "already_exists", "Something is already at that path." },
+    { "ambiguous_match", "The text to replace is in the file more than once." },
     { "approval_denied", "An admin denied the call." },
     { "approval_expired", "No admin approved the call in time." },
     { "bad_mount", "A folder cannot be mounted at that place in a sandbox." },
@@ -50,6 +51,7 @@ const struct error_code error_codes[] = {
     { "limits_not_enforced", "Hard limits are required, and this host cannot give them." },
     { "mcp_server_failed", "An MCP server could not be reached, died, or refused the request." },
     { "method_not_allowed", "The route takes other methods, which the Allow header lists." },
+    { "no_match", "The text to replace is not in the file; the message shows what comes closest." },
     { "no_save", "The context has no save that waits to be restored." },
     { "no_server", "The command line found no running server." },
     { "no_space", "A disk of the host is full." },

@@ -49,7 +49,9 @@ NOTICE(LOAD_FAILED, "load_failed", BROKER, "A context's saved variables or histo
 NOTICE(FILE_NOT_UTF8, "file_not_utf8", BROKER, "The file is not UTF-8, and some bytes were replaced.")
 NOTICE(FILE_NOT_TEXT, "file_not_text", BROKER, "The file is neither text nor an image.")
 NOTICE(IMAGE_TOO_LARGE, "image_too_large", BROKER, "The image is too large to return.")
-NOTICE(OFFSET_PAST_END, "offset_past_end", BROKER, "The offset lies past the end of the file.")
+NOTICE(OFFSET_PAST_END, "offset_past_end", BROKER, "The offset or the line lies past the end of the file.")
+NOTICE(LINE_CUT, "line_cut", BROKER, "A line is longer than a page.")
+NOTICE(SEARCH_INCOMPLETE, "search_incomplete", BROKER, "A search ran out of time, or passed over some files or lines.")
 NOTICE(POLICY_LOOPHOLE, "policy_loophole", BROKER, "The key's policy can be got around.")
 NOTICE(RESULT_TOO_LARGE, "result_too_large", KERNEL,
        "One format of a result was over the size limit, and was left out.")

@@ -6,7 +6,9 @@
 
 static void add_owned(struct strings *self, char *text)
 {
-    self->items = xrealloc(self->items, (self->count + 2) * sizeof(*self->items));
+    /* The room doubles at 0, 1, 3, 7... so that a long list is not copied for each item. */
+    if ((self->count & (self->count + 1)) == 0)
+        self->items = xrealloc(self->items, (2 * self->count + 2) * sizeof(*self->items));
     self->items[self->count++] = text;
     self->items[self->count] = NULL;
 }

@@ -22,8 +22,8 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "python3-cloudpickle, python3-ipykernel, python3-matplotlib, python3-numpy, python3-pandas, python3-pil, python3-plotly")
-set(recommended ca-certificates fonts-noto-cjk python3-docx python3-openpyxl python3-pip python3-pypdf python3-reportlab
-    python3-scipy python3-seaborn python3-sklearn python3-statsmodels python3-sympy python3-xlrd python3-xlsxwriter)
+set(recommended ca-certificates fonts-noto-cjk git python3-docx python3-openpyxl python3-pip python3-pypdf python3-reportlab
+    python3-scipy python3-seaborn python3-sklearn python3-statsmodels python3-sympy python3-xlrd python3-xlsxwriter ripgrep)
 list(JOIN recommended ", " CPACK_DEBIAN_PACKAGE_RECOMMENDS)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "skopeo, umoci")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/postinst ${CMAKE_CURRENT_SOURCE_DIR}/debian/prerm)

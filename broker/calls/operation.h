@@ -17,7 +17,7 @@ enum target {
     TARGET_SANDBOX_OR_ENDED, /* call->sandbox if it is live, else call->ended_sandbox. */
 };
 
-enum tool_group { TOOL_NONE, TOOL_DEFAULT, TOOL_SANDBOXES, TOOL_STATE, TOOL_JOBS };
+enum tool_group { TOOL_NONE, TOOL_DEFAULT, TOOL_SANDBOXES, TOOL_STATE, TOOL_JOBS, TOOL_CODING, TOOL_LINKS };
 
 enum operation_flag {
     OP_READ_ONLY = 1 << 0,

@@ -10,6 +10,7 @@
 #include "broker/ops/shapes.h"
 #include "broker/sandboxes/command.h"
 #include "broker/sandboxes/sandbox.h"
+#include "broker/sandboxes/tasks.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -20,6 +21,7 @@
 struct exec {
     struct execution execution;
     struct command *command;
+    struct task *task; /* If it runs in the background with its stdin open. */
     struct sandbox_observer observer;
 };
 
@@ -60,6 +62,8 @@ static void on_done(void *arg, const struct command_result *result, const struct
     json_t *reply = err ? NULL : command_reply(self->command);
     auto_notices struct notices notices = err ? (struct notices){ 0 } : explain(self->execution.call->sandbox, result);
     list_remove(&self->observer.link);
+    if (self->task)
+        self->task->command = NULL;
     command_destroy(&self->command);
     if (!err) {
         execution_reply(&self->execution, reply, &notices);
@@ -114,9 +118,12 @@ static int start(struct exec *self, struct error *err)
     struct command_spec spec = { .cwd = json_get_text(call->args, "cwd"),
                                  .input = json_string_value(input),
                                  .input_size = json_string_length(input),
+                                 .keep_input_open = json_get_bool(call->args, "keep_stdin_open"),
                                  .timeout_ms = deadline_ms > now_ms ? deadline_ms - now_ms : deadline_ms > 0,
                                  .output_limit = broker_stream_limit(call->broker) };
     auto_strings struct strings argv = { 0 };
+    if (spec.keep_input_open && !json_get_bool(call->args, "background"))
+        return error_set(err, ERR_INVALID, "keep_stdin_open: it needs background, since only a task can be written to");
     if (choose_program(call, &argv, &spec, err) < 0)
         return -1;
     spec.argv = argv.items;
@@ -138,6 +145,8 @@ static void exec_command(struct call *call)
     self->observer.changed = on_sandbox_changed;
     sandbox_observe(call->sandbox, &self->observer);
     execution_launched(&self->execution);
+    if (json_get_bool(call->args, "keep_stdin_open") && (self->task = tasks_find(call->sandbox, call->run_id)))
+        self->task->command = self->command;
 }
 
 static const struct field exec_fields[] = {
@@ -150,6 +159,8 @@ static const struct field exec_fields[] = {
     { "cwd", FIELD_STRING, .min = 1, .max = 4096 },
     TIMEOUT_FIELD,
     BACKGROUND_FIELD,
+    { "keep_stdin_open", FIELD_BOOLEAN, .help = "With background: so that write_task can send it input." },
+    HIDE_IGNORED_FIELD,
     { 0 },
 };
 

@@ -99,15 +99,41 @@ static void send_reply(void *arg)
     notices_free(&self->notices);
 }
 
-static void on_files_known(void *arg, const struct strings *paths)
+static void name_files(json_t *reply, const char *key, const char *count_key, const struct strings *paths)
 {
+    json_t *named = json_array();
+    for (size_t i = 0; i < paths->count && i < MAX_NAMED_FILES; i++)
+        json_array_append_new(named, file_name_spell(paths->items[i]));
+    json_object_set_new(reply, count_key, json_integer((json_int_t)(paths->count - json_array_size(named))));
+    json_object_set_new(reply, key, named);
+}
+
+/* If git's rules could not be read, everything is named. */
+static void on_files_sifted(void *arg, const struct error *err)
+{
+    (void)err;
     struct execution *self = arg;
-    json_t *files = json_array();
-    for (size_t i = 0; i < paths->count; i++)
-        json_array_append_new(files, file_name_spell(paths->items[i]));
-    json_object_set_new(self->reply, "files", files);
+    name_files(self->reply, "files", "more_files", &self->changes.changed);
+    name_files(self->reply, "deleted_files", "more_deleted_files", &self->changes.deleted);
+    json_object_set_new(self->reply, "files_incomplete", json_boolean(self->changes.is_incomplete));
+    file_changes_free(&self->changes);
     if (!execution_reaches_agent(self) || !ports_look(self->call->sandbox, &self->notices, send_reply, self))
         send_reply(self);
+}
+
+static void on_files_known(void *arg, struct file_changes *changes)
+{
+    struct execution *self = arg;
+    struct sandbox *sandbox = self->call->sandbox;
+    self->changes = *changes;
+    *changes = (struct file_changes){ 0 };
+    if (!json_get_bool(self->call->args, "hide_ignored") || !sandbox->tracker ||
+        self->changes.changed.count + self->changes.deleted.count == 0) {
+        on_files_sifted(self, NULL);
+        return;
+    }
+    struct file_root root = sandbox_file_root(sandbox);
+    files_drop_ignored(&root, &self->changes.changed, &self->changes.deleted, on_files_sifted, self);
 }
 
 static void add_sandbox_notices(const struct execution *self, struct notices *notices)
@@ -135,7 +161,7 @@ void execution_reply(struct execution *self, json_t *reply, const struct notices
     if (self->mark)
         file_mark_end(take_ptr(&self->mark), on_files_known, self);
     else
-        on_files_known(self, &(struct strings){ 0 });
+        on_files_sifted(self, NULL);
 }
 
 void execution_fail(struct execution *self, const struct error *err)

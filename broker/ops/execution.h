@@ -3,6 +3,7 @@
 
 #include "base/notices.h"
 #include "broker/calls/handler.h"
+#include "sandbox/changes/change_log.h"
 
 #define DEFAULT_TIMEOUT_S 50
 
@@ -16,11 +17,14 @@
         .name = "background", .type = FIELD_BOOLEAN, .help = "Return a task_id at once, for get_task."                 \
     }
 
+#define MAX_NAMED_FILES 100
+
 struct execution {
     struct call *call;
     struct file_mark *mark;
     json_t *reply;
     struct notices notices;
+    struct file_changes changes;
     double timeout_s; /* 0 means none. */
     uint64_t disk_kills_before;
 };
@@ -38,6 +42,6 @@ void execution_begin(struct execution *self);
 /* False for a frontend's cell and for a call whose client has gone: news that is told once must wait for another. */
 bool execution_reaches_agent(const struct execution *self);
 /* Both end the call and free(self), which must be the first member of the handler's state. The first steals `reply`,
- * and adds what every execution has: sandbox_id, run_id, files, and the sandbox's notices followed by `own`. */
+ * and adds what every execution has: sandbox_id, run_id, the files, and the sandbox's notices followed by `own`. */
 void execution_reply(struct execution *self, json_t *reply, const struct notices *own);
 void execution_fail(struct execution *self, const struct error *err);

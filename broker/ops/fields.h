@@ -17,6 +17,11 @@
     {                                                                                                                  \
         .name = "stdin", .type = FIELD_TEXT                                                                            \
     }
+#define HIDE_IGNORED_FIELD                                                                                             \
+    {                                                                                                                  \
+        .name = "hide_ignored", .type = FIELD_BOOLEAN, .internal = true,                                               \
+        .help = "Do not name .git, or what git ignores. MCP sets it."                                                  \
+    }
 #define LIMIT_FIELD                                                                                                    \
     {                                                                                                                  \
         .name = "limit", .type = FIELD_INTEGER, .min = 1, .max = 1000, .fallback = "100"                               \

@@ -176,7 +176,7 @@ static json_t *tell_sandbox(const struct profile *profile, const struct sandbox_
 
 static json_t *withheld_operations(const struct principal *principal, const struct profile *profile)
 {
-    static const char *const starting_programs[] = { "exec_command", "run_job" };
+    static const char *const starting_programs[] = { "exec_command", "run_job", "search_files", "write_task" };
     json_t *withheld = json_object();
     for (size_t i = 0; profile->forbid_programs && i < COUNT_OF(starting_programs); i++)
         json_object_set_new(withheld, starting_programs[i], json_true());
@@ -191,10 +191,11 @@ static json_t *withheld_operations(const struct principal *principal, const stru
     return withheld;
 }
 
-static void answer_offer(struct call *call, const struct profile *profile, const struct sandbox_record *record)
+static void answer_offer(struct call *call, const struct profile *profile, const struct sandbox_record *record,
+                         bool exists)
 {
-    call_reply(call, json_pack("{so so}", "sandbox", tell_sandbox(profile, record), "withheld",
-                               withheld_operations(call->principal, profile)));
+    call_reply(call, json_pack("{so sb so}", "sandbox", tell_sandbox(profile, record), "has_files",
+                               exists || record->workspace, "withheld", withheld_operations(call->principal, profile)));
 }
 
 static void offer_new_default(struct call *call)
@@ -209,7 +210,7 @@ static void offer_new_default(struct call *call)
                                  registry_default_args(broker->registry), &err) < 0)
         call_fail(call, &err);
     else
-        answer_offer(call, profile, &record);
+        answer_offer(call, profile, &record, false);
 }
 
 static void describe_offer(struct call *call)
@@ -220,7 +221,7 @@ static void describe_offer(struct call *call)
     const struct sandbox *sandbox =
         is_default ? registry_default(registry, call->principal, NULL) : registry_find(registry, id);
     if (sandbox && sandbox_visible_to(sandbox, call->principal))
-        answer_offer(call, sandbox->profile, &sandbox->record);
+        answer_offer(call, sandbox->profile, &sandbox->record, true);
     else if (is_default)
         offer_new_default(call);
     else
@@ -245,6 +246,7 @@ static const struct shape profiles_shape = { MEMBERS({ "profiles", ARRAY_OF(.sha
 
 static const struct shape offer_shape = { MEMBERS(
     { "sandbox", FIELD_STRING, .help = "Sentences for a model, each after a space." },
+    { "has_files", FIELD_BOOLEAN, .help = "False if it is yet to be made, and will start empty." },
     { "withheld", MAP_OF(.type = FIELD_BOOLEAN), .help = "The operations that could only be refused." }) };
 // clang-format on
 

@@ -307,6 +307,7 @@ static const struct field run_fields[] = {
     STDIN_FIELD,
     TIMEOUT_FIELD,
     BACKGROUND_FIELD,
+    HIDE_IGNORED_FIELD,
     { "rollback_on_error", FIELD_BOOLEAN, .help = "Python: if it fails, restore the variables." },
     { "rollback_files", FIELD_BOOLEAN, .help = "If it fails, restore /workspace." },
     { "extras", FIELD_ARRAY, .internal = true, .max = 4, .item = &extra_field,

@@ -103,6 +103,14 @@ static const struct shape run_error_shape = { "RunError", MEMBERS(
     { "traceback", .type = FIELD_TEXT },
     { "source", FIELD_STRING, CHOICES("code", "broker") }) };
 
+#define CHANGED_FILES_MEMBERS \
+    { "files", ARRAY_OF(.type = FIELD_STRING), .help = "Created or changed during the call: the first 100." }, \
+    { "more_files", FIELD_INTEGER, .help = "How many more there are." }, \
+    { "deleted_files", ARRAY_OF(.type = FIELD_STRING), \
+      .help = "The first 100. A folder that was moved away ends with a slash." }, \
+    { "more_deleted_files", FIELD_INTEGER, .help = "How many more there are." }, \
+    { "files_incomplete", FIELD_BOOLEAN, .help = "There were too many changes to follow, so some may be missing." }
+
 const struct shape run_shape = { "Run", MEMBERS(
     { "results", ARRAY_OF(.shape = &result_shape), .help = "What was displayed, then the last expression." },
     { "display_updates", ARRAY_OF(.shape = &result_shape), .optional = true,
@@ -120,7 +128,7 @@ const struct shape run_shape = { "Run", MEMBERS(
     { "truncated", FIELD_BOOLEAN, .help = "Something was past a limit. Its head and tail are kept." },
     { "state_lost", FIELD_BOOLEAN, .help = "True in the first reply after variables were lost." },
     { "restored", .shape = &restored_shape, .nullable = true, .help = "Set in the first reply after a save was loaded." },
-    { "files", ARRAY_OF(.type = FIELD_STRING), .help = "Created or changed during the call." },
+    CHANGED_FILES_MEMBERS,
     NOTICE_MEMBERS) };
 
 const struct shape exit_shape = { MEMBERS(
@@ -135,7 +143,7 @@ const struct shape exit_shape = { MEMBERS(
 const struct shape command_shape = { "Command", .base = &exit_shape, MEMBERS(
     { "sandbox_id", .type = FIELD_STRING },
     { "run_id", .type = FIELD_STRING },
-    { "files", ARRAY_OF(.type = FIELD_STRING), .help = "Created or changed during the call." },
+    CHANGED_FILES_MEMBERS,
     NOTICE_MEMBERS) };
 
 const struct shape task_started_shape = { "TaskStarted", MEMBERS(

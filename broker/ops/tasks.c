@@ -9,6 +9,7 @@
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
+#include "broker/sandboxes/command.h"
 #include "broker/tools/tool_calls.h"
 
 #include <string.h>
@@ -158,6 +159,37 @@ static void kill_task(struct call *call)
     reply_when_news(call, task, KILL_WAIT_MS, true);
 }
 
+static int feed(const struct task *task, const json_t *args, struct error *err)
+{
+    const json_t *text = json_object_get(args, "text");
+    if (!task->command)
+        return error_set_code(err, ERR_CONFLICT, "stdin_closed", "%s",
+                              task->state == TASK_RUNNING
+                                  ? "only a task of exec_command with keep_stdin_open takes input"
+                                  : "the task has ended");
+    if (text && command_write(task->command, json_string_value(text), json_string_length(text), err) < 0)
+        return -1;
+    if (json_get_bool(args, "close"))
+        command_close_input(task->command);
+    return 0;
+}
+
+static void write_task(struct call *call)
+{
+    struct error err;
+    struct task *task = named_task(call);
+    if (!task)
+        return;
+    if (feed(task, call->args, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
+    json_object_update_missing_new(call->args,
+                                   json_pack("{sI sI}", "stdout_offset", (json_int_t)task->output[OUTPUT_STDOUT].total,
+                                             "stderr_offset", (json_int_t)task->output[OUTPUT_STDERR].total));
+    reply_when_news(call, task, (uint64_t)(json_get_number(call->args, "wait_s", 0) * 1000), false);
+}
+
 static void list_tasks(struct call *call)
 {
     json_auto_t *tasks = json_array();
@@ -184,6 +216,13 @@ static const struct field get_fields[] = {
     TASK_FIELDS(false),
     { "wait_s", FIELD_NUMBER, .max = 300, .help = "Wait this long for it to print more or end." },
     { "wait_for", FIELD_STRING, .fallback = "\"output\"", .choices = (const char *const[]){ "output", "end", NULL } },
+    { 0 },
+};
+static const struct field write_fields[] = {
+    TASK_FIELDS(true),
+    { "text", FIELD_TEXT, .help = "End a line with \\n." },
+    { "close", FIELD_BOOLEAN, .help = "Then end its input." },
+    { "wait_s", FIELD_NUMBER, .max = 300, .fallback = "2", .help = "Wait this long for it to print more or end." },
     { 0 },
 };
 static const struct field kill_fields[] = { TASK_FIELDS(true), { 0 } };
@@ -219,6 +258,18 @@ const struct operation task_operations[] = {
       .fields = kill_fields,
       .reply = &task_shape,
       .run = kill_task },
+    { .name = "write_task",
+      .governed_by = "exec_command",
+      .method = "POST",
+      .route = "/v1/sandboxes/{sandbox_id}/tasks/{task_id}/input",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX,
+      .flags = OP_FEEDS_CODE | OP_DESTRUCTIVE,
+      .summary = "Send input to a background command with keep_stdin_open, and get what it prints next",
+      .tool_group = TOOL_CODING,
+      .fields = write_fields,
+      .reply = &task_shape,
+      .run = write_task },
     { .name = "list_tasks",
       .method = "GET",
       .route = "/v1/sandboxes/{sandbox_id}/tasks",

@@ -53,6 +53,8 @@ static json_t *env_of_profile(const struct profile *profile)
     json_t *env = json_pack("{ss ss ss ss ss ss}", "LOGNAME", SANDBOX_USER, "SHELL", "/bin/bash",
                             "PIP_BREAK_SYSTEM_PACKAGES", "1", "PIP_DISABLE_PIP_VERSION_CHECK", "1", "NPM_CONFIG_PREFIX",
                             SANDBOX_WORKSPACE "/.local", "NPM_CONFIG_UPDATE_NOTIFIER", "false");
+    /* An environment's own git would look beside itself. */
+    json_object_set_new(env, "GIT_CONFIG_SYSTEM", json_string("/etc/gitconfig"));
     /* The sanitizers' leak check needs ptrace. Refused that, it fails the program before its output is flushed. */
     json_object_set_new(env, "LSAN_OPTIONS", json_string("detect_leaks=0"));
     if (!egress_wanted(profile->network))

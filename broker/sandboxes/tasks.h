@@ -7,6 +7,8 @@
 #include "base/output_stream.h"
 #include "broker/sandboxes/sandbox.h"
 
+struct command;
+
 enum task_state { TASK_RUNNING, TASK_DONE, TASK_KILLED, TASK_FAILED };
 
 /* Told once, already unlinked, when the task has new output or has ended. Stop with list_remove(&waiter->link). */
@@ -26,6 +28,7 @@ struct task {
     json_t *result;        /* The reply, once done or killed. */
     json_t *error;         /* {code, message}, if it never ran. */
 
+    struct command *command; /* Set by whoever does the work, while there is one that takes input. */
     struct sandbox *sandbox; /* While it runs. */
     struct sandbox_observer observer;
     struct list waiters;

@@ -11,7 +11,7 @@ _cellblock() {
     done
 
     if [[ $previous == --tools ]]; then
-        names="sandboxes state jobs all"
+        names="coding sandboxes state jobs links all"
     elif [[ $current == -* ]]; then
         names="--help $(sed -En 's/^ +(-., )?(--[a-z][a-z-]*).*/\2/p' <<<"$help" | grep -vx -- --help)"
     elif ((${#path[@]} == COMP_CWORD - 1)); then

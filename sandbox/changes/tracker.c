@@ -9,9 +9,8 @@
 #include <string.h>
 #include <time.h>
 
-#define MAX_WATCHED_FOLDERS 8192
-/* More than are reported, because some may yet be deleted. */
-#define MAX_KEPT_PATHS 400
+#define ASSURED_FOLDERS 8192
+#define MOST_FOLDERS 32768
 
 struct file_tracker {
     struct tree_watch *tree;
@@ -25,9 +24,7 @@ struct file_mark {
     int64_t began_us;
     uint64_t began_ticket;
     bool missed_events;
-    bool dropped_paths;
-    char *paths[MAX_KEPT_PATHS]; /* The first in sorted order. */
-    size_t count;
+    struct change_log log;
 
     uint64_t rescan_ticket; /* What earlier scans found may have gone unnoticed. */
     uint64_t awaited_ticket;
@@ -41,6 +38,14 @@ bool tracker_skips_folder(const char *folder_name)
     for (size_t i = 0; i < COUNT_OF(package_folders); i++)
         if (strcmp(folder_name, package_folders[i]) == 0)
             return true;
+    /* The workspace is also the home folder, where any program may keep a dot-folder of its own. */
+    static const char *const project_folders[] = { ".github",       ".gitlab",    ".gitea",     ".forgejo",
+                                                   ".circleci",     ".ci",        ".buildkite", ".husky",
+                                                   ".devcontainer", ".changeset", ".storybook", ".vscode",
+                                                   ".well-known" };
+    for (size_t i = 0; i < COUNT_OF(project_folders); i++)
+        if (strcmp(folder_name, project_folders[i]) == 0)
+            return false;
     return folder_name[0] == '.';
 }
 
@@ -52,61 +57,20 @@ static int64_t file_clock_us(void)
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
-static size_t first_not_before(const struct file_mark *self, const char *path)
-{
-    size_t low = 0, high = self->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp(self->paths[middle], path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static void mark_add(struct file_mark *self, const char *path)
-{
-    size_t at = first_not_before(self, path);
-    if (at < self->count && strcmp(self->paths[at], path) == 0)
-        return;
-    if (strncmp(basename(path), UPLOAD_NAME_PREFIX, strlen(UPLOAD_NAME_PREFIX)) == 0)
-        return;
-    if (self->count == MAX_KEPT_PATHS) {
-        self->dropped_paths = true;
-        if (at == self->count)
-            return;
-        free(self->paths[--self->count]);
-    }
-    memmove(&self->paths[at + 1], &self->paths[at], (self->count++ - at) * sizeof *self->paths);
-    self->paths[at] = xstrdup(path);
-}
-
-/* Removes `path` and all below it. */
-static void mark_remove(struct file_mark *self, const char *path)
-{
-    size_t kept = first_not_before(self, path), at = kept;
-    for (; at < self->count && strncmp(self->paths[at], path, strlen(path)) == 0; at++) {
-        if (path_within(self->paths[at], path))
-            free(self->paths[at]);
-        else
-            self->paths[kept++] = self->paths[at];
-    }
-    memmove(&self->paths[kept], &self->paths[at], (self->count - at) * sizeof *self->paths);
-    self->count -= at - kept;
-    /* A path that was dropped for want of room may now belong among the first. */
-    self->missed_events |= self->dropped_paths && at > kept;
-}
-
 static void mark_report(struct file_mark *self)
 {
-    auto_strings struct strings paths = { 0 };
-    for (size_t i = 0; i < self->count && i < TRACKER_MAX_PATHS; i++)
-        strings_add(&paths, self->paths[i]);
+    struct file_changes changes = change_log_read(&self->log);
+    changes.is_incomplete |= self->missed_events;
     file_changes_fn *done = self->done;
     void *arg = self->arg;
     file_mark_drop(&self);
-    done(arg, &paths);
+    done(arg, &changes);
+    file_changes_free(&changes);
+}
+
+static bool is_upload(const char *path)
+{
+    return strncmp(basename(path), UPLOAD_NAME_PREFIX, strlen(UPLOAD_NAME_PREFIX)) == 0;
 }
 
 static void on_event(void *arg, const char *path, uint32_t mask, uint32_t cookie)
@@ -116,22 +80,24 @@ static void on_event(void *arg, const char *path, uint32_t mask, uint32_t cookie
     list_each (mark, &self->marks, struct file_mark, link) {
         if (mask & IN_Q_OVERFLOW)
             mark->missed_events = true;
+        else if (!mark->done && !is_upload(path))
+            change_log_add(&mark->log, path, mask);
         else if (mask & (IN_DELETE | IN_MOVED_FROM))
-            mark_remove(mark, path);
-        else if (!(mask & IN_ISDIR) && (mask & (IN_CREATE | IN_MODIFY | IN_MOVED_TO)) && !mark->done)
-            mark_add(mark, path);
+            change_log_withdraw(&mark->log, path);
     }
 }
 
 static void on_found(void *arg, const struct tree_finding *finding)
 {
     struct file_tracker *self = arg;
-    if (finding->is_folder)
-        return;
-    list_each (mark, &self->marks, struct file_mark, link)
-        if (finding->ticket >= mark->rescan_ticket &&
-            (finding->appeared > mark->began_ticket || finding->changed_us >= mark->began_us))
-            mark_add(mark, finding->path);
+    list_each (mark, &self->marks, struct file_mark, link) {
+        if (finding->ticket < mark->rescan_ticket ||
+            (finding->appeared <= mark->began_ticket && finding->changed_us < mark->began_us))
+            continue;
+        mark->log.is_incomplete |= finding->has_more;
+        if (!finding->is_folder && !is_upload(finding->path))
+            change_log_add(&mark->log, finding->path, IN_MODIFY);
+    }
 }
 
 static struct file_mark *first_answerable(struct file_tracker *self)
@@ -170,7 +136,8 @@ static void on_scanned(void *arg, uint64_t ticket, const struct error *err)
 
 static const struct tree_rules rules = {
     .max_depth = FILES_MAX_DEPTH,
-    .max_folders = MAX_WATCHED_FOLDERS,
+    .max_folders = ASSURED_FOLDERS,
+    .borrowed_folders = MOST_FOLDERS - ASSURED_FOLDERS,
     .skips_folder = tracker_skips_folder,
     .event = on_event,
     .found = on_found,
@@ -221,7 +188,8 @@ void file_mark_end(struct file_mark *self, file_changes_fn *done, void *arg)
         self->awaited_ticket = tree_watch_catch_up(tracker->tree);
         if (self->missed_events || (tracker->scanned_ticket > 0 && !tree_watch_is_complete(tracker->tree))) {
             /* Deletions may have been missed too, so the scan starts from nothing. */
-            mark_remove(self, "");
+            change_log_withdraw(&self->log, "");
+            self->log.is_incomplete = true;
             self->awaited_ticket = self->rescan_ticket = tree_watch_scan(tracker->tree, self->began_us);
         }
     }
@@ -231,12 +199,24 @@ void file_mark_end(struct file_mark *self, file_changes_fn *done, void *arg)
         mark_report(self);
 }
 
+void file_tracker_settle(struct file_tracker *self, file_changes_fn *done, void *arg)
+{
+    struct file_mark *mark = xnew(struct file_mark);
+    *mark = (struct file_mark){ .tracker = self,
+                                .rescan_ticket = UINT64_MAX,
+                                .awaited_ticket = tree_watch_catch_up(self->tree),
+                                .done = done,
+                                .arg = arg };
+    list_append(&self->marks, &mark->link);
+    if (mark->awaited_ticket <= self->scanned_ticket)
+        mark_report(mark);
+}
+
 void file_mark_drop(struct file_mark **address)
 {
     auto_free struct file_mark *self = take_ptr(address);
     if (!self)
         return;
     list_remove(&self->link);
-    for (size_t i = 0; i < self->count; i++)
-        free(self->paths[i]);
+    change_log_free(&self->log);
 }

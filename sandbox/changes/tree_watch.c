@@ -38,6 +38,7 @@ struct scan {
     const struct scan_target *current;
     struct tree_finding *findings;
     size_t finding_count, findings_weight;
+    size_t folder_count;
     bool met_limit;
     int result;
     struct error err;
@@ -53,6 +54,7 @@ struct tree_watch {
     uint64_t last_ticket;
     uint64_t lost_at_ticket; /* Only a later scan of everything makes up for the loss. */
     uint64_t second, events_this_second;
+    size_t unwatched_folders; /* How many there were at the last scan of everything, if they were too many. */
     bool complete;
     bool destroyed;
 };
@@ -93,6 +95,7 @@ static size_t weight_of(const char *path)
 static void scan_enter(struct walk *walk, int folder_fd, const char *path)
 {
     struct scan *self = container_of(walk, struct scan, walk);
+    self->folder_count++;
     if (!self->met_limit && subscriber_add_folder(&self->tree->subscriber, folder_fd, path) < 0)
         self->met_limit = true;
 }
@@ -107,7 +110,8 @@ static enum walk_step scan_visit(struct walk *walk, const struct walk_entry *ent
     if (changed_us < self->current->since_us || self->findings_weight >= MAX_FINDINGS)
         return WALK_ON;
     self->findings_weight += weight_of(entry->path);
-    self->findings = xrealloc(self->findings, (self->finding_count + 1) * sizeof *self->findings);
+    if ((self->finding_count & (self->finding_count + 1)) == 0)
+        self->findings = xrealloc(self->findings, (2 * self->finding_count + 1) * sizeof *self->findings);
     self->findings[self->finding_count++] = (struct tree_finding){
         .path = xstrdup(entry->path),
         .is_folder = is_folder,
@@ -162,6 +166,9 @@ static void start_waiting_scan(struct tree_watch *self)
         return;
     self->running = take_ptr(&self->waiting);
     self->running->root = file_root_copy(&self->root);
+    /* Adding watches only to drop them again would cost more than the scan. */
+    self->running->met_limit =
+        self->unwatched_folders > 0 && !subscriber_has_room(&self->subscriber, self->unwatched_folders);
     pool_run(self->root.loop, scan_work, scan_done, self->running);
 }
 
@@ -199,9 +206,13 @@ static void scan_done(void *arg)
     /* Watches that cover only part of a tree are of no use, and other sandboxes need them. */
     if (scan->met_limit)
         subscriber_forget(&self->subscriber, "");
-    for (size_t i = 0; i < scan->finding_count; i++)
+    if (scan->covers_everything)
+        self->unwatched_folders = scan->met_limit ? scan->folder_count : 0;
+    for (size_t i = 0; i < scan->finding_count; i++) {
+        scan->findings[i].has_more = scan->findings_weight >= MAX_FINDINGS;
         if (!was_removed(scan, scan->findings[i].path))
             self->rules->found(self->arg, &scan->findings[i]);
+    }
     start_waiting_scan(self);
     self->rules->scanned(self->arg, scan->ticket, scan->result < 0 ? &scan->err : NULL);
     scan_free(scan);
@@ -277,7 +288,9 @@ struct tree_watch *tree_watch_new(struct file_watcher *watcher, const struct fil
 {
     struct tree_watch *self = xnew(struct tree_watch);
     *self = (struct tree_watch){
-        .subscriber = { .event = on_event, .max_folders = rules->max_folders },
+        .subscriber = { .event = on_event,
+                        .max_folders = rules->max_folders,
+                        .borrowed_folders = rules->borrowed_folders },
         .root = *root,
         .top = xstrdup(top),
         .rules = rules,

@@ -12,6 +12,7 @@ struct tree_watch;
 struct tree_finding {
     char *path;
     bool is_folder;
+    bool has_more;      /* Its scan found more than it reports. */
     int64_t changed_us; /* Its ctime, which the sandbox cannot set. */
     uint64_t ticket;    /* The last that its scan covers. */
     uint64_t appeared;  /* The ticket of the scan asked for when its folder appeared; 0 in a scan of everything. */
@@ -19,7 +20,7 @@ struct tree_finding {
 
 struct tree_rules {
     int max_depth;
-    size_t max_folders;
+    size_t max_folders, borrowed_folders; /* As in struct subscriber. */
     /* Optional, and safe on any thread: folders to leave out. */
     bool (*skips_folder)(const char *name);
     /* An inotify event, with its path below the top. It must not destroy the watch or catch up. */

@@ -1,11 +1,14 @@
 #include "sandbox/changes/watcher.h"
 
+#include "base/buffer.h"
 #include "base/events.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "sandbox/files/walk.h"
+#include "sandbox/limits/kernel_file.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,6 +17,8 @@
 /* Resting between reads lets the kernel merge the repeated events of a busy writer. */
 #define REST_MS 5
 #define KEY_SIZE 16
+/* Each removal of a watch is an event too, and the queue holds 16,384. */
+#define REMOVALS_PER_READ 2048
 #define EVENTS_WANTED (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_EXCL_UNLINK | IN_ONLYDIR)
 
 struct file_watcher {
@@ -21,6 +26,8 @@ struct file_watcher {
     struct watch *readable;
     struct timer *rest;
     struct list subscribers;
+    struct buffer backlog; /* Events that have been read, and not delivered yet. */
+    size_t host_limit;     /* Of watches, for all of this user's programs. */
     bool destroyed;
     /* Guards `fd`, `folders` and the subscribers' folders. A scan holds it from adding a watch to recording it, so no
      * event arrives for a watch that is not yet known. Recursive, since `event` may forget folders. */
@@ -82,25 +89,29 @@ static void deliver(struct file_watcher *self, const struct inotify_event *event
     }
 }
 
-/* Reads only what was queued on entry, so that a busy writer cannot hold the loop. */
-void file_watcher_catch_up(struct file_watcher *self)
+/* Reads only what is queued on entry, so that a busy writer cannot hold the loop. Returns whether there was any. */
+static bool read_into_backlog(struct file_watcher *self)
 {
     int queued = 0;
-    if (self->fd < 0 || ioctl(self->fd, FIONREAD, &queued) < 0)
-        return;
-    while (queued > 0) {
-        _Alignas(struct inotify_event) char events[16384];
-        ssize_t size = read(self->fd, events, sizeof events);
-        if (size <= 0)
-            return;
-        queued -= (int)size;
+    if (self->fd < 0 || ioctl(self->fd, FIONREAD, &queued) < 0 || queued <= 0)
+        return false;
+    ssize_t size = read(self->fd, buffer_reserve(&self->backlog, (size_t)queued), (size_t)queued);
+    if (size > 0)
+        buffer_resize(&self->backlog, self->backlog.size + (size_t)size);
+    return size > 0;
+}
+
+void file_watcher_catch_up(struct file_watcher *self)
+{
+    read_into_backlog(self);
+    auto_buffer struct buffer events = self->backlog;
+    self->backlog = (struct buffer){ 0 };
+    for (size_t at = 0; at < events.size;) {
+        const struct inotify_event *event = (const void *)(events.data + at);
         pthread_mutex_lock(&self->lock);
-        for (const char *at = events; at < events + size;) {
-            const struct inotify_event *event = (const void *)at;
-            deliver(self, event);
-            at += sizeof *event + event->len;
-        }
+        deliver(self, event);
         pthread_mutex_unlock(&self->lock);
+        at += sizeof *event + event->len;
     }
 }
 
@@ -116,7 +127,10 @@ static void on_readable(void *arg, int events)
 static void on_rested(void *arg)
 {
     struct file_watcher *self = arg;
-    watch_set(self->readable, UV_READABLE);
+    if (self->backlog.size > 0)
+        on_readable(self, 0);
+    else
+        watch_set(self->readable, UV_READABLE);
 }
 
 struct file_watcher *file_watcher_new(uv_loop_t *loop)
@@ -129,6 +143,7 @@ struct file_watcher *file_watcher_new(uv_loop_t *loop)
         log_warning("no_inotify", "cause", strerror(errno), "effect", "workspaces are scanned after each call");
         return self;
     }
+    self->host_limit = kernel_file_number(AT_FDCWD, "/proc/sys/fs/inotify/max_user_watches", "");
     self->rest = timer_new(loop, on_rested, self);
     self->readable = watch_new(loop, self->fd, on_readable, self);
     watch_set(self->readable, UV_READABLE);
@@ -140,6 +155,7 @@ static void free_if_unused(struct file_watcher *self)
     if (!self->destroyed || !list_empty(&self->subscribers))
         return;
     map_free(&self->folders, NULL);
+    buffer_free(&self->backlog);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -193,13 +209,23 @@ static struct subscription *subscription_for(struct subscriber *self, int descri
     return subscription;
 }
 
+bool subscriber_has_room(const struct subscriber *self, size_t folder_count)
+{
+    struct file_watcher *watcher = self->watcher;
+    pthread_mutex_lock(&watcher->lock);
+    bool may_borrow = watcher->folders.count + folder_count <= watcher->host_limit / 2 + self->folder_count;
+    pthread_mutex_unlock(&watcher->lock);
+    return folder_count <= self->max_folders + (may_borrow ? self->borrowed_folders : 0);
+}
+
 int subscriber_add_folder(struct subscriber *self, int folder_fd, const char *label)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", folder_fd);
     pthread_mutex_lock(&self->watcher->lock);
-    int descriptor =
-        self->folder_count < self->max_folders ? inotify_add_watch(self->watcher->fd, path, EVENTS_WANTED) : -1;
+    int descriptor = subscriber_has_room(self, self->folder_count + 1)
+                         ? inotify_add_watch(self->watcher->fd, path, EVENTS_WANTED)
+                         : -1;
     if (descriptor >= 0) {
         struct subscription *subscription = subscription_for(self, descriptor);
         free(subscription->label);
@@ -212,8 +238,13 @@ int subscriber_add_folder(struct subscriber *self, int folder_fd, const char *la
 void subscriber_forget(struct subscriber *self, const char *label)
 {
     pthread_mutex_lock(&self->watcher->lock);
-    list_each (subscription, &self->folders, struct subscription, in_subscriber)
-        if (path_within(subscription->label, label))
-            subscription_free(subscription);
+    size_t removed = 0;
+    list_each (subscription, &self->folders, struct subscription, in_subscriber) {
+        if (!path_within(subscription->label, label))
+            continue;
+        subscription_free(subscription);
+        if (++removed % REMOVALS_PER_READ == 0 && read_into_backlog(self->watcher))
+            timer_start(self->watcher->rest, REST_MS);
+    }
     pthread_mutex_unlock(&self->watcher->lock);
 }

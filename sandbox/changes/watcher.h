@@ -23,6 +23,7 @@ struct subscriber {
      * events were lost. */
     void (*event)(struct subscriber *self, const char *path, uint32_t mask, uint32_t cookie);
     size_t max_folders;
+    size_t borrowed_folders; /* It may have this many more while half of the host's watches are free of ours. */
 
     /* The watcher's own. */
     struct file_watcher *watcher;
@@ -34,6 +35,8 @@ struct subscriber {
 void subscriber_join(struct subscriber *self, struct file_watcher *watcher);
 void subscriber_leave(struct subscriber *self);
 
+/* Whether it could watch that many folders in all, as things stand. Safe on any thread. */
+bool subscriber_has_room(const struct subscriber *self, size_t folder_count);
 /* Safe on any thread. Watches the folder's entries, or relabels it. Returns -1 at a limit. */
 MUST_USE int subscriber_add_folder(struct subscriber *self, int folder_fd, const char *label);
 /* Stops watching the folder of that label and those below it. */

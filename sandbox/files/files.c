@@ -5,6 +5,7 @@
 #include "base/whole_file.h"
 #include "sandbox/files/attributes.h"
 #include "sandbox/files/draft.h"
+#include "sandbox/files/ignore.h"
 #include "sandbox/files/remove.h"
 #include "sandbox/files/walk.h"
 
@@ -31,7 +32,11 @@ struct request {
     char *path, *destination, *after;
     struct saved_content *contents;
     size_t content_count;
+    struct strings *lists[2];
+    files_rewrite_fn *rewrite;
     struct walk walk;
+    bool hides_ignored;
+    struct ignorer *ignorer;
     size_t limit, attribute_bytes;
 
     int result;
@@ -187,27 +192,91 @@ void files_write(const struct file_root *root, const struct file_content *files,
         (struct request){ .work = write_work, .contents = contents, .content_count = count, .done = done, .arg = arg });
 }
 
-/* In a walk, "a/z" comes before "a.txt". */
-static bool walked_later(const char *path, const char *other)
+static int read_whole(struct request *self, int path_fd, const struct stat *status, struct buffer *out)
 {
-    while (*path && *path == *other)
-        path++, other++;
-    if (!*path || !*other)
-        return *path != '\0';
-    return *path != '/' && (*other == '/' || (unsigned char)*path > (unsigned char)*other);
+    if (S_ISDIR(status->st_mode))
+        return folder_in_the_way(&self->err, self->path);
+    if (!S_ISREG(status->st_mode))
+        return error_set(&self->err, ERR_INVALID, "%.400s is not a regular file", self->path);
+    if ((uint64_t)status->st_size > self->limit)
+        return error_set(&self->err, ERR_TOO_LARGE, "%.400s has over %zu bytes: change it with code", self->path,
+                         self->limit);
+    auto_fd int fd = reopen_for_reading(path_fd);
+    return fd < 0 ? path_error(&self->err, self->path) : fd_read_all(fd, self->limit, out, &self->err);
+}
+
+static bool is_unchanged(const struct place *place, const struct stat *before)
+{
+    struct stat now;
+    return fstatat(place->folder_fd, place->name, &now, AT_SYMLINK_NOFOLLOW) == 0 && now.st_ino == before->st_ino &&
+           now.st_size == before->st_size && now.st_ctim.tv_sec == before->st_ctim.tv_sec &&
+           now.st_ctim.tv_nsec == before->st_ctim.tv_nsec;
+}
+
+static int rewrite_work(struct request *self)
+{
+    auto_fd int fd = resolve_path(&self->root, self->path, REACH_WRITABLE, O_PATH, &self->err);
+    struct stat status;
+    if (fd < 0)
+        return -1;
+    if (fstat(fd, &status) < 0)
+        return path_error(&self->err, self->path);
+    auto_buffer struct buffer old = { 0 }, new = { 0 };
+    if (read_whole(self, fd, &status, &old) < 0 || self->rewrite(self->arg, &old, &new, &self->err) < 0)
+        return -1;
+    json_auto_t *attributes = attributes_read(fd, "", &self->attribute_bytes);
+    __attribute__((cleanup(draft_close))) struct draft draft = DRAFT_EMPTY;
+    if (draft_open(&draft, &self->root, self->path, 0, &self->err) < 0 ||
+        attributes_write(draft.fd, attributes, self->path, &self->err) < 0)
+        return -1;
+    if (fd_write_all(draft.fd, new.data, new.size) < 0)
+        return path_error(&self->err, self->path);
+    if (!is_unchanged(&draft.place, &status))
+        return error_set(&self->err, ERR_CONFLICT, "something else changed %.400s meanwhile: read it again",
+                         self->path);
+    return draft_publish(&draft, self->path, &self->err);
+}
+
+void files_rewrite(const struct file_root *root, const char *path, size_t max_bytes, files_rewrite_fn *rewrite,
+                   files_done_fn *done, void *arg)
+{
+    submit(root, path,
+           (struct request){ .work = rewrite_work, .limit = max_bytes, .rewrite = rewrite, .done = done, .arg = arg });
+}
+
+static int drop_ignored_work(struct request *self)
+{
+    auto_ignorer struct ignorer *ignorer = ignorer_new(&self->root);
+    for (size_t list = 0; list < COUNT_OF(self->lists); list++) {
+        auto_strings struct strings all = *self->lists[list];
+        *self->lists[list] = (struct strings){ 0 };
+        for (size_t i = 0; i < all.count; i++)
+            if (!ignorer_hides(ignorer, all.items[i], *basename(all.items[i]) == '\0'))
+                strings_add(self->lists[list], all.items[i]);
+    }
+    return 0;
+}
+
+void files_drop_ignored(const struct file_root *root, struct strings *first, struct strings *second,
+                        files_done_fn *done, void *arg)
+{
+    submit(root, NULL,
+           (struct request){ .work = drop_ignored_work, .lists = { first, second }, .done = done, .arg = arg });
 }
 
 static enum walk_step list_entry(struct walk *walk, const struct walk_entry *entry)
 {
     struct request *self = container_of(walk, struct request, walk);
     struct file_listing *listing = &self->listing;
-    if (self->after && !walked_later(entry->path, self->after))
-        return path_within(self->after, entry->path) ? WALK_ON : WALK_SKIP_CHILDREN;
+    auto_free char *full_path = path_below(self->path, entry->path);
+    if (self->ignorer && ignorer_hides(self->ignorer, full_path, S_ISDIR(entry->status.st_mode))) {
+        listing->hidden_count++;
+        return WALK_SKIP_CHILDREN;
+    }
     if (listing->count == self->limit || self->attribute_bytes > MAX_LISTED_ATTRIBUTE_BYTES) {
         listing->truncated = true;
         return WALK_STOP;
     }
-    auto_free char *full_path = path_below(self->path, entry->path);
     listing->entries[listing->count++] = describe(self, entry, full_path);
     return WALK_ON;
 }
@@ -218,6 +287,9 @@ static int list_work(struct request *self)
     if (fd < 0)
         return -1;
     self->listing.entries = xcalloc(self->limit + 1, sizeof *self->listing.entries);
+    auto_ignorer struct ignorer *ignorer = self->hides_ignored ? ignorer_new(&self->root) : NULL;
+    self->ignorer = ignorer && !ignorer_hides(ignorer, self->path, true) ? ignorer : NULL;
+    self->walk.after = self->after;
     walk_tree(&self->walk, fd, "");
     if (self->walk.exhausted)
         return error_set(&self->err, ERR_TOO_LARGE, "%.400s holds more than %d entries: list less of it, or use ls",
@@ -231,12 +303,14 @@ void files_list(const struct file_root *root, const char *path, struct listing_r
     struct walk walk = {
         .max_depth = range.depth < FILES_MAX_DEPTH ? range.depth : FILES_MAX_DEPTH,
         .budget = MAX_NAMES_READ,
+        .memory = range.memory,
         .visit = list_entry,
     };
     submit(root, path,
            (struct request){ .work = list_work,
                              .walk = walk,
                              .reach = range.reach,
+                             .hides_ignored = range.hides_ignored,
                              .limit = range.limit,
                              .after = xstrdup(range.after),
                              .listing_done = done,

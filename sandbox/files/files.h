@@ -7,7 +7,9 @@
  * it is given is borrowed. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
+#include "base/string_list.h"
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -43,14 +45,19 @@ struct file_info {
 struct file_listing {
     struct file_info *entries; /* Depth first, in name order. */
     size_t count;
+    size_t hidden_count;
     bool truncated; /* By the limit, or sooner by the size of the attributes. */
 };
+
+struct walk_memory;
 
 struct listing_range {
     int depth; /* 1 gives the children. Links are not descended through. */
     size_t limit;
     enum file_reach reach;
-    const char *after; /* Optional: the last name of the previous page. */
+    const char *after;          /* Optional: the last name of the previous page. */
+    bool hides_ignored;         /* See ignore.h. A folder that is ignored itself is listed whole. */
+    struct walk_memory *memory; /* Optional, and the pool's until `done`. */
 };
 
 struct file_content {
@@ -64,6 +71,16 @@ typedef void files_done_fn(void *arg, const struct error *err);
 typedef void files_info_fn(void *arg, const struct file_info *info, const struct error *err);
 typedef void files_listing_fn(void *arg, const struct file_listing *listing, const struct error *err);
 
+/* Runs on the thread pool: appends what is to take the place of `old`. */
+typedef int files_rewrite_fn(void *arg, const struct buffer *old, struct buffer *out, struct error *err);
+
+/* Replaces a regular file of up to `max_bytes`, keeping its mode and attributes. If code changes the file meanwhile, it
+ * is ERR_CONFLICT. */
+void files_rewrite(const struct file_root *root, const char *path, size_t max_bytes, files_rewrite_fn *rewrite,
+                   files_done_fn *done, void *arg);
+/* Removes from both lists what git ignores. They are the pool's until `done`. A folder's path ends with a slash. */
+void files_drop_ignored(const struct file_root *root, struct strings *first, struct strings *second,
+                        files_done_fn *done, void *arg);
 /* Writes a few small files in order, making their parents, and stops at the first failure. */
 void files_write(const struct file_root *root, const struct file_content *files, size_t count, files_done_fn *done,
                  void *arg);

@@ -27,7 +27,8 @@ static const char *const skeleton[] = {
 
 /* What of the shared /etc describes the jail, and so replaces an image's. */
 static const char *const own_etc[] = { "passwd",      "group", "hostname",  "hosts",
-                                       "resolv.conf", "mtab",  "cellblock", "cellblock-wire-version" };
+                                       "resolv.conf", "mtab",  "cellblock", "cellblock-wire-version",
+                                       "gitconfig" };
 
 /* Folders of the one tmpfs, which so share its cap. */
 static const struct {

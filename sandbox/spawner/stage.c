@@ -29,6 +29,9 @@ static const struct {
     { "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\nservices: files\nprotocols: files\n" },
     { "etc/resolv.conf", "" },
     { "etc/profile", "" },
+    /* Mounts belong to other users, and git's distrust of those protects nothing here. */
+    { "etc/gitconfig", "[user]\n\tname = " SANDBOX_USER "\n\temail = " SANDBOX_USER "@" SANDBOX_HOSTNAME
+                       "\n[safe]\n\tdirectory = *\n[init]\n\tdefaultBranch = master\n" },
     { "etc/cellblock-wire-version", DIGITS(WIRE_VERSION) },
 };
 

@@ -8,7 +8,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char *const operations[] = { "run_code", "get_task", "read_file", "list_variables" };
+    static const char *const operations[] = { "run_code", "get_task", "read_file", "search_files", "list_variables" };
     const struct answer_limits limits = { 4096, 4096, .image_side = 16, .image_bytes = 1024, .image_count = 2 };
     struct image_shape shape;
     if (image_measure(data, size, &shape))

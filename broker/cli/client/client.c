@@ -49,6 +49,13 @@ struct client *client_new(enum client_reach reach, const struct broker_flags *fl
     return self->transport ? take_ptr(&self) : NULL;
 }
 
+struct client *client_of_broker(struct local_broker *local)
+{
+    struct client *self = xnew(struct client);
+    *self = (struct client){ .transport = local_transport_to(local), .signal_fd = -1 };
+    return self;
+}
+
 void client_destroy(struct client **self)
 {
     auto_free struct client *client = take_ptr(self);

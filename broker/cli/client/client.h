@@ -9,6 +9,7 @@
 
 struct broker_flags;
 struct client;
+struct local_broker;
 
 enum client_reach {
     /* The server at CELLBLOCK_URL if that is set; else a broker in this process, for one short use. */
@@ -36,6 +37,8 @@ struct client_call {
 /* The key is CELLBLOCK_API_KEY, or else the admin key in the state folder, which goes to that folder's server alone.
  * `flags` is borrowed for the client's life. */
 struct client *client_new(enum client_reach reach, const struct broker_flags *flags, struct error *err);
+/* For a broker that this process has already, and which must outlast the client. */
+struct client *client_of_broker(struct local_broker *local);
 void client_destroy(struct client **self);
 #define auto_client __attribute__((cleanup(client_destroy)))
 

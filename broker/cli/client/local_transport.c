@@ -9,7 +9,7 @@
 
 struct local_transport {
     struct transport transport;
-    struct local_broker local;
+    struct local_broker *local, own;
     struct watch *wake;
 };
 
@@ -68,7 +68,7 @@ static void on_done(struct sink *sink, int status, const json_t *reply, const st
 
 static void begin(struct transport *transport, struct pending_call *pending)
 {
-    struct broker *broker = container_of(transport, struct local_transport, transport)->local.broker;
+    struct broker *broker = container_of(transport, struct local_transport, transport)->local->broker;
     const struct client_call *call = pending->call;
     struct local_call *self = pending->state = xnew(struct local_call);
     *self = (struct local_call){
@@ -119,13 +119,13 @@ static void advance(struct transport *transport, struct pending_call *pending, i
     struct local_transport *self = container_of(transport, struct local_transport, transport);
     struct local_call *call = pending->state;
     if (wake_fd >= 0 && !self->wake) {
-        self->wake = watch_new(&self->local.loop, wake_fd, only_wake, NULL);
+        self->wake = watch_new(&self->local->loop, wake_fd, only_wake, NULL);
         watch_set(self->wake, UV_READABLE);
     }
     if (call->wants_upload)
         upload_more(call);
     else
-        uv_run(&self->local.loop, UV_RUN_ONCE);
+        uv_run(&self->local->loop, UV_RUN_ONCE);
 }
 
 static void finish(struct transport *transport, struct pending_call *pending)
@@ -139,20 +139,29 @@ static void destroy(struct transport *transport)
 {
     struct local_transport *self = container_of(transport, struct local_transport, transport);
     watch_destroy(&self->wake);
-    local_broker_close(&self->local);
+    if (self->local == &self->own)
+        local_broker_close(&self->own);
     free(self);
 }
 
 static bool is_broken(const struct transport *transport)
 {
-    return container_of(transport, struct local_transport, transport)->local.broker->broken;
+    return container_of(transport, struct local_transport, transport)->local->broker->broken;
+}
+
+struct transport *local_transport_to(struct local_broker *borrowed)
+{
+    struct local_transport *self = xnew(struct local_transport);
+    self->transport = (struct transport){ begin, advance, finish, destroy, is_broken };
+    self->local = borrowed;
+    return &self->transport;
 }
 
 struct transport *local_transport_new(const struct broker_flags *flags, struct error *err)
 {
-    struct local_transport *self = xnew(struct local_transport);
-    self->transport = (struct transport){ begin, advance, finish, destroy, is_broken };
-    if (local_broker_open(&self->local, BROKER_ONE_OFF, flags, NULL, err) == 0)
+    struct local_transport *self = container_of(local_transport_to(NULL), struct local_transport, transport);
+    self->local = &self->own;
+    if (local_broker_open(self->local, BROKER_ONE_OFF, flags, NULL, err) == 0)
         return &self->transport;
     destroy(&self->transport);
     return NULL;

@@ -18,6 +18,7 @@
 /* No session is used, so closing a request's connection cancels it in either era. */
 struct bridge {
     const char *endpoint, *key;
+    struct mcp_screen *screen;
     CURLM *group;
     struct list posts;
     char *legacy_version;
@@ -60,6 +61,8 @@ static void pass_back(struct post *self, const char *text, size_t size)
     if (json_object_get(message, "error") && self->id)
         json_object_set(message, "id", self->id);
     self->answered |= !json_object_get(message, "method");
+    if (self->bridge->screen)
+        self->bridge->screen->before_response(self->bridge->screen, message);
     send_line(self->bridge, message);
 }
 
@@ -119,7 +122,7 @@ static void forward(struct bridge *self, const json_t *message, const char *line
     server_request_add_header(request, "Accept", "application/json, text/event-stream");
     server_request_add_header(request, "MCP-Protocol-Version", modern_version ? modern_version : self->legacy_version);
     server_request_add_header(request, "Mcp-Method", json_get_text(message, "method"));
-    server_request_add_header(request, "Mcp-Name", json_get_text(json_object_get(message, "params"), "name"));
+    server_request_add_header(request, "Mcp-Name", mcp_name_of(message));
     server_request_set_json(request, line, size);
     server_request_start(request, self->group);
 }
@@ -134,6 +137,8 @@ static void take_message(void *arg, json_t *message, const char *line, size_t si
             if (json_equal(post->id, unwanted))
                 post_destroy(post);
     } else {
+        if (self->screen)
+            self->screen->before_request(self->screen, message);
         forward(self, message, line, size);
     }
 }
@@ -152,10 +157,10 @@ static bool read_more(struct line_reader *reader)
     return size > 0;
 }
 
-void mcp_bridge_run(const char *endpoint, const char *key)
+void mcp_bridge_run(const char *endpoint, const char *key, struct mcp_screen *screen)
 {
     curl_global_init(CURL_GLOBAL_DEFAULT);
-    struct bridge self = { .endpoint = endpoint, .key = key, .group = curl_multi_init() };
+    struct bridge self = { .endpoint = endpoint, .key = key, .screen = screen, .group = curl_multi_init() };
     list_init(&self.posts);
     static const struct line_reader_hooks hooks = { take_message, send_text };
     struct line_reader *reader = line_reader_new(&hooks, &self);

@@ -26,5 +26,6 @@ struct transport {
 };
 
 struct transport *local_transport_new(const struct broker_flags *flags, struct error *err);
+struct transport *local_transport_to(struct local_broker *borrowed);
 /* Borrows both strings. */
 struct transport *remote_transport_new(const char *url, const char *key);

@@ -70,6 +70,8 @@ int host_file_begin_beneath(struct host_file *self, const char *top, const char 
 
 int host_file_write(struct host_file *self, const char *data, size_t size, struct error *err)
 {
+    if ((self->room -= (int64_t)size) < 0)
+        return error_set(err, ERR_CONFLICT, "it is still being written");
     return fd_write_all(self->fd, data, size) < 0 ? error_errno(err, "write %s", self->path) : 0;
 }
 

@@ -10,11 +10,12 @@
 /* Start with HOST_FILE_EMPTY. */
 struct host_file {
     int folder_fd, fd;
+    int64_t room;     /* Writing more than this fails. */
     char *draft_name; /* NULL once it has its own. */
     char *path;       /* For messages: the folder that the user named, and the way down from there. */
 };
 
-#define HOST_FILE_EMPTY ((struct host_file){ .folder_fd = -1, .fd = -1 })
+#define HOST_FILE_EMPTY ((struct host_file){ .folder_fd = -1, .fd = -1, .room = INT64_MAX })
 
 /* Whether `name` stands for an entry of a folder, and for nothing above or below it. */
 bool host_name_is_plain(const char *name);

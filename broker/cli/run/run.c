@@ -11,7 +11,7 @@
 #include "broker/cli/run/saved_files.h"
 #include "broker/cli/run/source_text.h"
 #include "broker/cli/signals.h"
-#include "sandbox/changes/tracker.h"
+#include "broker/ops/execution.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -256,14 +256,14 @@ static void note_new_files(struct run *self, const json_t *reply)
     json_t *name;
     json_array_foreach (json_object_get(reply, "files"), index, name)
         json_object_set_new(self->new_files, json_string_value(name), json_true());
-    self->has_unnamed_files |= json_array_size(json_object_get(reply, "files")) >= TRACKER_MAX_PATHS;
+    self->has_unnamed_files |= json_array_size(json_object_get(reply, "files")) >= MAX_NAMED_FILES;
 }
 
 /* In a sandbox that is about to end, all that is not as we put it there is new. One that lasts keeps the rest. */
 static void find_unnamed_files(struct run *self)
 {
     if (files_outlast_run(self->flags)) {
-        print_note("only the first %d new files are saved; 'cellblock cp' fetches the others", TRACKER_MAX_PATHS);
+        print_note("only the first %d new files are saved; 'cellblock cp' fetches the others", MAX_NAMED_FILES);
         return;
     }
     struct error err;

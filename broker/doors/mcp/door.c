@@ -129,6 +129,7 @@ static void on_json(struct visit *visit)
         .session = self->session,
         .headers = &headers,
         .request_id = http_request_id(visit->request),
+        .version = headers.version,
         .may_batch = !headers.version || strcmp(headers.version, MCP_BATCH_VERSION) == 0,
     };
     visit_on_long_wait(visit, keep_alive);
@@ -152,10 +153,19 @@ static void end_session(struct post *self)
     http_reply_json(self->visit->request, 200, NULL);
 }
 
+static bool is_switched_on(const struct http_request *request, const char *name)
+{
+    const char *value = http_query(request, name);
+    return value && strcmp(value, "0") != 0 && strcmp(value, "false") != 0;
+}
+
 static int read_options(const struct http_request *request, struct mcp_options *options, struct error *err)
 {
-    const char *structured = http_query(request, "structured");
-    options->structured = structured && strcmp(structured, "0") != 0 && strcmp(structured, "false") != 0;
+    options->structured = is_switched_on(request, "structured");
+    options->has_output = is_switched_on(request, "output");
+    auto_free char *base_url = http_base_url(request);
+    if (base_url && strlen(base_url) < sizeof options->base_url)
+        memcpy(options->base_url, base_url, strlen(base_url) + 1);
     return mcp_options_read(options, http_query(request, "tools"), http_query(request, "sandbox"), err);
 }
 

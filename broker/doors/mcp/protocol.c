@@ -66,6 +66,20 @@ const char *mcp_modern_version(const json_t *message)
     return json_get_text(meta_of(message), META_VERSION);
 }
 
+const char *mcp_name_of(const json_t *message)
+{
+    const char *method = json_get_text(message, "method");
+    const json_t *params = json_object_get(message, "params");
+    if (method && strcmp(method, "resources/read") == 0)
+        return json_get_text(params, "uri");
+    return method && strcmp(method, "tools/call") == 0 ? json_get_text(params, "name") : NULL;
+}
+
+bool mcp_has_resource_links(const char *version)
+{
+    return version && strcmp(version, "2025-06-18") >= 0;
+}
+
 bool mcp_is_modern(const json_t *message, const struct mcp_headers *headers)
 {
     const char *method = json_get_text(message, "method");
@@ -123,8 +137,8 @@ json_t *mcp_check_modern(const json_t *message, const struct mcp_headers *header
     const char *method = json_get_text(message, "method");
     if (!header_equals(headers->method, method))
         return mismatch(id, "Mcp-Method");
-    const char *name = json_get_text(json_object_get(message, "params"), "name");
-    if (strcmp(method, "tools/call") == 0 && name && !header_equals(headers->name, name))
+    const char *name = mcp_name_of(message);
+    if (name && !header_equals(headers->name, name))
         return mismatch(id, "Mcp-Name");
     return NULL;
 }
@@ -132,8 +146,9 @@ json_t *mcp_check_modern(const json_t *message, const struct mcp_headers *header
 json_t *mcp_initialize_result(const json_t *params)
 {
     const char *wanted = json_get_text(params, "protocolVersion");
-    return json_pack("{ss s{s{}} so ss}", "protocolVersion", is_legacy_version(wanted) ? wanted : legacy_versions[0],
-                     "capabilities", "tools", "serverInfo", server_info(), "instructions", INSTRUCTIONS);
+    return json_pack("{ss s{s{} s{}} so ss}", "protocolVersion",
+                     is_legacy_version(wanted) ? wanted : legacy_versions[0], "capabilities", "tools", "resources",
+                     "serverInfo", server_info(), "instructions", INSTRUCTIONS);
 }
 
 static json_t *cacheable(json_t *result)
@@ -144,8 +159,15 @@ static json_t *cacheable(json_t *result)
 
 json_t *mcp_discover_result(void)
 {
-    return cacheable(json_pack("{s[s] s{s{}} ss}", "supportedVersions", MCP_MODERN_VERSION, "capabilities", "tools",
-                               "instructions", INSTRUCTIONS));
+    return cacheable(json_pack("{s[s] s{s{} s{}} ss}", "supportedVersions", MCP_MODERN_VERSION, "capabilities", "tools",
+                               "resources", "instructions", INSTRUCTIONS));
+}
+
+json_t *mcp_fleeting_result(json_t *result, bool modern)
+{
+    if (modern)
+        json_object_set_new(cacheable(result), "ttlMs", json_integer(0));
+    return result;
 }
 
 json_t *mcp_tools_result(json_t *tools, bool modern)

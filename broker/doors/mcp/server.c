@@ -4,6 +4,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "broker/doors/chain.h"
+#include "broker/doors/mcp/resources.h"
 #include "broker/doors/mcp/tool_call.h"
 
 #include <string.h>
@@ -23,7 +24,7 @@ struct mcp_work {
     size_t unfinished;
 };
 
-/* A tools/call or a tools/list in progress. */
+/* A request about tools or resources, in progress. */
 struct request {
     struct list link;
     struct mcp_work *work;
@@ -31,7 +32,8 @@ struct request {
     json_t *id;
     bool modern;
     struct tool_call *call;
-    /* For a list. */
+    struct resource_call *resource_call;
+    json_t *uri;
     struct chain chain;
     struct mcp_options options;
 };
@@ -59,6 +61,8 @@ static void request_end(struct request *self)
 {
     struct mcp_work *work = self->work;
     tool_call_destroy(&self->call);
+    resource_call_destroy(&self->resource_call);
+    json_decref(self->uri);
     chain_free(&self->chain);
     list_remove(&self->link);
     json_decref(self->id);
@@ -113,6 +117,43 @@ static void start_listing(struct mcp_work *work, const struct mcp_client *client
                on_offer);
 }
 
+static void on_resources(void *arg, json_t *result, const struct error *err)
+{
+    struct request *self = arg;
+    if (!err) {
+        on_result(self, mcp_fleeting_result(result, self->modern));
+        return;
+    }
+    bool is_absent = self->uri && (err->kind == ERR_NOT_FOUND || err->kind == ERR_GONE);
+    enum rpc_code code = is_absent && !self->modern              ? RPC_NO_SUCH_RESOURCE
+                         : is_absent || err->kind == ERR_INVALID ? RPC_INVALID_PARAMS
+                                                                 : RPC_REFUSED;
+    json_t *response = rpc_error(self->id, code, "%s", err->message);
+    if (self->uri)
+        json_object_set_new(json_object_get(response, "error"), "data", json_pack("{sO}", "uri", self->uri));
+    work_answer(self->work, 200, response);
+    request_end(self);
+}
+
+static void start_resources(struct mcp_work *work, const struct mcp_client *client, json_t *message, bool modern)
+{
+    struct request *self = request_new(work, client, json_object_get(message, "id"), modern);
+    json_t *params = json_object_get(message, "params");
+    chain_init(&self->chain, work->server->broker, "mcp", client->principal, client->request_id);
+    if (strcmp(json_get_text(message, "method"), "resources/list") == 0) {
+        self->resource_call =
+            resource_list_new(&self->chain, client->options, json_object_get(params, "cursor"), on_resources, self);
+        return;
+    }
+    const char *uri = json_get_text(params, "uri");
+    self->uri = uri ? json_string(uri) : NULL;
+    if (uri && (self->resource_call = resource_read_new(&self->chain, uri, on_resources, self)))
+        return;
+    struct error err;
+    error_set(&err, uri ? ERR_NOT_FOUND : ERR_INVALID, "a resource's `uri` is cellblock://SANDBOX_ID/ABSOLUTE_PATH");
+    on_resources(self, NULL, &err);
+}
+
 /* Returns an error response, or NULL once the call has started. */
 static json_t *start_tool(struct mcp_work *work, const struct mcp_client *client, json_t *message, bool modern)
 {
@@ -129,10 +170,12 @@ static json_t *start_tool(struct mcp_work *work, const struct mcp_client *client
 
     struct request *self = request_new(work, client, id, modern);
     json_t *token = json_object_get(json_object_get(params, "_meta"), "progressToken");
+    self->options = *client->options;
+    self->options.takes_links = modern || mcp_has_resource_links(client->version);
     self->call = tool_call_new(&(struct tool_request){
         .broker = work->server->broker,
         .principal = client->principal,
-        .options = client->options,
+        .options = &self->options,
         .operation = operation,
         .arguments = json_is_object(arguments) ? arguments : NULL,
         .progress_token = rpc_is_id(token) ? token : NULL,
@@ -156,6 +199,8 @@ static void cancel(struct mcp_server *self, const char *session, const json_t *i
 /* NULL if there is no such method in this era. */
 static json_t *plain_result(const char *method, const json_t *params, bool modern)
 {
+    if (strcmp(method, "resources/templates/list") == 0)
+        return mcp_fleeting_result(resource_templates(), modern);
     if (modern)
         return strcmp(method, "server/discover") == 0 ? mcp_discover_result() : NULL;
     if (strcmp(method, "initialize") == 0)
@@ -180,6 +225,10 @@ static void take_request(struct mcp_work *work, const struct mcp_client *client,
     }
     if (strcmp(method, "tools/list") == 0) {
         start_listing(work, client, id, modern);
+        return;
+    }
+    if (strcmp(method, "resources/list") == 0 || strcmp(method, "resources/read") == 0) {
+        start_resources(work, client, message, modern);
         return;
     }
     json_t *result = plain_result(method, json_object_get(message, "params"), modern);

@@ -25,6 +25,7 @@ struct mcp_client {
     const char *session;               /* Within which request ids can be cancelled; NULL if there is none. */
     const struct mcp_headers *headers; /* NULL on stdio. */
     const char *request_id;            /* Optional, for the logs. */
+    const char *version;               /* Of a legacy client; NULL or empty if it has not said. */
     bool may_batch;
 };
 

@@ -9,6 +9,7 @@
 #include "broker/doors/mcp/server.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 /* With more than this unwritten, no request is read and progress is dropped. */
@@ -18,6 +19,7 @@ struct stdio_door {
     struct broker *broker;
     struct mcp_server *server;
     struct mcp_options options;
+    struct mcp_screen *screen;
     event_fn *ended;
     void *arg;
 
@@ -29,13 +31,14 @@ struct stdio_door {
     struct buffer unwritten;
     struct list messages;
     bool input_ended;
-    bool may_batch;
+    char version[16]; /* What `initialize` agreed on; empty before. */
 };
 
 struct message {
     struct list link;
     struct stdio_door *door;
     struct mcp_channel channel;
+    json_t *request, *response; /* While it waits to be screened. */
 };
 
 static bool is_backed_up(const struct stdio_door *self)
@@ -87,15 +90,28 @@ static void notify(struct mcp_channel *channel, const json_t *notification)
         send_line(self, notification);
 }
 
+static void answer(struct message *message, const json_t *response)
+{
+    struct stdio_door *self = message->door;
+    list_remove(&message->link);
+    free(message);
+    send_line(self, response);
+}
+
 static void respond(struct mcp_channel *channel, int status, const json_t *response)
 {
     (void)status;
-    auto_free struct message *message = container_of(channel, struct message, channel);
+    struct message *message = container_of(channel, struct message, channel);
+    struct stdio_door *self = message->door;
     const char *agreed = json_get_text(json_object_get(response, "result"), "protocolVersion");
     if (agreed)
-        message->door->may_batch = strcmp(agreed, MCP_BATCH_VERSION) == 0;
-    list_remove(&message->link);
-    send_line(message->door, response);
+        snprintf(self->version, sizeof self->version, "%s", agreed);
+    if (self->screen && response) {
+        message->response = json_incref((json_t *)response);
+        uv_stop(self->broker->loop);
+    } else {
+        answer(message, response);
+    }
 }
 
 static void send_refusal(void *arg, const char *line, size_t size)
@@ -105,6 +121,19 @@ static void send_refusal(void *arg, const char *line, size_t size)
     flush(self, 0);
 }
 
+static void hand_to_server(struct message *message, json_t *payload)
+{
+    struct stdio_door *self = message->door;
+    struct mcp_client client = {
+        .principal = access_local_admin(self->broker->access),
+        .options = &self->options,
+        .session = "stdio",
+        .version = self->version,
+        .may_batch = strcmp(self->version, MCP_BATCH_VERSION) == 0,
+    };
+    mcp_server_receive(self->server, &client, payload, &message->channel);
+}
+
 static void take_message(void *arg, json_t *payload, const char *line, size_t size)
 {
     (void)line, (void)size;
@@ -112,13 +141,35 @@ static void take_message(void *arg, json_t *payload, const char *line, size_t si
     struct message *message = xnew(struct message);
     *message = (struct message){ .door = self, .channel = { .notify = notify, .respond = respond } };
     list_append(&self->messages, &message->link);
-    struct mcp_client client = {
-        .principal = access_local_admin(self->broker->access),
-        .options = &self->options,
-        .session = "stdio",
-        .may_batch = self->may_batch,
-    };
-    mcp_server_receive(self->server, &client, payload, &message->channel);
+    if (self->screen) {
+        message->request = json_incref(payload);
+        uv_stop(self->broker->loop);
+    } else {
+        hand_to_server(message, payload);
+    }
+}
+
+static struct message *first_unscreened(const struct stdio_door *self)
+{
+    list_each (message, &self->messages, struct message, link)
+        if (message->request || message->response)
+            return message;
+    return NULL;
+}
+
+void stdio_door_screen(struct stdio_door *self)
+{
+    for (struct message *message; (message = first_unscreened(self));) {
+        json_auto_t *request = take_ptr(&message->request);
+        json_auto_t *response = take_ptr(&message->response);
+        if (request) {
+            self->screen->before_request(self->screen, request);
+            hand_to_server(message, request);
+        } else {
+            self->screen->before_response(self->screen, response);
+            answer(message, response);
+        }
+    }
 }
 
 static void read_more(void *arg)
@@ -155,7 +206,8 @@ static struct watch *watch_unless_file(struct stdio_door *self, int fd, watch_fn
     return uv_guess_handle(fd) == UV_FILE ? NULL : watch_new(self->broker->loop, fd, ready, self);
 }
 
-struct stdio_door *stdio_door_new(struct broker *broker, const struct mcp_options *options, event_fn *ended, void *arg)
+struct stdio_door *stdio_door_new(struct broker *broker, const struct mcp_options *options, struct mcp_screen *screen,
+                                  event_fn *ended, void *arg)
 {
     static const struct line_reader_hooks hooks = { take_message, send_refusal };
     struct stdio_door *self = xnew(struct stdio_door);
@@ -163,6 +215,7 @@ struct stdio_door *stdio_door_new(struct broker *broker, const struct mcp_option
         .broker = broker,
         .server = mcp_server_new(broker),
         .options = *options,
+        .screen = screen,
         .ended = ended,
         .arg = arg,
         .read_file = timer_new(broker->loop, read_more, self),
@@ -185,6 +238,8 @@ void stdio_door_destroy(struct stdio_door **self)
         return;
     list_each (message, &door->messages, struct message, link) {
         mcp_channel_leave(&message->channel, true);
+        json_decref(message->request);
+        json_decref(message->response);
         free(message);
     }
     mcp_server_destroy(&door->server);

@@ -12,6 +12,7 @@
 #include "broker/doors/mcp/answers/render.h"
 #include "broker/doors/mcp/answers/structured.h"
 #include "broker/doors/mcp/progress.h"
+#include "broker/doors/mcp/resource_uri.h"
 
 #include <string.h>
 
@@ -19,20 +20,21 @@
 #define SAVED_OUTPUT_FOLDER "/tmp/cellblock-output"
 /* The steps after the operation may meet a busy context or a rule that asks for approval. */
 #define SAVE_TIMEOUT_MS 5000
+#define LINK_TIMEOUT_MS 5000
 #define FIT_TIMEOUT_MS 30000
 /* What a page of a file leaves of the text limit, for its notes. */
 #define PAGE_MARGIN_BYTES 2000
+#define MAX_RESOURCE_LINKS 10
 
 struct tool_call {
     struct tool_request request;
-    bool structured;
     struct progress *progress;
 
     struct chain chain;
     struct timer *deadline;
 
     struct answer answer;
-    json_t *image_blocks;
+    json_t *image_blocks, *link_blocks;
     json_t *structured_content;
     char *saved_path;
 };
@@ -42,6 +44,7 @@ static void finish(struct tool_call *self)
     json_t *content = json_array();
     json_array_append_new(content, json_pack("{ss so}", "type", "text", "text", answer_text(&self->answer)));
     json_array_extend(content, self->image_blocks);
+    json_array_extend(content, self->link_blocks);
     self->request.done(self->request.arg, json_pack("{so sO* sb}", "content", content, "structuredContent",
                                                     self->structured_content, "isError", self->answer.failed));
 }
@@ -114,6 +117,58 @@ static void fit_images(struct tool_call *self)
     follow_up(self, "fit_images", args, after_fitting, FIT_TIMEOUT_MS);
 }
 
+static void link_file(struct tool_call *self, const char *path)
+{
+    const char *sandbox_id = json_get_text(self->chain.scope, "sandbox_id");
+    if (!path || !self->request.options->takes_links || json_array_size(self->link_blocks) == MAX_RESOURCE_LINKS)
+        return;
+    json_t *block = json_pack("{ss}", "type", "resource_link");
+    json_object_update_new(block, resource_describe(sandbox_id ? sandbox_id : "default", path));
+    json_array_append_new(self->link_blocks, block);
+}
+
+static void link_new_files(struct tool_call *self, const json_t *reply)
+{
+    const json_t *result = json_object_get(reply, "result");
+    size_t index;
+    json_t *path;
+    json_array_foreach (json_object_get(result ? result : reply, "files"), index, path)
+        link_file(self, json_string_value(path));
+}
+
+static void after_linking(struct chain *chain, int status, const json_t *reply, const struct error *err)
+{
+    (void)status;
+    struct tool_call *self = container_of(chain, struct tool_call, chain);
+    timer_stop(self->deadline);
+    if (err)
+        answer_note(&self->answer, "No download link could be made for the user: %s", err->message);
+    else
+        answer_note(&self->answer, "To hand it over, give the user this link, which works for an hour: %s",
+                    json_get_text(reply, "url"));
+    finish(self);
+}
+
+/* A model that reads a PDF or a spreadsheet mostly wants its user to have it. */
+static void say_how_to_hand_over(struct tool_call *self, const char *path)
+{
+    const struct mcp_options *options = self->request.options;
+    link_file(self, path);
+    if (options->has_output) {
+        answer_note(&self->answer,
+                    "To hand it over, put it in " MCP_OUTPUT_FOLDER ": all that is there goes to the user.");
+    } else if (*options->base_url) {
+        json_t *args = json_pack("{ss so}", "path", path, "base_url", json_text(options->base_url));
+        follow_up(self, "create_link", args, after_linking, LINK_TIMEOUT_MS);
+        return;
+    } else {
+        answer_note(&self->answer,
+                    "To hand it over, tell the user that it is among this server's MCP resources. If their "
+                    "client shows none, `cellblock mcp --output DIR` gives them a folder of such files.");
+    }
+    finish(self);
+}
+
 static void after_operation(struct chain *chain, int status, const json_t *reply, const struct error *err)
 {
     (void)status;
@@ -124,11 +179,17 @@ static void after_operation(struct chain *chain, int status, const json_t *reply
         return;
     }
     render_reply(&self->answer, self->request.operation->name, reply);
-    if (self->structured)
+    if (self->request.options->structured)
         self->structured_content = structured_content(reply, self->answer.limits.text_bytes);
     /* `default` would make a new sandbox if this one has just ended. */
     if (json_get_text(reply, "sandbox_id"))
         json_object_set(self->chain.scope, "sandbox_id", json_object_get(reply, "sandbox_id"));
+    const char *kind = json_get_text(reply, "kind");
+    if (kind && strcmp(kind, "binary") == 0 && !json_object_get(reply, "content")) {
+        say_how_to_hand_over(self, json_get_text(reply, "path"));
+        return;
+    }
+    link_new_files(self, reply);
     fit_images(self);
 }
 
@@ -153,6 +214,10 @@ static json_t *arguments_for(const struct tool_call *self)
     const json_t *named = json_object_get(args, "sandbox_id");
     if (*request->options->sandbox_id && has_sandbox(self) && (!named || json_is_null(named)))
         json_object_set_new(args, "sandbox_id", json_text(request->options->sandbox_id));
+    if (schema_find(request->operation->fields, "hide_ignored") && !json_object_get(args, "hide_ignored"))
+        json_object_set_new(args, "hide_ignored", json_true());
+    if (request->operation->tool_group == TOOL_LINKS)
+        json_object_set_new(args, "base_url", json_text(request->options->base_url));
     /* A larger page would be cut, and the next offset would then skip what was cut. */
     json_int_t page_bytes = (json_int_t)self->answer.limits.text_bytes - PAGE_MARGIN_BYTES;
     if (strcmp(request->operation->name, "read_file") == 0 &&
@@ -167,7 +232,7 @@ struct tool_call *tool_call_new(const struct tool_request *request)
     uv_loop_t *loop = request->broker->loop;
     self->request = *request;
     chain_init(&self->chain, request->broker, "mcp", request->principal, request->request_id);
-    self->structured = request->options->structured;
+    self->link_blocks = json_array();
     self->deadline = timer_new(loop, on_deadline, self);
     answer_init(&self->answer, answer_limits_from(json_object_get(request->broker->config, "mcp")));
     if (request->progress_token) {
@@ -192,6 +257,7 @@ void tool_call_destroy(struct tool_call **self)
     progress_destroy(&call->progress);
     answer_free(&call->answer);
     json_decref(call->image_blocks);
+    json_decref(call->link_blocks);
     json_decref(call->structured_content);
     free(call->saved_path);
 }

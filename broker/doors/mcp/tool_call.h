@@ -1,5 +1,5 @@
 /* tool_call.h: one use of a tool: the operation, then saving text that was cut and fitting images that are too large,
- * both inside the sandbox. Loop thread only. */
+ * both inside the sandbox, or making a link to a file that a model cannot read. Loop thread only. */
 #pragma once
 
 #include "broker/doors/mcp/tools.h"
@@ -8,7 +8,8 @@ struct broker;
 struct principal;
 struct tool_call;
 
-/* Everything is copied or referenced. No callback runs inside tool_call_new. */
+/* `options` is borrowed for the call's life; the rest is copied or referenced. No callback runs inside tool_call_new.
+ */
 struct tool_request {
     struct broker *broker;
     struct principal *principal;

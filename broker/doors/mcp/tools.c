@@ -7,10 +7,8 @@
 #include <string.h>
 
 static const char *const group_names[] = {
-    [TOOL_DEFAULT] = "default",
-    [TOOL_SANDBOXES] = "sandboxes",
-    [TOOL_STATE] = "state",
-    [TOOL_JOBS] = "jobs",
+    [TOOL_DEFAULT] = "default", [TOOL_SANDBOXES] = "sandboxes", [TOOL_STATE] = "state",
+    [TOOL_JOBS] = "jobs",       [TOOL_CODING] = "coding",       [TOOL_LINKS] = "links",
 };
 
 static unsigned groups_named(const char *name)
@@ -27,7 +25,8 @@ int mcp_options_read(struct mcp_options *self, const char *groups, const char *s
     char *rest = NULL;
     for (char *name = strtok_r(copy, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
         if (!groups_named(name))
-            return error_set(err, ERR_INVALID, "unknown tool group '%.60s': use sandboxes, state, jobs or all", name);
+            return error_set(err, ERR_INVALID,
+                             "unknown tool group '%.60s': use coding, sandboxes, state, jobs, links or all", name);
         self->extra_groups |= groups_named(name);
     }
     size_t size = sandbox_id ? strlen(sandbox_id) : 0;
@@ -41,12 +40,15 @@ int mcp_options_read(struct mcp_options *self, const char *groups, const char *s
 static bool is_offered(const struct mcp_options *options, const struct operation *operation)
 {
     enum tool_group group = operation->tool_group;
+    if (group == TOOL_LINKS && !*options->base_url)
+        return false;
     return group == TOOL_DEFAULT || (group != TOOL_NONE && (options->extra_groups & (1U << group)));
 }
 
 /* Every byte of the list is paid for in each of the model's turns. A refusal names a bound if one is passed. */
-static json_t *describe_input(const struct operation *operation)
+static json_t *describe_input(const struct mcp_options *options, const struct operation *operation)
 {
+    static const char *const for_coding[] = { "start_line", "lines", "keep_stdin_open" };
     static const char *const bounds[] = { "minimum", "maximum", "minLength", "maxLength", "maxProperties", "maxItems" };
     json_t *schema = schema_describe(operation->fields, false);
     json_t *properties = json_object_get(schema, "properties");
@@ -55,6 +57,8 @@ static json_t *describe_input(const struct operation *operation)
     json_object_foreach (properties, name, property)
         for (size_t i = 0; i < COUNT_OF(bounds); i++)
             json_object_del(property, bounds[i]);
+    for (size_t i = 0; !(options->extra_groups & 1U << TOOL_CODING) && i < COUNT_OF(for_coding); i++)
+        json_object_del(properties, for_coding[i]);
     /* Some clients fill in defaults, which would defeat the sandbox that the connection has chosen. */
     json_object_del(json_object_get(properties, "sandbox_id"), "default");
     /* A tool call has no raw body to take its place. */
@@ -80,10 +84,13 @@ static json_t *describe_tool(const struct mcp_options *options, const struct ope
                                     runs_code || (flags & OP_DESTRUCTIVE), "idempotentHint",
                                     (flags & (OP_READ_ONLY | OP_IDEMPOTENT)) != 0, "openWorldHint", runs_code);
     const char *help = operation->tool_help ? operation->tool_help : operation->summary;
-    const char *remarks = offer && strcmp(operation->name, "run_code") == 0 ? json_get_text(offer, "sandbox") : "";
-    return json_pack("{ss so so so* so}", "name", operation->name, "description", json_textf("%s%s", help, remarks),
-                     "inputSchema", describe_input(operation), "outputSchema",
-                     options->structured ? describe_output(operation) : NULL, "annotations", annotations);
+    bool is_main = strcmp(operation->name, "run_code") == 0;
+    const char *remarks = offer && is_main ? json_get_text(offer, "sandbox") : "";
+    const char *output = is_main && options->has_output ? " Files saved in " MCP_OUTPUT_FOLDER " go to the user." : "";
+    return json_pack("{ss so so so* so}", "name", operation->name, "description",
+                     json_textf("%s%s%s", help, remarks, output), "inputSchema", describe_input(options, operation),
+                     "outputSchema", options->structured ? describe_output(operation) : NULL, "annotations",
+                     annotations);
 }
 
 json_t *mcp_tools_list(const struct mcp_options *options, const json_t *offer)
@@ -101,6 +108,10 @@ const struct operation *mcp_tool_find(const struct mcp_options *options, const c
     const struct operation *operation = operation_named(name);
     if (operation && is_offered(options, operation))
         return operation;
+    if (operation && operation->tool_group == TOOL_LINKS && !*options->base_url) {
+        error_set(err, ERR_NOT_FOUND, "the tool %s needs a server; without one, --output hands files over", name);
+        return NULL;
+    }
     if (operation && operation->tool_group != TOOL_NONE) {
         error_set(err, ERR_NOT_FOUND, "the tool %s is in the group '%s', which --tools or ?tools= turns on", name,
                   group_names[operation->tool_group]);

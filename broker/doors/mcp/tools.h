@@ -3,10 +3,15 @@
 
 #include "broker/calls/operation.h"
 
+#define MCP_OUTPUT_FOLDER "/workspace/output"
+
 /* What one client has asked for, with flags or in the URL. A zeroed struct holds the defaults. */
 struct mcp_options {
     unsigned extra_groups; /* A bit for each enum tool_group. */
     bool structured;
+    bool has_output;     /* The client copies MCP_OUTPUT_FOLDER to its user. */
+    bool takes_links;    /* Its revision has resource links. */
+    char base_url[300];  /* The server as the client reaches it; empty on stdio. */
     char sandbox_id[64]; /* Used by a call that names none; empty for `default`. */
 };
 

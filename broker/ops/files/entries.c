@@ -5,6 +5,7 @@
 #include "base/file_name.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "broker/ops/files/bookmark.h"
 #include "broker/ops/files/request.h"
 #include "sandbox/files/walk.h"
 
@@ -45,6 +46,8 @@ static char *as_prefix(const char *spelling)
 static void on_listed(void *arg, const struct file_listing *listing, const struct error *err)
 {
     struct call *call = arg;
+    auto_free struct walk_memory *memory = call->state;
+    bookmark_keep(call->sandbox, *memory);
     if (err) {
         files_fail(call, err);
         return;
@@ -60,8 +63,9 @@ static void on_listed(void *arg, const struct file_listing *listing, const struc
         const char *last = listing->entries[listing->count - 1].name;
         hex_encode(&cursor, last, strlen(last));
     }
-    call_reply(call, json_pack("{ss ss so ss?}", "path", files_path_of(call), "kind", "folder", "entries", entries,
-                               "next_cursor", cursor.data));
+    call_reply(call, json_pack("{ss ss so ss? so*}", "path", files_path_of(call), "kind", "folder", "entries", entries,
+                               "next_cursor", cursor.data, "ignored_count",
+                               listing->hidden_count ? json_integer((json_int_t)listing->hidden_count) : NULL));
 }
 
 void files_reply_listing(struct call *call, int depth, size_t limit)
@@ -73,7 +77,14 @@ void files_reply_listing(struct call *call, int depth, size_t limit)
         return;
     }
     struct file_root root = sandbox_file_root(call->sandbox);
-    struct listing_range range = { .depth = depth, .limit = limit, .reach = files_reach_of(call), .after = after.data };
+    struct walk_memory *memory = call->state = xnew(struct walk_memory);
+    *memory = bookmark_take(call->sandbox);
+    struct listing_range range = { .depth = depth,
+                                   .limit = limit,
+                                   .reach = files_reach_of(call),
+                                   .after = after.data,
+                                   .hides_ignored = json_get_bool(call->args, "hide_ignored"),
+                                   .memory = memory };
     auto_free char *path = files_bytes_of(call, "path");
     files_list(&root, path, range, on_listed, call);
 }
@@ -93,7 +104,10 @@ static void on_described(void *arg, const struct file_info *info, const struct e
     }
     const char *destination = json_get_text(call->args, "destination");
     auto_free char *path = as_prefix(destination ? destination : files_path_of(call));
-    call_reply(call, describe(info, path));
+    if (call->operation->flags & OP_READ_ONLY)
+        call_reply(call, describe(info, path));
+    else
+        files_reply_after_change(call, describe(info, path));
 }
 
 void files_run_stat(struct call *call)

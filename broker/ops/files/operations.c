@@ -1,9 +1,11 @@
 /* operations.c: the rows for files and folders. */
 #include "broker/ops/fields.h"
 #include "broker/ops/files/archive.h"
+#include "broker/ops/files/edit.h"
 #include "broker/ops/files/entries.h"
 #include "broker/ops/files/link.h"
 #include "broker/ops/files/read.h"
+#include "broker/ops/files/search.h"
 #include "broker/ops/files/watch.h"
 #include "broker/ops/files/write.h"
 #include "broker/ops/resources.h"
@@ -81,14 +83,18 @@ static const struct field read_fields[] = {
     SANDBOX_ID_FIELD,
     PATH_FIELD,
     { .name = "offset", .type = FIELD_INTEGER, .min = 0, .max = 9e15, .help = "In bytes." },
-    { .name = "max_bytes",
-      .type = FIELD_INTEGER,
-      .min = 16,
-      .max = 9e15,
-      .internal = true,
-      .help =
-          "The most to return. A tool call gets at most 14,000 bytes unless it asks for more, and never over 4 MiB." },
+    { .name = "max_bytes", .type = FIELD_INTEGER, .min = 16, .max = 9e15, .help = "The most to return." },
     { .name = "encoding", .type = FIELD_STRING, .choices = encodings, .help = "base64 gives exact bytes." },
+    { .name = "start_line",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = 9e15,
+      .help = "Read by line, from this one. The first is 1." },
+    { .name = "lines",
+      .type = FIELD_INTEGER,
+      .min = 1,
+      .max = 9e15,
+      .help = "How many; by default, as many as fit a page." },
     { .name = "limit",
       .type = FIELD_INTEGER,
       .min = 1,
@@ -98,6 +104,7 @@ static const struct field read_fields[] = {
     LISTING_CURSOR_FIELD(true),
     { .name = "range", .type = FIELD_STRING, .internal = true, .help = "For raw bytes: as the Range header." },
     { .name = "if_range", .type = FIELD_STRING, .internal = true, .help = "As the If-Range header: an ETag." },
+    HIDE_IGNORED_FIELD,
     READ_ONLY_FOLDERS_FIELD,
     { 0 },
 };
@@ -113,7 +120,40 @@ static const struct field list_fields[] = {
       .fallback = "200",
       .internal = true },
     LISTING_CURSOR_FIELD(false),
+    HIDE_IGNORED_FIELD,
     READ_ONLY_FOLDERS_FIELD,
+    { 0 },
+};
+
+static const struct field edit_fields[] = {
+    SANDBOX_ID_FIELD,
+    REQUIRED_PATH_FIELD("path"),
+    { .name = "old_text",
+      .type = FIELD_TEXT,
+      .required = true,
+      .min = 1,
+      .help = "Exactly as in the file, without line numbers." },
+    { .name = "new_text", .type = FIELD_TEXT, .required = true },
+    { .name = "replace_all", .type = FIELD_BOOLEAN, .help = "Otherwise old_text must match exactly once." },
+    { 0 },
+};
+
+static const struct field search_fields[] = {
+    SANDBOX_ID_FIELD,
+    { .name = "pattern",
+      .type = FIELD_STRING,
+      .required = true,
+      .min = 1,
+      .max = 10000,
+      .help = "A regular expression of ripgrep's, for one line." },
+    PATH_FIELD,
+    { .name = "glob",
+      .type = FIELD_STRING,
+      .max = 1000,
+      .help = "Only such files, as in *.py or src/**; a leading ! leaves them out." },
+    { .name = "literal", .type = FIELD_BOOLEAN, .help = "The pattern is plain text." },
+    { .name = "ignore_case", .type = FIELD_BOOLEAN },
+    LIMIT_FIELD,
     { 0 },
 };
 
@@ -202,6 +242,7 @@ static const struct shape listing_shape = { "Listing", MEMBERS(
     { "path", .type = FIELD_STRING },
     { "kind", FIELD_STRING, CHOICES("folder") },
     { "entries", ARRAY_OF(.shape = &entry_shape) },
+    { "ignored_count", FIELD_INTEGER, .optional = true, .help = "Entries that hide_ignored left out of this page." },
     { "next_cursor", FIELD_STRING, .nullable = true }) };
 
 static const struct shape page_shape = { "FilePage", MEMBERS(
@@ -213,6 +254,9 @@ static const struct shape page_shape = { "FilePage", MEMBERS(
     { "mime_type", FIELD_STRING, .optional = true },
     { "offset", FIELD_INTEGER, .optional = true },
     { "next_offset", FIELD_INTEGER, .optional = true, .nullable = true },
+    { "start_line", FIELD_INTEGER, .optional = true },
+    { "lines", FIELD_INTEGER, .optional = true },
+    { "next_line", FIELD_INTEGER, .optional = true, .nullable = true },
     NOTICE_MEMBERS) };
 
 static const struct shape read_shape = { .any_of = SHAPES(&page_shape, &listing_shape) };
@@ -220,6 +264,20 @@ static const struct shape read_shape = { .any_of = SHAPES(&page_shape, &listing_
 static const struct shape written_shape = { "WrittenFile", MEMBERS(
     { "path", .type = FIELD_STRING },
     { "size", .type = FIELD_INTEGER }) };
+
+static const struct shape edited_shape = { "EditedFile", .base = &written_shape, MEMBERS(
+    { "replacements", .type = FIELD_INTEGER },
+    { "line", FIELD_INTEGER, .help = "Where the first begins." }) };
+
+static const struct shape match_shape = { "Match", MEMBERS(
+    { "path", .type = FIELD_STRING },
+    { "line", .type = FIELD_INTEGER },
+    { "text", FIELD_TEXT, .help = "The line, or 300 bytes of it around the match." }) };
+
+static const struct shape found_shape = { "SearchResult", MEMBERS(
+    { "matches", ARRAY_OF(.shape = &match_shape) },
+    { "more_matches", FIELD_INTEGER, .help = "How many lie past the limit. Counting stops at about 10,000." },
+    NOTICE_MEMBERS) };
 
 static const struct shape link_shape = { "DownloadLink", MEMBERS(
     { "url", .type = FIELD_STRING },
@@ -273,6 +331,34 @@ const struct operation file_operations[] = {
         .fields = list_fields,
         .reply = &listing_shape,
         .run = files_run_list,
+    },
+    {
+        .name = "edit_file",
+        .governed_by = "write_file",
+        .method = "POST",
+        .route = "/v1/sandboxes/{sandbox_id}/edit",
+        IN_SANDBOX,
+        .flags = OP_DESTRUCTIVE,
+        .summary =
+            "Replace a piece of a file, keeping its line ends and mode. 409 if it matches nowhere, or more than once.",
+        .tool_group = TOOL_CODING,
+        .tool_help = "Replace one exact piece of a text file. Line ends and permissions are kept.",
+        .fields = edit_fields,
+        .reply = &edited_shape,
+        .run = files_run_edit,
+    },
+    {
+        .name = "search_files",
+        .governed_by = "read_file",
+        .method = "GET",
+        .route = "/v1/sandboxes/{sandbox_id}/search",
+        IN_SANDBOX,
+        .flags = OP_READ_ONLY,
+        .summary = "Find the lines that match a pattern, in a folder or a file. What git ignores is left out.",
+        .tool_group = TOOL_CODING,
+        .fields = search_fields,
+        .reply = &found_shape,
+        .run = files_run_search,
     },
     {
         .name = "delete_file",
@@ -341,6 +427,8 @@ const struct operation file_operations[] = {
         IN_SANDBOX,
         .flags = OP_KEEPS_FILES,
         .summary = "Make a link that downloads a file, or a folder as an archive, with no key and until it expires.",
+        .tool_group = TOOL_LINKS,
+        .tool_help = "Make a download link to give to the user, for a file or for a folder as a zip.",
         .fields = link_fields,
         .reply = &link_shape,
         .run = files_run_create_link,

@@ -4,7 +4,9 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/notices.h"
+#include "base/utf8.h"
 #include "broker/ops/files/entries.h"
+#include "broker/ops/files/line_page.h"
 #include "broker/ops/files/page.h"
 #include "broker/ops/files/range.h"
 #include "broker/ops/files/request.h"
@@ -18,6 +20,8 @@
 #define MAX_PAGE_BYTES (4 << 20)
 #define MAX_IMAGE_MB 20
 #define LONGEST_CHARACTER 4
+#define LINES_PIECE_BYTES (128 << 10)
+#define MAX_SCANNED_MB 256
 
 struct reading {
     struct call *call;
@@ -28,6 +32,8 @@ struct reading {
     bool held;   /* A download waits for its door. */
     enum file_form form;
     const char *mime_type;
+    struct line_page lines; /* Its `first` is 0 unless lines were asked for. */
+    bool repaired;
 };
 
 static struct call *release(struct reading *self)
@@ -36,6 +42,7 @@ static struct call *release(struct reading *self)
     call->hooks = NULL;
     list_remove(&self->observer.link);
     file_reader_destroy(&self->reader);
+    buffer_free(&self->lines.text);
     free(self);
     return call;
 }
@@ -125,6 +132,11 @@ static size_t page_bytes(const struct reading *self)
     return wanted < MAX_PAGE_BYTES ? (size_t)wanted : MAX_PAGE_BYTES;
 }
 
+static void add_repair_notice(struct notices *notices)
+{
+    notices_add(notices, NOTICE_FILE_NOT_UTF8, "The file is not UTF-8; other bytes are shown as " UTF8_REPLACEMENT ".");
+}
+
 static void on_text(void *arg, const struct file_piece *piece, const struct error *err)
 {
     struct reading *self = arg;
@@ -140,10 +152,54 @@ static void on_text(void *arg, const struct file_piece *piece, const struct erro
     set_range(reply, self->offset, self->offset + (int64_t)page.consumed, piece->file_size);
     auto_notices struct notices notices = { 0 };
     if (page.repaired)
-        notices_add(&notices, NOTICE_FILE_NOT_UTF8, "The file is not UTF-8; other bytes are shown as \xEF\xBF\xBD.");
+        add_repair_notice(&notices);
     if (self->offset > piece->file_size)
         notices_add(&notices, NOTICE_OFFSET_PAST_END, "The offset lies past the end of the file.");
     call_reply(release(self), notices_put(&notices, reply));
+}
+
+static void reply_with_lines(struct reading *self, const struct file_piece *piece)
+{
+    const struct line_page *lines = &self->lines;
+    json_t *reply = new_reply(self, "text", piece);
+    json_object_update_new(reply, json_pack("{so sI sI so}", "content",
+                                            json_bytes(buffer_text(&lines->text), lines->text.size), "start_line",
+                                            (json_int_t)lines->first, "lines", (json_int_t)lines->count, "next_line",
+                                            lines->has_more ? json_integer(lines->first + lines->count) : json_null()));
+    auto_notices struct notices notices = { 0 };
+    if (self->repaired && strstr(buffer_text(&lines->text), UTF8_REPLACEMENT))
+        add_repair_notice(&notices);
+    if (lines->is_cut)
+        notices_add(&notices, NOTICE_LINE_CUT,
+                    "Line %" PRId64 " is longer than a page, and was cut. Read the file by offset to see all of it.",
+                    lines->first);
+    if (lines->count == 0 && lines->first > 1)
+        notices_add(&notices, NOTICE_OFFSET_PAST_END, "The file ends at line %" PRId64 ".", lines->passed_count);
+    call_reply(release(self), notices_put(&notices, reply));
+}
+
+static void on_lines(void *arg, const struct file_piece *piece, const struct error *err)
+{
+    struct reading *self = arg;
+    if (err) {
+        fail(self, err);
+        return;
+    }
+    auto_buffer struct buffer text = { 0 };
+    struct text_page page =
+        text_page_decode(&text, self->form, piece->data, piece->size, (uint64_t)self->offset, LINES_PIECE_BYTES);
+    line_page_feed(&self->lines, buffer_text(&text), text.size);
+    self->offset += (int64_t)page.consumed;
+    self->repaired |= page.repaired;
+    if (self->lines.has_more || page.consumed == 0 || self->offset >= piece->file_size) {
+        line_page_finish(&self->lines);
+        reply_with_lines(self, piece);
+    } else if (self->offset > (int64_t)MAX_SCANNED_MB << 20) {
+        call_refuse(release(self), ERR_TOO_LARGE, "lines are counted in a file's first %d MiB: go on by offset",
+                    MAX_SCANNED_MB);
+    } else {
+        file_reader_read(self->reader, self->offset, LINES_PIECE_BYTES + LONGEST_CHARACTER, on_lines);
+    }
 }
 
 static void on_bytes(void *arg, const struct file_piece *piece, const struct error *err)
@@ -184,6 +240,9 @@ static void on_head(void *arg, const struct file_piece *piece, const struct erro
         else
             notices_add(&notices, NOTICE_FILE_NOT_TEXT, "This is not text. To see what it holds, open it with code.");
         call_reply(release(self), notices_put(&notices, reply));
+    } else if (self->lines.first > 0) {
+        self->lines.room = page_bytes(self);
+        file_reader_read(self->reader, 0, LINES_PIECE_BYTES + LONGEST_CHARACTER, on_lines);
     } else {
         file_reader_read(self->reader, self->offset, page_bytes(self) + LONGEST_CHARACTER, on_text);
     }
@@ -208,9 +267,28 @@ static void on_resume(struct call *call)
         download_more(self);
 }
 
+static void on_paged_file(void *arg, const struct file_piece *piece, const struct error *err)
+{
+    (void)piece;
+    struct reading *self = arg;
+    if (err)
+        fail(self, err);
+    else
+        call_refuse(
+            release(self), ERR_INVALID,
+            "limit and cursor page through a folder; for a file, use start_line and lines, or offset and max_bytes");
+}
+
 void files_run_read(struct call *call)
 {
     static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
+    const char *encoding = json_get_text(call->args, "encoding");
+    bool in_base64 = encoding && strcmp(encoding, "base64") == 0;
+    bool by_line = json_object_get(call->args, "start_line") || json_object_get(call->args, "lines");
+    if (by_line && (in_base64 || json_get_integer(call->args, "offset", 0) > 0)) {
+        call_refuse(call, ERR_INVALID, "start_line and lines cannot go with offset or base64, which count bytes");
+        return;
+    }
     struct reading *self = xnew(struct reading);
     struct file_root root = sandbox_file_root(call->sandbox);
     auto_free char *path = files_bytes_of(call, "path");
@@ -220,15 +298,18 @@ void files_run_read(struct call *call)
         .reader = file_reader_new(&root, path, files_reach_of(call), self),
         .offset = json_get_integer(call->args, "offset", 0),
         .end = -1,
+        .lines = { json_get_integer(call->args, "start_line", by_line),
+                   json_get_integer(call->args, "lines", INT64_MAX) },
     };
     call->state = self;
     call->hooks = &hooks;
     sandbox_observe(call->sandbox, &self->observer);
 
-    const char *encoding = json_get_text(call->args, "encoding");
-    if (encoding && strcmp(encoding, "base64") == 0)
+    if (json_object_get(call->args, "limit") || json_object_get(call->args, "cursor"))
+        file_reader_read(self->reader, 0, 0, on_paged_file);
+    else if (in_base64)
         file_reader_read(self->reader, self->offset, page_bytes(self) / 4 * 3, on_bytes);
-    else if (call->takes_bytes && !encoding)
+    else if (call->takes_bytes && !encoding && !by_line)
         download_more(self);
     else
         file_reader_read(self->reader, 0, FILE_HEAD_BYTES, on_head);

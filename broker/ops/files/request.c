@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/sandboxes/profile.h"
+#include "sandbox/changes/tracker.h"
 #include "sandbox/files/walk.h"
 
 #include <libgen.h>
@@ -35,6 +36,23 @@ enum file_reach files_reach_of(const struct call *call)
                         json_get_text(mount, json_object_get(mount, "inside") ? "inside" : "host")))
             return REACH_READABLE;
     return json_get_bool(call->args, "read_only_folders") ? REACH_READABLE : REACH_WRITABLE;
+}
+
+static void on_settled(void *arg, struct file_changes *none)
+{
+    (void)none;
+    struct call *call = arg;
+    call_reply(call, call->state);
+}
+
+void files_reply_after_change(struct call *call, json_t *reply)
+{
+    call->hooks = NULL;
+    call->state = reply;
+    if (call->sandbox->tracker)
+        file_tracker_settle(call->sandbox->tracker, on_settled, call);
+    else
+        call_reply(call, reply);
 }
 
 void files_fail(struct call *call, const struct error *err)

@@ -13,5 +13,7 @@ char *files_bytes_of(const struct call *call, const char *argument);
 char *files_name_of(const struct call *call);
 /* For reading. The folders that the operator mounted need no `read_only_folders`. */
 enum file_reach files_reach_of(const struct call *call);
+/* Steals `reply`, and sends it once no later run can take what this call wrote for its own work. */
+void files_reply_after_change(struct call *call, json_t *reply);
 /* Ends the call with a fault of the file layer, or with the sandbox's end if that is the true cause. */
 void files_fail(struct call *call, const struct error *err);

@@ -36,7 +36,7 @@ static void finish(struct writing *self, const struct error *err)
     if (err)
         files_fail(call, err);
     else
-        call_reply(call, json_pack("{ss sI}", "path", files_path_of(call), "size", size));
+        files_reply_after_change(call, json_pack("{ss sI}", "path", files_path_of(call), "size", size));
 }
 
 /* The call ends only when the room that it took is free, so that whoever hears of it can use that room. */

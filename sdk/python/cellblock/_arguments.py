@@ -234,6 +234,13 @@ class DenyCall(TypedDict, total=False):
     """Recorded in the audit log."""
 
 
+class EditFile(TypedDict, total=False):
+    replace_all: bool
+    """Otherwise old_text must match exactly once."""
+    agent_id: str
+    """Recorded in the audit log."""
+
+
 class ExecCommand(TypedDict, total=False):
     language: str
     """With code, in place of command: python, node, bash"""
@@ -243,6 +250,10 @@ class ExecCommand(TypedDict, total=False):
     cwd: str
     timeout_s: float
     """Default 50; in the background, none."""
+    keep_stdin_open: bool
+    """With background: so that write_task can send it input."""
+    hide_ignored: bool
+    """Do not name .git, or what git ignores. MCP sets it."""
     agent_id: str
     """Recorded in the audit log."""
 
@@ -378,6 +389,8 @@ class ListFiles(TypedDict, total=False):
     depth: int
     limit: int
     cursor: str
+    hide_ignored: bool
+    """Do not name .git, or what git ignores. MCP sets it."""
     read_only_folders: bool
     """Also look in folders that the sandbox can only read, such as /usr."""
 
@@ -462,9 +475,13 @@ class ReadFile(TypedDict, total=False):
     offset: int
     """In bytes."""
     max_bytes: int
-    """The most to return. A tool call gets at most 14,000 bytes unless it asks for more, and never over 4 MiB."""
+    """The most to return."""
     encoding: Literal["utf8", "base64"]
     """base64 gives exact bytes."""
+    start_line: int
+    """Read by line, from this one. The first is 1."""
+    lines: int
+    """How many; by default, as many as fit a page."""
     limit: int
     """For a folder: entries a page."""
     cursor: str
@@ -472,6 +489,8 @@ class ReadFile(TypedDict, total=False):
     """For raw bytes: as the Range header."""
     if_range: str
     """As the If-Range header: an ETag."""
+    hide_ignored: bool
+    """Do not name .git, or what git ignores. MCP sets it."""
     read_only_folders: bool
     """Also look in folders that the sandbox can only read, such as /usr."""
 
@@ -539,6 +558,8 @@ class RunCode(TypedDict, total=False):
     stdin: str
     timeout_s: float
     """Default 50; in the background, none."""
+    hide_ignored: bool
+    """Do not name .git, or what git ignores. MCP sets it."""
     rollback_on_error: bool
     """Python: if it fails, restore the variables."""
     rollback_files: bool
@@ -636,6 +657,16 @@ class RunJob(TypedDict, total=False):
     profile: str
     agent_id: str
     """Recorded in the audit log."""
+
+
+class SearchFiles(TypedDict, total=False):
+    path: str
+    glob: str
+    """Only such files, as in *.py or src/**; a leading ! leaves them out."""
+    literal: bool
+    """The pattern is plain text."""
+    ignore_case: bool
+    limit: int
 
 
 class SignalProcess(TypedDict, total=False):
@@ -757,5 +788,20 @@ class WriteProcess(TypedDict, total=False):
     base64: str
     close: bool
     """Closes its stdin afterwards."""
+    agent_id: str
+    """Recorded in the audit log."""
+
+
+class WriteTask(TypedDict, total=False):
+    stdout_offset: int
+    stderr_offset: int
+    max_bytes: int
+    """The most to return of each stream."""
+    text: str
+    """End a line with \\n."""
+    close: bool
+    """Then end its input."""
+    wait_s: float
+    """Wait this long for it to print more or end."""
     agent_id: str
     """Recorded in the audit log."""

@@ -31,6 +31,7 @@ ROUTES: dict[str, tuple[str, str, str, Any]] = {
     "delete_snapshot": ("DELETE", "/v1/snapshots/{snapshot_id}", "query", None),
     "delete_workspace": ("DELETE", "/v1/workspaces/{name}", "query", None),
     "deny_call": ("POST", "/v1/approvals/{approval_id}/deny", "json", api.Decision),
+    "edit_file": ("POST", "/v1/sandboxes/{sandbox_id}/edit", "json", api.EditedFile),
     "exec_command": ("POST", "/v1/sandboxes/{sandbox_id}/exec", "json", api.Command | api.TaskStarted),
     "export_audit": ("GET", "/v1/audit/export", "query", str),
     "export_snapshot": ("GET", "/v1/snapshots/{snapshot_id}/export", "query", None),
@@ -92,6 +93,7 @@ ROUTES: dict[str, tuple[str, str, str, Any]] = {
     "rotate_key": ("POST", "/v1/keys/{key_id}/rotate", "json", api.KeyWithSecret),
     "run_code": ("POST", "/v1/sandboxes/{sandbox_id}/run", "json", api.Run | api.TaskStarted),
     "run_job": ("POST", "/v1/jobs", "json", api.Job | api.JobSummary),
+    "search_files": ("GET", "/v1/sandboxes/{sandbox_id}/search", "query", api.SearchResult),
     "signal_process": ("POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/signal", "json", None),
     "sleep_sandbox": ("POST", "/v1/sandboxes/{sandbox_id}/sleep", "json", api.Sandbox),
     "start_process": ("POST", "/v1/sandboxes/{sandbox_id}/processes", "json", api.ProcessExit | api.ProcessStarted),
@@ -104,4 +106,5 @@ ROUTES: dict[str, tuple[str, str, str, Any]] = {
     "watch_files": ("GET", "/v1/sandboxes/{sandbox_id}/watch/{path}", "query", api.WatchFilesReply),
     "write_file": ("PUT", "/v1/sandboxes/{sandbox_id}/files/{path}", "bytes", api.WrittenFile),
     "write_process": ("POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/input", "json", None),
+    "write_task": ("POST", "/v1/sandboxes/{sandbox_id}/tasks/{task_id}/input", "json", api.Task),
 }

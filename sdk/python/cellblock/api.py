@@ -202,7 +202,15 @@ class Command(Model):
     sandbox_id: str
     run_id: str
     files: list[str]
-    """Created or changed during the call."""
+    """Created or changed during the call: the first 100."""
+    more_files: int
+    """How many more there are."""
+    deleted_files: list[str]
+    """The first 100. A folder that was moved away ends with a slash."""
+    more_deleted_files: int
+    """How many more there are."""
+    files_incomplete: bool
+    """There were too many changes to follow, so some may be missing."""
     notices: list[str]
     """Sentences for a model or a person."""
     notice_codes: list[str]
@@ -241,6 +249,14 @@ class Decision(Model):
 class DownloadLink(Model):
     url: str
     expires_at: str
+
+
+class EditedFile(Model):
+    path: str
+    size: int
+    replacements: int
+    line: int
+    """Where the first begins."""
 
 
 class Enforced(Model):
@@ -323,6 +339,9 @@ class FilePage(Model):
     mime_type: str | None = None
     offset: int | None = None
     next_offset: int | None = None
+    start_line: int | None = None
+    lines: int | None = None
+    next_line: int | None = None
     notices: list[str]
     """Sentences for a model or a person."""
     notice_codes: list[str]
@@ -638,6 +657,8 @@ class Listing(Model):
     path: str
     kind: Literal["folder"]
     entries: list[FileEntry]
+    ignored_count: int | None = None
+    """Entries that hide_ignored left out of this page."""
     next_cursor: str | None
 
 
@@ -666,6 +687,13 @@ class MadeSnapshot(Model):
     """Sentences for a model or a person."""
     notice_codes: list[str]
     """A stable code for each notice."""
+
+
+class Match(Model):
+    path: str
+    line: int
+    text: str
+    """The line, or 300 bytes of it around the match."""
 
 
 class MissedEvent(Model):
@@ -899,7 +927,15 @@ class Run(RunBase):
     restored: Restored | None
     """Set in the first reply after a save was loaded."""
     files: list[str]
-    """Created or changed during the call."""
+    """Created or changed during the call: the first 100."""
+    more_files: int
+    """How many more there are."""
+    deleted_files: list[str]
+    """The first 100. A folder that was moved away ends with a slash."""
+    more_deleted_files: int
+    """How many more there are."""
+    files_incomplete: bool
+    """There were too many changes to follow, so some may be missing."""
     notices: list[str]
     """Sentences for a model or a person."""
     notice_codes: list[str]
@@ -975,6 +1011,16 @@ class SandboxUsage(Model):
     memory_bytes: int
     busy: bool
     """One of its contexts is at work."""
+
+
+class SearchResult(Model):
+    matches: list[Match]
+    more_matches: int
+    """How many lie past the limit. Counting stops at about 10,000."""
+    notices: list[str]
+    """Sentences for a model or a person."""
+    notice_codes: list[str]
+    """A stable code for each notice."""
 
 
 class Secret(Model):

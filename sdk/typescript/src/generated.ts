@@ -179,8 +179,16 @@ export interface Command {
   duration_ms: number;
   sandbox_id: string;
   run_id: string;
-  /** Created or changed during the call. */
+  /** Created or changed during the call: the first 100. */
   files: string[];
+  /** How many more there are. */
+  more_files: number;
+  /** The first 100. A folder that was moved away ends with a slash. */
+  deleted_files: string[];
+  /** How many more there are. */
+  more_deleted_files: number;
+  /** There were too many changes to follow, so some may be missing. */
+  files_incomplete: boolean;
   /** Sentences for a model or a person. */
   notices: string[];
   /** A stable code for each notice. */
@@ -219,6 +227,14 @@ export interface Decision {
 export interface DownloadLink {
   url: string;
   expires_at: string;
+}
+
+export interface EditedFile {
+  path: string;
+  size: number;
+  replacements: number;
+  /** Where the first begins. */
+  line: number;
 }
 
 export interface Enforced {
@@ -299,6 +315,9 @@ export interface FilePage {
   mime_type?: string;
   offset?: number;
   next_offset?: number | null;
+  start_line?: number;
+  lines?: number;
+  next_line?: number | null;
   /** Sentences for a model or a person. */
   notices: string[];
   /** A stable code for each notice. */
@@ -586,6 +605,8 @@ export interface Listing {
   path: string;
   kind: "folder";
   entries: FileEntry[];
+  /** Entries that hide_ignored left out of this page. */
+  ignored_count?: number;
   next_cursor: string | null;
 }
 
@@ -614,6 +635,13 @@ export interface MadeSnapshot {
   notices: string[];
   /** A stable code for each notice. */
   notice_codes: string[];
+}
+
+export interface Match {
+  path: string;
+  line: number;
+  /** The line, or 300 bytes of it around the match. */
+  text: string;
 }
 
 export interface MissedEvent {
@@ -846,8 +874,16 @@ export interface Run {
   state_lost: boolean;
   /** Set in the first reply after a save was loaded. */
   restored: Restored | null;
-  /** Created or changed during the call. */
+  /** Created or changed during the call: the first 100. */
   files: string[];
+  /** How many more there are. */
+  more_files: number;
+  /** The first 100. A folder that was moved away ends with a slash. */
+  deleted_files: string[];
+  /** How many more there are. */
+  more_deleted_files: number;
+  /** There were too many changes to follow, so some may be missing. */
+  files_incomplete: boolean;
   /** Sentences for a model or a person. */
   notices: string[];
   /** A stable code for each notice. */
@@ -923,6 +959,16 @@ export interface SandboxUsage {
   memory_bytes: number;
   /** One of its contexts is at work. */
   busy: boolean;
+}
+
+export interface SearchResult {
+  matches: Match[];
+  /** How many lie past the limit. Counting stops at about 10,000. */
+  more_matches: number;
+  /** Sentences for a model or a person. */
+  notices: string[];
+  /** A stable code for each notice. */
+  notice_codes: string[];
 }
 
 /** A secret, without its value. */
@@ -1111,6 +1157,7 @@ export interface WrittenFile {
 export type ErrorCode =
   | "admin_only"
   | "already_exists"
+  | "ambiguous_match"
   | "approval_denied"
   | "approval_expired"
   | "bad_mount"
@@ -1158,6 +1205,7 @@ export type ErrorCode =
   | "limits_not_enforced"
   | "mcp_server_failed"
   | "method_not_allowed"
+  | "no_match"
   | "no_save"
   | "no_server"
   | "no_space"
@@ -1599,6 +1647,25 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** Replace a piece of a file, keeping its line ends and mode. 409 if it matches nowhere, or more than once. */
+  edit_file: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      /** Relative to the workspace, or absolute. */
+      path: string;
+      /** Exactly as in the file, without line numbers. */
+      old_text: string;
+      new_text: string;
+      /** Otherwise old_text must match exactly once. */
+      replace_all?: boolean;
+      /** Recorded in the audit log. */
+      agent_id?: string;
+    };
+    reply: EditedFile;
+    event: never;
+    downloads: false;
+  };
   /** Run a shell command, or code in a fresh process. */
   exec_command: {
     args: {
@@ -1616,6 +1683,10 @@ export interface Operations {
       timeout_s?: number;
       /** Return a task_id at once, for get_task. */
       background?: boolean;
+      /** With background: so that write_task can send it input. */
+      keep_stdin_open?: boolean;
+      /** Do not name .git, or what git ignores. MCP sets it. */
+      hide_ignored?: boolean;
       /** Recorded in the audit log. */
       agent_id?: string;
     };
@@ -2039,6 +2110,8 @@ export interface Operations {
       /** Default: 200. */
       limit?: number;
       cursor?: string;
+      /** Do not name .git, or what git ignores. MCP sets it. */
+      hide_ignored?: boolean;
       /** Also look in folders that the sandbox can only read, such as /usr. */
       read_only_folders?: boolean;
     };
@@ -2295,10 +2368,14 @@ export interface Operations {
       path?: string;
       /** In bytes. */
       offset?: number;
-      /** The most to return. A tool call gets at most 14,000 bytes unless it asks for more, and never over 4 MiB. */
+      /** The most to return. */
       max_bytes?: number;
       /** base64 gives exact bytes. */
       encoding?: "utf8" | "base64";
+      /** Read by line, from this one. The first is 1. */
+      start_line?: number;
+      /** How many; by default, as many as fit a page. */
+      lines?: number;
       /** For a folder: entries a page. */
       limit?: number;
       cursor?: string;
@@ -2306,6 +2383,8 @@ export interface Operations {
       range?: string;
       /** As the If-Range header: an ETag. */
       if_range?: string;
+      /** Do not name .git, or what git ignores. MCP sets it. */
+      hide_ignored?: boolean;
       /** Also look in folders that the sandbox can only read, such as /usr. */
       read_only_folders?: boolean;
     };
@@ -2448,6 +2527,8 @@ export interface Operations {
       timeout_s?: number;
       /** Return a task_id at once, for get_task. */
       background?: boolean;
+      /** Do not name .git, or what git ignores. MCP sets it. */
+      hide_ignored?: boolean;
       /** Python: if it fails, restore the variables. */
       rollback_on_error?: boolean;
       /** If it fails, restore /workspace. */
@@ -2548,6 +2629,27 @@ export interface Operations {
     };
     reply: Job | JobSummary;
     event: TextEvent | JobCaseEvent | KeepaliveEvent | SkippedEvent;
+    downloads: false;
+  };
+  /** Find the lines that match a pattern, in a folder or a file. What git ignores is left out. */
+  search_files: {
+    args: {
+      /** Default: "default". */
+      sandbox_id?: string;
+      /** A regular expression of ripgrep's, for one line. */
+      pattern: string;
+      /** Default: "". */
+      path?: string;
+      /** Only such files, as in *.py or src/**; a leading ! leaves them out. */
+      glob?: string;
+      /** The pattern is plain text. */
+      literal?: boolean;
+      ignore_case?: boolean;
+      /** Default: 100. */
+      limit?: number;
+    };
+    reply: SearchResult;
+    event: never;
     downloads: false;
   };
   /** Signal a process's group. SIGKILL reaches all its descendants, and answers once it has exited. */
@@ -2763,6 +2865,29 @@ export interface Operations {
     event: never;
     downloads: false;
   };
+  /** Send input to a background command with keep_stdin_open, and get what it prints next. */
+  write_task: {
+    args: {
+      task_id: string;
+      /** Default: "default". */
+      sandbox_id?: string;
+      stdout_offset?: number;
+      stderr_offset?: number;
+      /** The most to return of each stream. */
+      max_bytes?: number;
+      /** End a line with \n. */
+      text?: string;
+      /** Then end its input. */
+      close?: boolean;
+      /** Wait this long for it to print more or end. Default: 2. */
+      wait_s?: number;
+      /** Recorded in the audit log. */
+      agent_id?: string;
+    };
+    reply: Task;
+    event: never;
+    downloads: false;
+  };
 }
 
 /** Each operation's method and route, and where its arguments go. */
@@ -2788,6 +2913,7 @@ export const routes = {
   delete_snapshot: ["DELETE", "/v1/snapshots/{snapshot_id}", "query"],
   delete_workspace: ["DELETE", "/v1/workspaces/{name}", "query"],
   deny_call: ["POST", "/v1/approvals/{approval_id}/deny", "json"],
+  edit_file: ["POST", "/v1/sandboxes/{sandbox_id}/edit", "json"],
   exec_command: ["POST", "/v1/sandboxes/{sandbox_id}/exec", "json"],
   export_audit: ["GET", "/v1/audit/export", "query"],
   export_snapshot: ["GET", "/v1/snapshots/{snapshot_id}/export", "query"],
@@ -2849,6 +2975,7 @@ export const routes = {
   rotate_key: ["POST", "/v1/keys/{key_id}/rotate", "json"],
   run_code: ["POST", "/v1/sandboxes/{sandbox_id}/run", "json"],
   run_job: ["POST", "/v1/jobs", "json"],
+  search_files: ["GET", "/v1/sandboxes/{sandbox_id}/search", "query"],
   signal_process: ["POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/signal", "json"],
   sleep_sandbox: ["POST", "/v1/sandboxes/{sandbox_id}/sleep", "json"],
   start_process: ["POST", "/v1/sandboxes/{sandbox_id}/processes", "json"],
@@ -2861,4 +2988,5 @@ export const routes = {
   watch_files: ["GET", "/v1/sandboxes/{sandbox_id}/watch/{path}", "query"],
   write_file: ["PUT", "/v1/sandboxes/{sandbox_id}/files/{path}", "bytes"],
   write_process: ["POST", "/v1/sandboxes/{sandbox_id}/processes/{pid}/input", "json"],
+  write_task: ["POST", "/v1/sandboxes/{sandbox_id}/tasks/{task_id}/input", "json"],
 } as const;

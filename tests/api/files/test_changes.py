@@ -21,6 +21,26 @@ def test_only_what_the_call_made_or_changed_is_listed(sandbox):
     assert sandbox.exec("echo >> /home/user/out/a/b/new").files == ["out/a/b/new"]
 
 
+def test_deleted_files_are_those_that_were_there_before(sandbox):
+    sandbox.exec("mkdir -p d/e away; touch d/e/f old back renamed edited away/g")
+    reply = sandbox.exec(
+        "rm -r d old back; touch back brief; rm brief; mv renamed new; sed -i s/a/b/ edited; rm edited; mv away /tmp/;"
+        "mkdir -p t/u; touch t/u/v; rm -r t; mkdir kept; touch kept/{w,x}; rm kept/w"
+    )
+    assert (reply.files, reply.deleted_files) == (
+        ["back", "kept/x", "new"],
+        ["away/g", "d/e/f", "edited", "old", "renamed"],
+    )
+    assert sandbox.exec("mv kept moved").deleted_files == ["kept/"]
+    assert sandbox.run("import os; os.remove('new')").deleted_files == ["new"]
+
+
+def test_what_was_uploaded_a_moment_ago_is_not_the_commands_work(sandbox):
+    for n in range(30):
+        sandbox.put(f"new/{n}/deep/f", b"")
+        assert sandbox.exec("true").files == []
+
+
 def test_a_moved_folder_is_followed_under_its_new_name(sandbox):
     sandbox.exec("mkdir -p a/b; echo > a/b/f")
     assert sandbox.exec("mv a c").files == ["c/b/f"]
@@ -34,7 +54,10 @@ def test_a_file_that_stays_open_is_listed(sandbox):
 
 
 def test_the_first_hundred_in_order_are_listed_even_after_deletions(sandbox):
-    assert sandbox.exec("touch $(seq -w 999 -1 0)").files == [f"{n:03}" for n in range(100)]
+    made = sandbox.exec("touch $(seq -w 999 -1 0)")
+    assert (made.files, made.more_files, made.files_incomplete) == ([f"{n:03}" for n in range(100)], 900, False)
+    gone = sandbox.exec("rm [0-2]*")
+    assert (gone.deleted_files, gone.more_deleted_files) == (made.files, 200)
     assert sandbox.exec("touch $(seq -f n%03g 0 999); rm n[0-7]*").files == [f"n{n}" for n in range(800, 900)]
 
 
@@ -47,10 +70,12 @@ def test_overlapping_calls_each_see_their_own_time(sandbox):
 
 
 def test_a_workspace_with_too_many_folders_to_watch_is_scanned(sandbox):
-    sandbox.exec("mkdir -p many/{1..8300}; touch many/1/old; sleep 0.02")
-    assert sandbox.exec("echo > many/8250/new; sleep 0.02").files == ["many/8250/new"]
+    sandbox.exec("seq -f many/%g 33000 | xargs mkdir -p; touch many/1/old; sleep 0.02")
+    scanned = sandbox.exec("echo > many/32990/new; sleep 0.02")
+    assert (scanned.files, scanned.files_incomplete) == (["many/32990/new"], True)
     assert sandbox.exec("rm -r many; echo > after; sleep 0.02").files == ["after"]
-    assert sandbox.exec("echo > again").files == ["again"]
+    wait_until(lambda: not sandbox.exec("true").files_incomplete)
+    assert sandbox.exec("mv after again").deleted_files == ["after"]
 
 
 def test_a_flood_of_changes_is_still_reported_rightly(sandbox):

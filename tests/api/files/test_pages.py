@@ -65,3 +65,17 @@ def test_an_image_is_known_by_its_content(sandbox, form):
     page = read(sandbox, "picture")
     assert (page.kind, page.mime_type) == ("image", f"image/{form}")
     assert base64.b64decode(page.content) == saved.getvalue()
+
+
+def test_pages_of_a_folder_join_up_though_it_changes_between_them(sandbox):
+    sandbox.exec("mkdir -p d/{5,5.x}; touch d/{1000..1599} d/5/{100..699}; sleep 0.02")
+    seen, cursor = [], ""
+    while cursor is not None:
+        page = sandbox.server.call("GET", f"{sandbox.path}/folders/d?depth=2&limit=150{cursor and '&cursor=' + cursor}")
+        seen += [entry["path"] for entry in page.entries]
+        cursor = page.next_cursor
+        if len(seen) in (300, 750):
+            sandbox.exec(f"rm {seen[-1]} {seen[-1][:-3]}{int(seen[-1][-3:]) + 1}; touch {seen[-1]}-late; sleep 0.02")
+    changed = {"d/1300": "d/1299-late", "d/5/249": "d/5/248-late"}
+    before = [f"d/{n}" for n in range(1000, 1600)] + ["d/5"] + [f"d/5/{n}" for n in range(100, 700)] + ["d/5.x"]
+    assert seen == [changed.get(path, path) for path in before]

@@ -215,7 +215,7 @@ def test_a_folder_is_listed_depth_first_in_pages(sandbox):
 
 def test_a_name_that_is_not_utf8_does_not_break_a_listing(sandbox):
     sandbox.exec(r"mkdir odd; touch odd/$'caf\xe9'")
-    assert paths(listing(sandbox, "odd")) == ["odd/caf\ufffd"]
+    assert paths(listing(sandbox, "odd")) == ["odd/caf\ufffdE9"]
 
 
 def test_folders_are_made_and_files_move_across_mounts(sandbox):

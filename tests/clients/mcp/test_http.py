@@ -96,7 +96,12 @@ def test_groups_add_tools(server):
 
     assert names("?tools=jobs") - names("") >= {"run_job"}
     assert names("?tools=state") - names("") >= {"fork_context", "checkpoint", "rollback", "list_variables"}
-    assert names("?tools=sandboxes,state,jobs") == names("?tools=all") > names("?tools=sandboxes") > {"create_sandbox"}
+    assert (
+        names("?tools=coding,sandboxes,state,jobs,links")
+        == names("?tools=all")
+        > names("?tools=sandboxes")
+        > {"create_sandbox"}
+    )
 
 
 def test_a_policy_holds_here_and_cut_output_that_cannot_be_saved_says_so(server):

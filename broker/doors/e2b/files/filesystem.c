@@ -137,7 +137,7 @@ static void on_downloaded(struct visit *visit, const json_t *listing)
 static void handle_download(struct visit *visit)
 {
     visit->kept = path_argument(visit, http_query(visit->request, "path"));
-    visit_call(visit, "read_file", json_pack("{sO si sb}", "path", visit->kept, "limit", 1, "read_only_folders", true),
+    visit_call(visit, "read_file", json_pack("{sO sb}", "path", visit->kept, "read_only_folders", true),
                (struct step){ .event = on_download_event, .done = on_downloaded, .downloads = true });
 }
 

@@ -24,8 +24,10 @@ void answer_init(struct answer *self, struct answer_limits limits)
 
 void answer_free(struct answer *self)
 {
-    for (size_t i = 0; i < PART_COUNT; i++)
+    for (size_t i = 0; i < PART_COUNT; i++) {
         buffer_free(&self->parts[i]);
+        buffer_free(&self->written[i]);
+    }
     buffer_free(&self->notes);
     json_decref(take_ptr(&self->images));
 }
@@ -40,6 +42,10 @@ void answer_add_terminal_text(struct answer *self, enum part part, const json_t 
 {
     if (json_string_length(text) == 0)
         return;
+    if (part != PART_ERROR) {
+        start_line(&self->written[part]);
+        buffer_append(&self->written[part], json_string_value(text), json_string_length(text));
+    }
     start_line(&self->parts[part]);
     terminal_final_text(&self->parts[part], json_string_value(text), json_string_length(text));
 }
@@ -140,6 +146,9 @@ json_t *answer_text(const struct answer *self)
 json_t *answer_whole_text(const struct answer *self)
 {
     auto_buffer struct buffer text = { 0 };
-    append_parts(self, &text, SIZE_MAX);
+    struct answer whole = *self;
+    for (size_t i = 0; i < PART_COUNT; i++)
+        whole.parts[i] = self->written[i].size > 0 ? self->written[i] : self->parts[i];
+    append_parts(&whole, &text, SIZE_MAX);
     return json_bytes(buffer_text(&text), text.size);
 }

@@ -11,7 +11,8 @@ enum part { PART_COMPILER, PART_MAIN, PART_STDERR, PART_RESULTS, PART_ERROR, PAR
 
 struct answer {
     struct answer_limits limits;
-    struct buffer parts[PART_COUNT]; /* Valid UTF-8. */
+    struct buffer parts[PART_COUNT];   /* Valid UTF-8. */
+    struct buffer written[PART_COUNT]; /* Of output streams: as the program wrote them. */
     struct buffer notes;
     json_t *images;     /* An array of {format, data}, with data in base64. */
     size_t image_count; /* How many there were at first. */
@@ -28,6 +29,6 @@ void answer_add_terminal_text(struct answer *self, enum part part, const json_t 
 PRINTF_LIKE(2, 3) void answer_note(struct answer *self, const char *format, ...);
 
 bool answer_is_cut(const struct answer *self);
-/* New JSON strings: within the budget, with the notes; and all of the parts. */
+/* New JSON strings: within the budget, with the notes; and all of the parts, with the streams as they were written. */
 json_t *answer_text(const struct answer *self);
 json_t *answer_whole_text(const struct answer *self);

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define FILE_LIST_BYTES 1500
+#define FILE_LIST_BYTES 1200
 
 static const char *text_or(const json_t *object, const char *key, const char *fallback)
 {
@@ -30,22 +30,42 @@ static void add_notices(struct answer *answer, const json_t *reply)
             answer_note(answer, "%s", json_string_value(notice));
 }
 
-static void add_files(struct answer *answer, const json_t *reply)
+/* A newline in a name would let the rest of it pass for a line of ours. */
+static void append_name(struct buffer *out, const char *name)
 {
-    const json_t *files = json_object_get(reply, "files");
+    for (size_t size; *name; name += size + (name[size] == '\n')) {
+        size = strcspn(name, "\n");
+        terminal_escape_controls(out, name, size);
+        buffer_append_text(out, name[size] ? "\\x0a" : "");
+    }
+}
+
+static void add_file_list(struct answer *answer, const char *title, const json_t *paths, int64_t unnamed_count)
+{
     auto_buffer struct buffer list = { 0 };
     size_t shown = 0;
-    for (; shown < json_array_size(files); shown++) {
-        const json_t *path = json_array_get(files, shown);
-        if (list.size + json_string_length(path) > FILE_LIST_BYTES)
+    for (; shown < json_array_size(paths); shown++) {
+        const json_t *path = json_array_get(paths, shown);
+        if (!json_is_string(path) || list.size + json_string_length(path) > FILE_LIST_BYTES)
             break;
         buffer_append_text(&list, shown ? ", " : "");
-        terminal_escape_controls(&list, json_string_value(path), json_string_length(path));
+        append_name(&list, json_string_value(path));
     }
-    if (shown < json_array_size(files))
-        buffer_printf(&list, " and %zu more", json_array_size(files) - shown);
+    size_t more = json_array_size(paths) - shown + (size_t)unnamed_count;
+    if (more > 0)
+        buffer_printf(&list, " and %zu more", more);
     if (list.size > 0)
-        answer_note(answer, "New or changed files: %s", list.data);
+        answer_note(answer, "%s: %s", title, list.data);
+}
+
+static void add_files(struct answer *answer, const json_t *reply)
+{
+    add_file_list(answer, "New or changed files", json_object_get(reply, "files"),
+                  json_get_integer(reply, "more_files", 0));
+    add_file_list(answer, "Deleted files", json_object_get(reply, "deleted_files"),
+                  json_get_integer(reply, "more_deleted_files", 0));
+    if (json_get_bool(reply, "files_incomplete"))
+        answer_note(answer, "There were too many files to follow, so more may have been changed or deleted.");
 }
 
 static void add_streams(struct answer *answer, const json_t *reply)
@@ -262,7 +282,7 @@ static void render_folder(struct answer *answer, const json_t *reply)
     answer->worth_saving = true;
     json_array_foreach (json_object_get(reply, "entries"), index, entry) {
         const char *path = text_or(entry, "path", ""), *type = text_or(entry, "type", "");
-        terminal_escape_controls(out, path, strlen(path));
+        append_name(out, path);
         if (strcmp(type, "file") == 0)
             buffer_printf(out, " (%" PRId64 " bytes)\n", json_get_integer(entry, "size", 0));
         else if (strcmp(type, "folder") == 0)
@@ -271,9 +291,36 @@ static void render_folder(struct answer *answer, const json_t *reply)
             buffer_printf(out, " (%s)\n", type);
     }
     if (out->size == 0)
-        buffer_append_text(out, "(an empty folder)");
+        buffer_append_text(out, has_value(reply, "ignored_count") ? "(nothing to show)" : "(an empty folder)");
+    if (has_value(reply, "ignored_count"))
+        answer_note(answer, "Left out: .git and what git ignores (%" PRId64 " in all). `ls -a` shows them.",
+                    json_get_integer(reply, "ignored_count", 0));
     if (has_value(reply, "next_cursor"))
         answer_note(answer, "There is more: call list_files with cursor: %s", text_or(reply, "next_cursor", ""));
+    add_notices(answer, reply);
+}
+
+static void render_lines(struct answer *answer, const json_t *reply)
+{
+    struct buffer *out = &answer->parts[PART_MAIN];
+    const json_t *content = json_object_get(reply, "content");
+    const char *line = text_or(reply, "content", ""), *end = line + json_string_length(content);
+    bool has_crlf = false;
+    for (uint64_t number = (uint64_t)json_get_integer(reply, "start_line", 1); line < end; number++) {
+        const char *newline = memchr(line, '\n', (size_t)(end - line));
+        bool is_crlf = newline && newline > line && newline[-1] == '\r';
+        buffer_printf(out, "%6" PRIu64 "\t", number);
+        buffer_append(out, line, (size_t)((newline ? newline : end) - line) - is_crlf);
+        buffer_append_text(out, "\n");
+        has_crlf |= is_crlf;
+        line = newline ? newline + 1 : end;
+    }
+    if (out->size == 0)
+        buffer_append_text(out, "(no lines)");
+    if (has_crlf)
+        answer_note(answer, "Lines here end in CRLF, which edit_file keeps.");
+    if (has_value(reply, "next_line"))
+        answer_note(answer, "To go on, pass start_line: %" PRId64, json_get_integer(reply, "next_line", 0));
     add_notices(answer, reply);
 }
 
@@ -285,6 +332,10 @@ static void render_file(struct answer *answer, const json_t *reply)
     int64_t size = json_get_integer(reply, "size", 0);
     if (strcmp(kind, "folder") == 0) {
         render_folder(answer, reply);
+        return;
+    }
+    if (has_value(reply, "start_line")) {
+        render_lines(answer, reply);
         return;
     }
     if (strcmp(kind, "image") == 0 && strchr(media_type, '/') &&
@@ -307,13 +358,43 @@ static void render_written(struct answer *answer, const json_t *reply)
     add_notices(answer, reply);
 }
 
+static void render_edited(struct answer *answer, const json_t *reply)
+{
+    int64_t count = json_get_integer(reply, "replacements", 0);
+    struct buffer *out = &answer->parts[PART_MAIN];
+    if (count == 1)
+        buffer_append_text(out, "Replaced the text");
+    else
+        buffer_printf(out, "Replaced %" PRId64 " matches, the first", count);
+    buffer_printf(out, " at line %" PRId64 " of %s", json_get_integer(reply, "line", 0), text_or(reply, "path", ""));
+}
+
+static void render_matches(struct answer *answer, const json_t *reply)
+{
+    struct buffer *out = &answer->parts[PART_MAIN];
+    size_t index;
+    json_t *match;
+    answer->worth_saving = true;
+    json_array_foreach (json_object_get(reply, "matches"), index, match) {
+        append_name(out, text_or(match, "path", ""));
+        buffer_printf(out, ":%" PRId64 ":%s\n", json_get_integer(match, "line", 0), text_or(match, "text", ""));
+    }
+    if (out->size == 0)
+        buffer_append_text(out, "(no matches)");
+    if (json_get_integer(reply, "more_matches", 0) > 0)
+        answer_note(answer, "%" PRId64 " more lines match: narrow the search, or raise limit.",
+                    json_get_integer(reply, "more_matches", 0));
+    add_notices(answer, reply);
+}
+
 static const struct {
     const char *operation;
     void (*render)(struct answer *answer, const json_t *reply);
 } renderers[] = {
-    { "run_code", render_run },      { "exec_command", render_run },      { "run_job", render_job },
-    { "get_task", render_task },     { "kill_task", render_killed_task }, { "read_file", render_file },
-    { "list_files", render_folder }, { "write_file", render_written },
+    { "run_code", render_run },         { "exec_command", render_run },      { "run_job", render_job },
+    { "get_task", render_task },        { "kill_task", render_killed_task }, { "read_file", render_file },
+    { "list_files", render_folder },    { "write_file", render_written },    { "edit_file", render_edited },
+    { "search_files", render_matches }, { "write_task", render_task },
 };
 
 void render_reply(struct answer *answer, const char *operation, const json_t *reply)

@@ -104,6 +104,10 @@ class AsyncOperations(ABC):
         """Refuse a waiting call. Needs the admin key."""
         return cast("api.Decision", await self.call("deny_call", {"approval_id": approval_id, **options}))
 
+    async def edit_file(self, sandbox_id: str, path: str, old_text: str, new_text: str, **options: Unpack[args.EditFile]) -> api.EditedFile:
+        """Replace a piece of a file, keeping its line ends and mode. 409 if it matches nowhere, or more than once."""
+        return cast("api.EditedFile", await self.call("edit_file", {"sandbox_id": sandbox_id, "path": path, "old_text": old_text, "new_text": new_text, **options}))
+
     async def exec_command(self, sandbox_id: str, *, command: str | None = None, background: bool | None = None, **options: Unpack[args.ExecCommand]) -> api.Command | api.TaskStarted:
         """Run a shell command, or code in a fresh process."""
         return cast("api.Command | api.TaskStarted", await self.call("exec_command", {"sandbox_id": sandbox_id, "command": command, "background": background, **options}))
@@ -340,6 +344,10 @@ class AsyncOperations(ABC):
         """Compile and run one program in a sandbox that is then discarded."""
         return cast("api.Job | api.JobSummary", await self.call("run_job", {**options}))
 
+    async def search_files(self, sandbox_id: str, pattern: str, **options: Unpack[args.SearchFiles]) -> api.SearchResult:
+        """Find the lines that match a pattern, in a folder or a file. What git ignores is left out."""
+        return cast("api.SearchResult", await self.call("search_files", {"sandbox_id": sandbox_id, "pattern": pattern, **options}))
+
     async def signal_process(self, sandbox_id: str, pid: int, **options: Unpack[args.SignalProcess]) -> None:
         """Signal a process's group. SIGKILL reaches all its descendants, and answers once it has exited."""
         await self.call("signal_process", {"sandbox_id": sandbox_id, "pid": pid, **options})
@@ -387,3 +395,7 @@ class AsyncOperations(ABC):
     async def write_process(self, sandbox_id: str, pid: int, **options: Unpack[args.WriteProcess]) -> None:
         """Send input to a process's stdin or terminal."""
         await self.call("write_process", {"sandbox_id": sandbox_id, "pid": pid, **options})
+
+    async def write_task(self, sandbox_id: str, task_id: str, **options: Unpack[args.WriteTask]) -> api.Task:
+        """Send input to a background command with keep_stdin_open, and get what it prints next."""
+        return cast("api.Task", await self.call("write_task", {"sandbox_id": sandbox_id, "task_id": task_id, **options}))

@@ -35,6 +35,12 @@ const images = plot.content.filter((block) => block.type === "image");
 assert.deepEqual(images.map((image) => [image.mimeType, image.data.slice(0, 5)]), [["image/png", "iVBOR"]]);
 assert.equal((await call("run_code", { code: "1 / 0" })).isError, true);
 
+const saved = await call("run_code", { code: "plt.plot(squares); plt.savefig('a plot.pdf'); plt.close()" });
+const { uri } = saved.content.find((block) => block.type === "resource_link");
+assert.equal(atob((await client.readResource({ uri })).contents[0].blob).slice(0, 5), "%PDF-");
+assert.deepEqual((await client.listResources()).resources.map((resource) => resource.name), ["a plot.pdf"]);
+assert.equal((await client.listResourceTemplates()).resourceTemplates.length, 1);
+
 const stop = new AbortController();
 const onprogress = ({ message }) => message === "asleep" && stop.abort("enough");
 const sleeper = { code: "import time; print('asleep'); time.sleep(3600)", timeout_s: 3600 };
