@@ -6,6 +6,7 @@ NOTICE(KEY_STOPPED, "key_stopped", BROKER, "Running code was stopped, as its key
 NOTICE(KEY_NAME_SHARED, "key_name_shared", BROKER, "Another key in force has this name, so commands need the id.")
 NOTICE(KEY_PROFILE_MISSING, "key_profile_missing", BROKER, "A key names a profile that is no longer configured.")
 NOTICE(PROFILE_OUTDATED, "profile_outdated", BROKER, "Live sandboxes still have a profile that a reload has changed.")
+NOTICE(APPROVAL_NEEDED, "approval_needed", BROKER, "The work in the background starts only if an admin approves it.")
 NOTICE(CONTEXT_STARTED, "context_started", BROKER, "The call made a new context, with no variables.")
 NOTICE(VARIABLES_LOST, "variables_lost", BROKER, "The kernel ended before this call, and its variables are gone.")
 NOTICE(FRONTEND_RAN_CELLS, "frontend_ran_cells", BROKER,

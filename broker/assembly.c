@@ -15,6 +15,7 @@
 #include "broker/config.h"
 #include "broker/environments/builds.h"
 #include "broker/environments/environments.h"
+#include "broker/gauges.h"
 #include "broker/jobs/jobs.h"
 #include "broker/languages/languages.h"
 #include "broker/mcp_client/servers.h"
@@ -217,57 +218,6 @@ static int build_state(struct broker *self, enum broker_mode mode, struct error 
     return 0;
 }
 
-static size_t count_sandboxes(const struct broker *self)
-{
-    return registry_count(self->registry);
-}
-
-static size_t count_sleeping(const struct broker *self)
-{
-    return registry_sleeping_count(self->registry);
-}
-
-static size_t count_pool(const struct broker *self)
-{
-    return registry_pool_count(self->registry);
-}
-
-static size_t saved_figure(const struct broker *self, enum storage_figure figure)
-{
-    return (size_t)storage_figure(snapshots_storage(self->snapshots), figure);
-}
-
-static size_t count_saved_bytes(const struct broker *self)
-{
-    return saved_figure(self, STORAGE_BYTES);
-}
-
-static size_t count_written_bytes(const struct broker *self)
-{
-    return saved_figure(self, STORAGE_WRITTEN_BYTES);
-}
-
-static size_t count_refused_writes(const struct broker *self)
-{
-    return saved_figure(self, STORAGE_REFUSALS);
-}
-
-static size_t count_damage(const struct broker *self)
-{
-    return saved_figure(self, STORAGE_DAMAGE);
-}
-
-static const struct gauge gauges[] = {
-    { "sandboxes", "Live sandboxes.", count_sandboxes },
-    { "sleeping_sandboxes", "Sandboxes that are asleep.", count_sleeping },
-    { "pool_sandboxes", "Sandboxes ready in the pool.", count_pool },
-    { "saved_bytes", "Saves and snapshots on disk, with shared data counted once.", count_saved_bytes },
-    { "saved_written_bytes_total", "Bytes written for saves and snapshots.", count_written_bytes },
-    { "saved_refusals_total", "Writes of saved data that a quota or the disk refused.", count_refused_writes },
-    { "saved_damage_total", "Times that saved data was found damaged or too new.", count_damage },
-    { 0 },
-};
-
 static void warm_environment(struct broker *self, const char *name)
 {
     struct error err;
@@ -308,7 +258,7 @@ static int build_core(struct broker *self, const struct broker_options *options,
         json_object_set_new(default_args, "durable", json_false());
     if (options->mode == BROKER_SERVE)
         load_roots_if_needed(self);
-    self->metrics = metrics_new(gauges);
+    self->metrics = metrics_new(broker_gauges);
     self->feed = feed_new();
     self->trends = trends_new(clock_unix_us() / 1000000);
     approvals_report_to(access_approvals(self->access), self->feed);

@@ -7,6 +7,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "broker/access/webhook.h"
 #include "broker/activity/feed.h"
 #include "sandbox/egress/secrets.h"
 
@@ -24,6 +25,7 @@ struct approval {
     json_t *args;
     int64_t requested_us, expires_us;
     struct timer *timer; /* Delivers `answer`: at the deadline, or at once after a decision. */
+    struct announcement *announcement;
     bool decided;
     struct error answer; /* ERR_NONE approves. */
     approval_fn *on_decided;
@@ -34,6 +36,7 @@ struct approval {
 struct approvals {
     uv_loop_t *loop;
     struct feed *feed; /* May be NULL. */
+    struct webhook *webhook;
     double timeout_s;
     struct list waiting;
     uint64_t made;
@@ -60,6 +63,7 @@ void approval_cancel(struct approval **self)
     report(approval, false);
     list_remove(&approval->link);
     timer_destroy(&approval->timer);
+    announcement_cancel(&approval->announcement);
     principal_unref(&approval->principal);
     json_decref(approval->args);
     free(approval->operation);
@@ -103,6 +107,25 @@ static double wait_limit_s(const struct approvals *self, const json_t *args, dou
     return call_timeout_s > 0 && call_timeout_s < self->timeout_s ? call_timeout_s : self->timeout_s;
 }
 
+json_t *approval_ticket(const struct approval *self)
+{
+    char expires_at[TIMESTAMP_SIZE];
+    clock_format(expires_at, self->expires_us);
+    return json_pack("{ss ss}", "approval_id", self->id, "expires_at", expires_at);
+}
+
+/* The arguments stay here. Chat services read `text` as markup, so it holds nothing that a person chose. */
+static struct announcement *announce(struct approvals *self, const struct approval *approval)
+{
+    const struct principal *caller = approval->principal;
+    json_auto_t *event = approval_ticket(approval);
+    json_object_update_new(event, json_pack("{ss ss ss ss so}", "event", "approval_needed", "key_id", caller->key_id,
+                                            "key_name", caller->name, "operation", approval->operation, "text",
+                                            json_textf("cellblock: %s by the key %s waits for approval %s",
+                                                       approval->operation, caller->key_id, approval->id)));
+    return webhook_announce(self->webhook, event);
+}
+
 struct approval *approvals_ask(struct approvals *self, const struct admission_request *request, double rule_timeout_s,
                                struct error *err)
 {
@@ -133,6 +156,7 @@ struct approval *approvals_ask(struct approvals *self, const struct admission_re
     log_warning("approval_needed", "approval_id", approval->id, "key_id", request->principal->key_id, "operation",
                 request->operation);
     report(approval, true);
+    approval->announcement = announce(self, approval);
     return approval;
 }
 
@@ -155,12 +179,13 @@ void approvals_close(struct approvals *self)
 void approvals_configure(struct approvals *self, const json_t *settings)
 {
     self->timeout_s = json_get_number(settings, "approval_timeout_s", 0);
+    webhook_configure(self->webhook, json_object_get(settings, "approval_webhook"));
 }
 
 struct approvals *approvals_new(uv_loop_t *loop)
 {
     struct approvals *self = xnew(struct approvals);
-    *self = (struct approvals){ .loop = loop };
+    *self = (struct approvals){ .loop = loop, .webhook = webhook_new(loop) };
     list_init(&self->waiting);
     return self;
 }
@@ -171,6 +196,7 @@ void approvals_destroy(struct approvals **self)
         struct approval *dropped = approval;
         approval_cancel(&dropped);
     }
+    webhook_destroy(&(*self)->webhook);
     free(take_ptr(self));
 }
 
@@ -198,6 +224,14 @@ static json_t *describe(const struct approval *self)
     return json_pack("{ss ss ss ss so ss ss}", "approval_id", self->id, "key_id", self->principal->key_id, "key_name",
                      self->principal->name, "operation", self->operation, "args", without_secret_values(self->args),
                      "requested_at", requested_at, "expires_at", expires_at);
+}
+
+size_t approvals_count(const struct approvals *self)
+{
+    size_t count = 0;
+    list_each (approval, &self->waiting, struct approval, link)
+        count += !approval->decided;
+    return count;
 }
 
 json_t *approvals_list(struct approvals *self, const char *key_id)

@@ -38,6 +38,8 @@ struct admission_request {
 /* Valid until `decided` has run or it is cancelled. NULL, with a 429 or 503, if the call cannot wait. */
 struct approval *approvals_ask(struct approvals *self, const struct admission_request *request, double rule_timeout_s,
                                struct error *err);
+/* A new {approval_id, expires_at}: what its caller is told. */
+json_t *approval_ticket(const struct approval *self);
 /* The caller has left: `decided` never runs. Clears the pointer. Safe on NULL. */
 void approval_cancel(struct approval **self);
 /* Refuses the waiting calls of `principal`, or of everyone if it is NULL, on the next turn of the loop. */
@@ -45,6 +47,7 @@ void approvals_refuse(struct approvals *self, const struct principal *principal,
 /* Refuses every call that waits (503), and any later one. */
 void approvals_close(struct approvals *self);
 
+size_t approvals_count(const struct approvals *self);
 /* A new array. Ids sort in the order of arrival. A NULL `key_id` lists every key's. */
 json_t *approvals_list(struct approvals *self, const char *key_id);
 /* These return a new description, or NULL with a 404. */

@@ -1,6 +1,7 @@
 #include "broker/access/grants.h"
 
 #include "base/json.h"
+#include "broker/access/webhook.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -138,6 +139,7 @@ const struct field access_settings[] = {
       .max = 86400,
       .fallback = "300",
       .help = "The longest wait for approval, unless a rule sets its own" },
+    { .name = "approval_webhook", .type = FIELD_OBJECT, .fields = webhook_fields },
     { 0 },
 };
 

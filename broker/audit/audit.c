@@ -394,10 +394,11 @@ void audit_refusal(struct audit *self, const struct audit_subject *subject, cons
             json_object_set_new(facts, "files_sha256", json_string(sha256));
         }
     }
+    set_if_present(facts, "run_id", subject->run_id);
     if (self->keeps_transcripts && subject->principal && subject->operation) {
         char run_id[33];
         random_hex(run_id, sizeof(run_id));
-        json_object_set_new(facts, "run_id", json_string(run_id));
+        set_if_present(facts, "run_id", subject->run_id ? NULL : run_id);
         keep_transcript(self, facts, transcript_input(subject->args), transcript_of_failure(refusal));
     }
     json_object_update_new(facts, json_pack("{ss si ss?}", "outcome", "refused", "status", error_http_status(refusal),

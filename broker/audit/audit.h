@@ -40,6 +40,7 @@ struct audit_subject {
     const char *door;
     const char *operation;
     const char *sandbox_id;
+    const char *run_id; /* Of a refused call whose client was already given one, as its task's id. */
     /* The call's arguments. A record has only a hash of the code, with `context_id` and `language`. */
     const json_t *args;
 };

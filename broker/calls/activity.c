@@ -2,12 +2,16 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "broker/access/principal.h"
 #include "broker/activity/feed.h"
 #include "broker/activity/trends.h"
 #include "broker/audit/ending.h"
 #include "broker/broker.h"
+#include "broker/metrics/metrics.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 void activity_note_call(const struct call *call, const char *agent_id, const struct call_ending *ending)
@@ -34,4 +38,22 @@ void activity_note_call(const struct call *call, const char *agent_id, const str
                            "run_id", *call->run_id ? call->run_id : NULL, "refusal",
                            ending->refusal ? ending->refusal->code : NULL, "failed", counted.code_failed, "duration_ms",
                            (json_int_t)(ending->duration_us / 1000)));
+}
+
+void activity_log_call(const struct call *call, const char *request_id, int status, const struct call_ending *ending)
+{
+    const struct error *err = ending->refusal;
+    metrics_time_call(call->broker->metrics, call->operation->name, ending->duration_us);
+    if (err)
+        metrics_count(call->broker->metrics, COUNTER_REFUSALS, err->code);
+    char status_text[16], duration[32];
+    snprintf(status_text, sizeof(status_text), "%d", err ? error_http_status(err) : status);
+    snprintf(duration, sizeof(duration), "%" PRIu64 ".%03" PRIu64, ending->duration_us / 1000,
+             ending->duration_us % 1000);
+    /* Other messages may quote what the client sent. */
+    bool our_fault = err && err->kind == ERR_INTERNAL;
+    log_event(our_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "call", "request_id", request_id, "door", call->door,
+              "key_id", call->principal->key_id, "operation", call->operation->name, "sandbox_id", ending->sandbox_id,
+              "run_id", *call->run_id ? call->run_id : NULL, "status", status_text, "code", err ? err->code : NULL,
+              "duration_ms", duration, "cause", our_fault ? err->message : NULL, NULL);
 }

@@ -1,4 +1,4 @@
-/* activity.h: a finished call, as the trends count it and the feed tells it. */
+/* activity.h: a finished call, as the trends and the metrics count it, and the feed and the log tell it. */
 #pragma once
 
 #include "broker/calls/handler.h"
@@ -12,3 +12,5 @@ struct call_ending {
 };
 
 void activity_note_call(const struct call *call, const char *agent_id, const struct call_ending *ending);
+/* The same for the log and the metrics. `status` is that of a call that was not refused. */
+void activity_log_call(const struct call *call, const char *request_id, int status, const struct call_ending *ending);

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
 #include "broker/audit/audit.h"
+#include "broker/audit/ending.h"
 #include "broker/calls/activity.h"
 #include "broker/calls/arguments.h"
 #include "broker/calls/calls.h"
@@ -24,7 +24,6 @@
 #include "sandbox/client/jail.h"
 
 #include <assert.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -80,6 +79,7 @@ struct flight {
 
     struct retry *retry; /* Set while this call is the one that others with its key wait for. */
     struct retry_waiter waiter;
+    void (*after_recording)(struct flight *self); /* NULL until its key is being written down. */
     struct approval *approval;
     struct sandbox_observer sandbox_observer;
     struct audit_run *audit_run;
@@ -130,6 +130,7 @@ static struct audit_subject subject_of(const struct flight *self)
                                    .door = self->call.door,
                                    .operation = self->call.operation->name,
                                    .sandbox_id = *self->sandbox_id ? self->sandbox_id : NULL,
+                                   .run_id = *self->call.run_id ? self->call.run_id : NULL,
                                    .args = self->call.args };
 }
 
@@ -137,8 +138,6 @@ static struct audit_subject subject_of(const struct flight *self)
 static void give_up(struct flight *self)
 {
     struct error err;
-    approval_cancel(&self->approval);
-    list_remove(&self->sandbox_observer.link);
     list_remove(&self->waiter.link);
     bool may_go_on = access_check(self->call.principal, has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE), &err) == 0;
     if (may_go_on && self->call.broker->calls->refusing_code)
@@ -228,7 +227,8 @@ static void begin_audit(struct flight *self)
         return;
     }
     struct audit_subject subject = subject_of(self);
-    random_hex(self->call.run_id, sizeof(self->call.run_id));
+    if (!*self->call.run_id)
+        random_hex(self->call.run_id, sizeof(self->call.run_id));
     self->stage = STAGE_STORING;
     self->audit_run = audit_begin(self->call.broker->audit, self->call.run_id, &subject, on_audit_begun, self);
 }
@@ -295,6 +295,34 @@ static void on_stored_sandbox(void *arg, const char *owner, json_t *description,
     call_fail(call, &err);
 }
 
+static void hold_sandbox(struct flight *self, struct sandbox *sandbox)
+{
+    self->call.sandbox = has_flag(self, OP_OBSERVES) ? sandbox_ref(sandbox) : sandbox_hold(sandbox);
+    memcpy(self->sandbox_id, sandbox->id, sizeof(self->sandbox_id));
+}
+
+static void on_change_before_approval(struct sandbox_observer *observer, struct sandbox *sandbox)
+{
+    struct flight *self = container_of(observer, struct flight, sandbox_observer);
+    struct error err;
+    if (sandbox_check_alive(sandbox, &err) < 0)
+        call_fail(&self->call, &err);
+}
+
+/* A call for the background gets its task now, and waits for its approval behind that. */
+static void open_task(struct flight *self)
+{
+    struct call *call = &self->call;
+    struct error err;
+    random_hex(call->run_id, sizeof(call->run_id));
+    if (call->operation->open_task(call, &err) < 0) {
+        call_fail(call, &err);
+    } else if (call->sandbox) {
+        self->sandbox_observer.changed = on_change_before_approval;
+        sandbox_observe(call->sandbox, &self->sandbox_observer);
+    }
+}
+
 static void resolve_sandbox(struct flight *self)
 {
     struct call *call = &self->call;
@@ -302,7 +330,7 @@ static void resolve_sandbox(struct flight *self)
     struct sandbox *sandbox = NULL;
     struct error err;
     if (call->operation->target == TARGET_NONE) {
-        begin_audit(self);
+        self->approval ? open_task(self) : begin_audit(self);
         return;
     }
     if (strcmp(self->sandbox_id, DEFAULT_SANDBOX) == 0) {
@@ -315,13 +343,13 @@ static void resolve_sandbox(struct flight *self)
         }
     } else if (!(sandbox = registry_find(registry, self->sandbox_id)) ||
                !sandbox_visible_to(sandbox, call->principal)) {
+        approval_cancel(&self->approval);
         self->stage = STAGE_STORING;
         store_get_sandbox(call->broker->store, self->sandbox_id, on_stored_sandbox, self);
         return;
     }
-    call->sandbox = has_flag(self, OP_OBSERVES) ? sandbox_ref(sandbox) : sandbox_hold(sandbox);
-    memcpy(self->sandbox_id, sandbox->id, sizeof(self->sandbox_id));
-    await_sandbox(&self->sandbox_observer, sandbox);
+    hold_sandbox(self, sandbox);
+    self->approval ? open_task(self) : await_sandbox(&self->sandbox_observer, sandbox);
 }
 
 static void on_key_recorded(void *arg, const struct error *err)
@@ -331,15 +359,16 @@ static void on_key_recorded(void *arg, const struct error *err)
     if (err && has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE))
         call_fail(&self->call, err);
     else if (still_wanted(self))
-        resolve_sandbox(self);
+        self->after_recording(self);
 }
 
-static void record_key(struct flight *self)
+static void record_key(struct flight *self, void (*then)(struct flight *self))
 {
-    if (!self->retry) {
-        resolve_sandbox(self);
+    if (!self->retry || self->after_recording) {
+        then(self);
         return;
     }
+    self->after_recording = then;
     self->stage = STAGE_STORING;
     retry_record(self->retry, has_flag(self, OP_RUNS_CODE), on_key_recorded, self);
 }
@@ -349,10 +378,20 @@ static void on_approval(void *arg, const struct error *refusal)
     struct flight *self = arg;
     self->approval = NULL;
     self->call.arrived_ms = clock_monotonic_ms();
+    metrics_count(self->call.broker->metrics, COUNTER_APPROVALS, refusal ? refusal->code : "approved");
     if (refusal)
         call_fail(&self->call, refusal);
-    else if (still_wanted(self))
-        record_key(self);
+    else if (!still_wanted(self))
+        return;
+    else if (self->call.sandbox)
+        await_sandbox(&self->sandbox_observer, self->call.sandbox);
+    else
+        record_key(self, resolve_sandbox);
+}
+
+static bool is_for_background(const struct flight *self)
+{
+    return self->call.operation->open_task && json_get_bool(self->call.args, "background");
 }
 
 static void ask_policy(struct flight *self)
@@ -371,12 +410,12 @@ static void ask_policy(struct flight *self)
     enum admission admission = has_flag(self, OP_INTERNAL)
                                    ? ADMIT_ALLOWED
                                    : access_admit(call->broker->access, &request, &self->approval, &err);
+    if (admission == ADMIT_PENDING)
+        self->stage = STAGE_WAITING;
     if (admission == ADMIT_REFUSED)
         call_fail(call, &err);
-    else if (admission == ADMIT_PENDING)
-        self->stage = STAGE_WAITING;
-    else
-        record_key(self);
+    else if (admission == ADMIT_ALLOWED || is_for_background(self))
+        record_key(self, resolve_sandbox);
 }
 
 static int check_request(struct flight *self, struct error *err)
@@ -423,7 +462,8 @@ static void admit(struct flight *self)
         call_fail(call, &err);
         return;
     }
-    ask_policy(self);
+    /* Its answer may come before its approval, and its key must be written down before that. */
+    is_for_background(self) ? record_key(self, ask_policy) : ask_policy(self);
 }
 
 static void on_audit_finished(void *arg, const struct error *err)
@@ -446,8 +486,15 @@ static void record_end(struct flight *self)
 {
     struct call *call = &self->call;
     const struct error *err = answer_error(&self->answer);
+    approval_cancel(&self->approval);
+    list_remove(&self->sandbox_observer.link);
     if (self->is_work)
         sandbox_end_work(call->sandbox);
+    if (has_flag(self, OP_RUNS_CODE) && (self->audit_run || err))
+        metrics_count(call->broker->metrics, COUNTER_RUNS,
+                      !self->audit_run ? "refused"
+                      : err            ? "failed"
+                                       : ending_outcome(self->answer.reply));
     if (!self->audit_run) {
         struct audit_subject subject = subject_of(self);
         if (err && is_refusal(self, err))
@@ -472,25 +519,12 @@ static void record_end(struct flight *self)
 
 static void report(const struct flight *self)
 {
-    const struct call *call = &self->call;
-    const struct error *err = answer_error(&self->answer);
-    uint64_t duration_us = clock_monotonic_us() - self->arrived_us;
-    metrics_time_call(call->broker->metrics, call->operation->name, duration_us);
-    if (err)
-        metrics_count(call->broker->metrics, COUNTER_REFUSALS, err->code);
-    char status[16], duration[32];
-    snprintf(status, sizeof(status), "%d", err ? error_http_status(err) : self->answer.status);
-    snprintf(duration, sizeof(duration), "%" PRIu64 ".%03" PRIu64, duration_us / 1000, duration_us % 1000);
     /* A call that makes a sandbox names it only in its reply. */
     const char *sandbox_id = *self->sandbox_id ? self->sandbox_id : json_get_text(self->answer.reply, "sandbox_id");
-    activity_note_call(call, self->agent_id,
-                       &(struct call_ending){ sandbox_id, self->answer.reply, err, duration_us, self->in_background });
-    /* Other messages may quote what the client sent. */
-    bool our_fault = err && err->kind == ERR_INTERNAL;
-    log_event(our_fault ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "call", "request_id", self->request_id, "door", call->door,
-              "key_id", call->principal->key_id, "operation", call->operation->name, "sandbox_id", sandbox_id, "run_id",
-              *call->run_id ? call->run_id : NULL, "status", status, "code", err ? err->code : NULL, "duration_ms",
-              duration, "cause", our_fault ? err->message : NULL, NULL);
+    const struct call_ending ending = { sandbox_id, self->answer.reply, answer_error(&self->answer),
+                                        clock_monotonic_us() - self->arrived_us, self->in_background };
+    activity_note_call(&self->call, self->agent_id, &ending);
+    activity_log_call(&self->call, self->request_id, self->answer.status, &ending);
 }
 
 static void answer_and_free(struct flight *self)
@@ -596,6 +630,53 @@ size_t calls_awaited(const struct calls *self)
         count += does_work && !call->in_background && (call->sink || call->retry);
     }
     return count;
+}
+
+static const char *cause_of_wait(const struct flight *self)
+{
+    const struct call_hooks *hooks = self->call.hooks;
+    if (self->stage == STAGE_RUNNING)
+        return hooks && hooks->waits_for ? hooks->waits_for(&self->call) : NULL;
+    return self->approval ? "approval" : self->stage == STAGE_WAITING && self->call.sandbox ? "sandbox" : NULL;
+}
+
+json_t *calls_waiting(const struct calls *self, const char *key_id)
+{
+    json_t *waiting = json_array();
+    list_each (each, &self->all, struct flight, link) {
+        const struct call *call = &each->call;
+        if (!cause_of_wait(each) || (key_id && strcmp(call->principal->key_id, key_id) != 0))
+            continue;
+        json_array_append_new(waiting,
+                              json_pack("{ss ss? ss ss so ss sI so*}", "request_id", each->request_id, "run_id",
+                                        *call->run_id ? call->run_id : NULL, "key_id", call->principal->key_id,
+                                        "operation", call->operation->name, "sandbox_id",
+                                        json_text(subject_of(each).sandbox_id), "waits_for", cause_of_wait(each),
+                                        "waited_ms", (json_int_t)(clock_monotonic_us() - each->arrived_us) / 1000,
+                                        "approval", each->approval ? approval_ticket(each->approval) : NULL));
+    }
+    return waiting;
+}
+
+size_t calls_count_waiting(const struct calls *self, const char *waits_for)
+{
+    size_t count = 0;
+    list_each (each, &self->all, struct flight, link)
+        count += cause_of_wait(each) && strcmp(cause_of_wait(each), waits_for) == 0;
+    return count;
+}
+
+void calls_explain_wait(const struct calls *self, const char *run_id, json_t *reply)
+{
+    list_each (each, &self->all, struct flight, link) {
+        if (!each->approval || strcmp(each->call.run_id, run_id) != 0)
+            continue;
+        json_t *ticket = approval_ticket(each->approval);
+        auto_notices struct notices notices = { 0 };
+        notices_add(&notices, NOTICE_APPROVAL_NEEDED, "It has not started: it waits for an admin's approval, until %s.",
+                    json_get_text(ticket, "expires_at"));
+        json_object_set_new(notices_put(&notices, reply), "approval", ticket);
+    }
 }
 
 void calls_refuse_code(struct calls *self)
@@ -794,12 +875,19 @@ void call_hand_over(struct call *call, json_t *reply, struct sink *heir)
     struct sink *door = self->sink;
     self->sink = heir;
     self->in_background = true;
+    if (self->approval)
+        calls_explain_wait(call->broker->calls, call->run_id, reply);
     call_set_paused(call, false);
     if (self->retry)
         retry_settle(take_ptr(&self->retry), &(struct answer){ .status = 202, .reply = reply });
     if (door)
         door->done(door, 202, reply, NULL);
     json_decref(reply);
+}
+
+bool call_is_in_background(const struct call *call)
+{
+    return flight_of(call)->in_background;
 }
 
 void call_go_background(struct call *call, json_t *reply)

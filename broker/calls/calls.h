@@ -20,6 +20,12 @@ void calls_destroy(struct calls **self);
 size_t calls_count(const struct calls *self);
 /* Those that run code or move a file for a client that is, or may come back, waiting. */
 size_t calls_awaited(const struct calls *self);
+/* A new array of {request_id, run_id, key_id, operation, sandbox_id, waits_for, waited_ms, approval}, oldest first.
+ * A NULL `key_id` lists every key's. */
+json_t *calls_waiting(const struct calls *self, const char *key_id);
+size_t calls_count_waiting(const struct calls *self, const char *waits_for);
+/* If that run waits for approval, adds `approval` and a notice to `reply`. */
+void calls_explain_wait(const struct calls *self, const char *run_id, json_t *reply);
 /* From now on, calls that would run code get a 503. */
 void calls_refuse_code(struct calls *self);
 /* Cancels the calls of `caller`, or all of them if it is NULL, whether or not their clients have left. */

@@ -19,6 +19,8 @@ struct call_hooks {
     void (*upload_end)(struct call *call);
     /* call->paused has turned false. */
     void (*resume)(struct call *call);
+    /* A literal while the work has not begun, for want of its turn: "context" or "job_queue". Otherwise NULL. */
+    const char *(*waits_for)(const struct call *call);
 };
 
 struct call {
@@ -74,5 +76,7 @@ void call_record_action(struct call *self, json_t *details);
 void call_go_background(struct call *self, json_t *reply);
 /* The same, and from now on its events and its end go to `heir`. */
 void call_hand_over(struct call *self, json_t *reply, struct sink *heir);
+/* Whether that has been done. */
+bool call_is_in_background(const struct call *self);
 /* Has the `cancel` hook run, while the sink still gets the end. */
 void call_cancel(struct call *self);

@@ -58,6 +58,9 @@ struct operation {
     const char *raw_type;              /* The media type of a reply that is not JSON. */
     const struct shape *accepted;      /* The 202 of a call that goes on in the background. */
     const struct shape *const *events; /* With OP_STREAMS: those that REST passes on, as SHAPES(...). */
+    /* For one that takes `background`: hands the call over now, since it must wait for approval. Its sandbox is found,
+     * but may be asleep. `run` follows if it is approved. */
+    int (*open_task)(struct call *call, struct error *err);
     /* Ends the call, now or later, with exactly one call_reply or call_fail. */
     void (*run)(struct call *call);
 };

@@ -229,6 +229,11 @@ struct ticket *jobs_submit(struct jobs *self, const struct principal *owner, con
     return ticket;
 }
 
+bool ticket_is_waiting(const struct ticket *self)
+{
+    return !self->job;
+}
+
 void ticket_cancel(struct ticket *self)
 {
     self->cancelled = true;

@@ -22,6 +22,7 @@ void jobs_destroy(struct jobs **self);
  * valid until `done`. On NULL, no callback runs. */
 struct ticket *jobs_submit(struct jobs *self, const struct principal *owner, const json_t *args,
                            const struct job_listener *listener, void *arg, struct error *err);
+bool ticket_is_waiting(const struct ticket *self);
 /* A running job is killed, and a waiting one fails with 409 cancelled. `done` runs on a later turn of the loop. */
 void ticket_cancel(struct ticket *self);
 

@@ -21,6 +21,8 @@ static const struct family {
     [COUNTER_SLEEPS] = { "sandbox_sleeps_total", "cause", "Sandboxes that have fallen asleep." },
     [COUNTER_WAKES] = { "sandbox_wakes_total", "cause", "Sandboxes that have woken, by what put them to sleep." },
     [COUNTER_SAVES_FAILED] = { "sandbox_saves_failed_total", "code", "Sandboxes that could not be saved." },
+    [COUNTER_RUNS] = { "runs_total", "outcome", "Calls that run code, by how they ended." },
+    [COUNTER_APPROVALS] = { "approvals_total", "result", "Waits for approval that an admin or the clock ended." },
 };
 
 struct histogram {

@@ -15,6 +15,8 @@ enum counter {
     COUNTER_SLEEPS,          /* cause: asked, idle */
     COUNTER_WAKES,           /* cause: sleep, restart, crash */
     COUNTER_SAVES_FAILED,    /* code */
+    COUNTER_RUNS,            /* outcome, as in the audit log */
+    COUNTER_APPROVALS,       /* result: approved, or the code of the refusal */
     COUNTER_COUNT,
 };
 

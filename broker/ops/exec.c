@@ -179,6 +179,7 @@ const struct operation exec_operations[] = {
       .reply = &command_shape,
       .accepted = &task_started_shape,
       .events = SHAPES(&text_event),
+      .open_task = execution_open_task,
       .run = exec_command },
     { 0 },
 };

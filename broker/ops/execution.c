@@ -29,7 +29,7 @@ int execution_init(struct execution *self, struct call *call, struct error *err)
 
 int execution_check_room(const struct execution *self, struct error *err)
 {
-    return in_background(self) ? tasks_check_room(self->call->sandbox, err) : 0;
+    return in_background(self) && !call_is_in_background(self->call) ? tasks_check_room(self->call->sandbox, err) : 0;
 }
 
 uint64_t execution_deadline_ms(const struct execution *self)
@@ -67,15 +67,26 @@ static void stop_task(void *call)
     call_cancel(call);
 }
 
-void execution_launched(struct execution *self)
+static void become_task(struct call *call)
 {
-    struct call *call = self->call;
-    if (!in_background(self))
-        return;
     struct task_feed *feed = xnew(struct task_feed);
     *feed = (struct task_feed){ .sink = { .event = feed_event, .done = feed_done },
                                 .task = task_new(call->sandbox, call->run_id, call->operation->name, stop_task, call) };
     call_hand_over(call, json_pack("{ss ss}", "task_id", call->run_id, "sandbox_id", call->sandbox->id), &feed->sink);
+}
+
+int execution_open_task(struct call *call, struct error *err)
+{
+    if (tasks_check_room(call->sandbox, err) < 0)
+        return -1;
+    become_task(call);
+    return 0;
+}
+
+void execution_launched(struct execution *self)
+{
+    if (in_background(self) && !call_is_in_background(self->call))
+        become_task(self->call);
 }
 
 void execution_begin(struct execution *self)

@@ -35,6 +35,8 @@ MUST_USE int execution_init(struct execution *self, struct call *call, struct er
 MUST_USE int execution_check_room(const struct execution *self, struct error *err);
 /* On clock_monotonic_ms; 0 means none. */
 uint64_t execution_deadline_ms(const struct execution *self);
+/* For an operation's row. */
+MUST_USE int execution_open_task(struct call *call, struct error *err);
 /* The work is under way: answers the door now if the call is for the background. */
 void execution_launched(struct execution *self);
 /* The code is about to start. */

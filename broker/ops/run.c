@@ -26,6 +26,7 @@ struct run {
     uint64_t waited_ms, waiting_since_ms; /* For tools. The second is 0 while the code waits for none. */
     struct cell *cell;                    /* NULL until the toolbox has opened. */
     char *context_id;
+    bool is_behind_others;
 
     /* For rollback_files. */
     struct undo_step *copying;
@@ -86,6 +87,7 @@ static void put_files_back(struct run *self, struct run_outcome *outcome)
 static void on_begin(void *arg)
 {
     struct run *self = arg;
+    self->is_behind_others = false;
     execution_begin(&self->execution);
     if (self->toolbox)
         toolbox_begin(self->toolbox);
@@ -241,6 +243,7 @@ static void submit(struct run *self, struct context *context, json_t *env)
     request.author = author;
     request.env = env;
     self->context_id = xstrdup(context_info(context).id);
+    self->is_behind_others = context_info(context).state == CONTEXT_BUSY || context_info(context).waiting > 0;
     if (rolls_files_back(self))
         self->copying = undo_copy_in_turn(copy_of(self), on_files_copied, self);
     self->cell = context_submit(context, &request, &listener, self);
@@ -273,9 +276,14 @@ static int check_tools_can_be_answered(const struct call *call, struct error *er
                      "background and poll its task");
 }
 
+static const char *waits_for(const struct call *call)
+{
+    return ((const struct run *)call->state)->is_behind_others ? "context" : NULL;
+}
+
 static void run_code(struct call *call)
 {
-    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume };
+    static const struct call_hooks hooks = { .cancel = on_cancel, .resume = on_resume, .waits_for = waits_for };
     static const struct toolbox_events events = {
         .opened = on_toolbox_opened, .waiting = on_waiting, .called = on_tool_called, .answered = on_tool_answered
     };
@@ -342,6 +350,7 @@ const struct operation run_operations[] = {
       .reply = &run_shape,
       .accepted = &task_started_shape,
       .events = SHAPES(&text_event, &result_event, &tool_call_event),
+      .open_task = execution_open_task,
       .run = run_code },
     { 0 },
 };

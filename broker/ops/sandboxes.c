@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "broker/access/principal.h"
 #include "broker/calls/handler.h"
+#include "broker/ops/access/key_scope.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
@@ -147,29 +148,48 @@ static bool is_after(const struct sandbox *sandbox, const char *cursor)
     return strcmp(created_at, cursor) > 0;
 }
 
+static json_t *describe_as_asked(const struct call *call, const struct sandbox *sandbox)
+{
+    json_t *description = sandbox_describe(sandbox), *usage = json_null();
+    if (!json_get_bool(call->args, "usage"))
+        return description;
+    if (sandbox->tracker) {
+        struct jail_usage now = jail_usage(sandbox->jail);
+        usage = json_pack("{sI sI sI}", "cpu_ms", (json_int_t)(now.cpu_us / 1000), "memory_bytes",
+                          (json_int_t)now.memory_bytes, "disk_bytes", (json_int_t)now.disk_bytes);
+    }
+    char used_at[TIMESTAMP_SIZE];
+    clock_format(used_at, sandbox_last_used_us(sandbox));
+    json_object_update_new(description, json_pack("{ss sb ss so}", "key_name", sandbox->owner->name, "busy",
+                                                  sandbox_hold_count(sandbox) > 0, "used_at", used_at, "usage", usage));
+    return description;
+}
+
 /* Sleepers may be many thousands, so only those of one page are described. */
 static void list_sandboxes(struct call *call)
 {
     const struct registry *registry = call->broker->registry;
-    const char *cursor = cursor_position(call->args);
+    const char *cursor = cursor_position(call->args), *key_id;
+    if (!call_key_scope(call, &key_id))
+        return;
     size_t count = 0, limit = (size_t)json_get_integer(call->args, "limit", 0);
     auto_free const struct sandbox **found =
         xcalloc(registry_count(registry) + registry_sleeping_count(registry) + 1, sizeof(struct sandbox *));
     for (const struct sandbox *sandbox = NULL; (sandbox = registry_next(registry, sandbox));) {
-        if (sandbox_visible_to(sandbox, call->principal) &&
+        if ((!key_id || strcmp(sandbox->owner->key_id, key_id) == 0) &&
             has_metadata(sandbox, json_object_get(call->args, "metadata")) && (!cursor || is_after(sandbox, cursor)))
             found[count++] = sandbox;
     }
     qsort((void *)found, count, sizeof(struct sandbox *), by_age);
     json_auto_t *sandboxes = json_array();
     for (size_t i = 0; i < count && i <= limit; i++)
-        json_array_append_new(sandboxes, sandbox_describe(found[i]));
+        json_array_append_new(sandboxes, describe_as_asked(call, found[i]));
     call_reply(call, page_of(sandboxes, "sandboxes", "created_at", call->args));
 }
 
 static void get_sandbox(struct call *call)
 {
-    call_reply(call, call->sandbox ? sandbox_describe(call->sandbox) : json_incref(call->ended_sandbox));
+    call_reply(call, call->sandbox ? describe_as_asked(call, call->sandbox) : json_incref(call->ended_sandbox));
 }
 
 static void answer_change(struct call *call, int result, const struct error *err)
@@ -315,9 +335,20 @@ static const struct field create_fields[] = {
       .help = "What ttl_s and idle_s do; by default, end it." },
     { 0 },
 };
+#define USAGE_FIELD                                                                                                    \
+    {                                                                                                                  \
+        "usage", FIELD_BOOLEAN, .internal = true, .help = "Add its key's name, and what it uses now."                  \
+    }
 static const struct field list_fields[] = {
-    METADATA_FIELD("Only those with these labels."), LIMIT_FIELD, CURSOR_FIELD, { 0 }
+    METADATA_FIELD("Only those with these labels."),
+    { "key_id", FIELD_STRING, .internal = true, .min = 1, .max = 128,
+      .help = "For an admin: only this key's, by its id or name." },
+    USAGE_FIELD,
+    LIMIT_FIELD,
+    CURSOR_FIELD,
+    { 0 },
 };
+static const struct field get_fields[] = { SANDBOX_ID_FIELD, USAGE_FIELD, { 0 } };
 static const struct field update_fields[] = {
     SANDBOX_ID_FIELD, CLOCK_FIELDS, METADATA_FIELD("Replaces the labels."), { 0 }
 };
@@ -356,7 +387,7 @@ const struct operation sandbox_operations[] = {
       .flags = OP_READ_ONLY | OP_IDEMPOTENT | OP_WHILE_PAUSED | OP_OBSERVES | OP_WHILE_ASLEEP,
       .summary = "Describe a sandbox: its state and limits, or why it ended",
       .tool_group = TOOL_SANDBOXES,
-      .fields = sandbox_fields,
+      .fields = get_fields,
       .reply = &sandbox_shape,
       .run = get_sandbox },
     { .name = "update_sandbox",

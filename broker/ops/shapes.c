@@ -27,6 +27,11 @@ static const struct shape secret_shape = { "Secret", "A secret, without its valu
     { "headers", ARRAY_OF(.type = FIELD_STRING), .optional = true },
     { "always", FIELD_BOOLEAN, .optional = true }) };
 
+static const struct shape usage_shape = { "SandboxUse", MEMBERS(
+    { "cpu_ms", FIELD_INTEGER, .help = "Since it started or last woke." },
+    { "memory_bytes", .type = FIELD_INTEGER },
+    { "disk_bytes", .type = FIELD_INTEGER }) };
+
 const struct shape sandbox_shape = { "Sandbox", MEMBERS(
     { "sandbox_id", .type = FIELD_STRING },
     { "state", FIELD_STRING, CHOICES("starting", "running", "paused", "sleeping", "ended") },
@@ -49,6 +54,10 @@ const struct shape sandbox_shape = { "Sandbox", MEMBERS(
     { "enforced", .shape = &enforced_shape, .nullable = true },
     { "network", .type = FIELD_BOOLEAN },
     { "secrets", ARRAY_OF(.shape = &secret_shape), .optional = true },
+    { "key_name", FIELD_STRING, .optional = true, .help = "This and the next three are given when `usage` is asked for." },
+    { "busy", FIELD_BOOLEAN, .optional = true, .help = "A call, task, process or frontend is using it." },
+    { "used_at", FIELD_STRING, .optional = true },
+    { "usage", .shape = &usage_shape, .optional = true, .nullable = true, .help = "Null unless it is awake." },
     { "reason", FIELD_STRING, .optional = true, .help = "Why it ended, as a code." },
     { "message", FIELD_STRING, .optional = true, .help = "Why it ended, as a sentence." },
     { "ended_at", FIELD_STRING, .optional = true, .nullable = true }) };
@@ -146,7 +155,12 @@ const struct shape command_shape = { "Command", .base = &exit_shape, MEMBERS(
     CHANGED_FILES_MEMBERS,
     NOTICE_MEMBERS) };
 
+const struct shape approval_ticket_shape = { "ApprovalTicket", MEMBERS(
+    { "approval_id", .type = FIELD_STRING },
+    { "expires_at", .type = FIELD_STRING }) };
+
 const struct shape task_started_shape = { "TaskStarted", MEMBERS(
+    APPROVAL_MEMBERS,
     { "task_id", .type = FIELD_STRING },
     { "sandbox_id", .type = FIELD_STRING }) };
 
@@ -167,6 +181,7 @@ const struct shape tool_call_event = { "ToolCallEvent", .base = &tool_call_shape
     EVENT_TYPE("tool_call")) };
 
 const struct shape task_shape = { "Task", .base = &task_summary_shape, MEMBERS(
+    APPROVAL_MEMBERS,
     { "stdout", .type = FIELD_TEXT },
     { "stderr", .type = FIELD_TEXT },
     { "stdout_offset", FIELD_INTEGER, .help = "Pass it back to get only what is new." },

@@ -16,6 +16,15 @@
 // clang-format on
 
 extern const struct shape limits_shape;
+/* For the reply about work in the background, while it waits for approval. */
+extern const struct shape approval_ticket_shape;
+#define APPROVAL_MEMBERS                                                                                               \
+    { "approval", .shape = &approval_ticket_shape, .optional = true, .help = "While it waits for one." },              \
+        { "notices", ARRAY_OF(.type = FIELD_TEXT), .optional = true },                                                 \
+    {                                                                                                                  \
+        "notice_codes", ARRAY_OF(.type = FIELD_STRING), .optional = true                                               \
+    }
+
 extern const struct shape refusal_shape;
 extern const struct shape sandbox_shape, sandbox_metrics_shape, context_shape, loss_shape;
 extern const struct shape run_shape, exit_shape, command_shape;

@@ -74,6 +74,8 @@ static void reply_with(struct call *call, const struct task *task)
                 offset_in(reply, "stderr_offset") < task->output[OUTPUT_STDERR].total;
     json_object_update_new(reply, json_pack("{sb sb so sO? sO*}", "truncated", truncated, "more", more, "tool_calls",
                                             tool_calls_of(call, task), "result", task->result, "error", task->error));
+    if (task->state == TASK_RUNNING)
+        calls_explain_wait(call->broker->calls, task->id, reply);
     call_reply(call, reply);
 }
 

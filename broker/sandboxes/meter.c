@@ -26,6 +26,7 @@ struct meter {
     struct broker *broker;
     struct timer *timer;
     bool is_running, is_hurried;
+    size_t memory_bytes;
     struct map earlier, latest; /* Readings by sandbox id: of the last round, and of this one. */
 
     /* NULL between rounds. */
@@ -76,7 +77,7 @@ static void measure(struct meter *self, const struct sandbox *sandbox)
                                     (json_int_t)usage.memory_bytes, "busy", runs_a_cell(sandbox)));
 }
 
-static void publish(const struct meter *self)
+static void publish(struct meter *self)
 {
     int64_t now_s = clock_unix_us() / 1000000;
     uint64_t all_bytes = 0;
@@ -90,6 +91,7 @@ static void publish(const struct meter *self)
         trends_note_usage(self->broker->trends, key_id, now_s, (uint32_t)json_array_size(sandboxes), bytes);
         feed_publish(self->broker->feed, key_id, json_pack("{ss sO}", "type", "usage", "sandboxes", sandboxes));
     }
+    self->memory_bytes = all_bytes;
     trends_note_usage(self->broker->trends, NULL, now_s, (uint32_t)self->latest.count, all_bytes);
 }
 
@@ -138,6 +140,11 @@ static void on_awake(void *arg)
     struct meter *self = arg;
     if (!self->is_running)
         start(self);
+}
+
+size_t meter_memory_bytes(const struct meter *self)
+{
+    return self && self->is_running ? self->memory_bytes : 0;
 }
 
 void meter_hurry(struct meter *self)

@@ -1,14 +1,19 @@
 /* Calls to a server, over its REST routes. */
+#include "base/clock.h"
+#include "base/crypto.h"
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/cli/client/server_request.h"
 #include "broker/cli/client/transport.h"
+#include "broker/cli/client/waiting.h"
 #include "broker/doors/rest/rest_call.h"
 #include "broker/doors/rest/routes.h"
 
 #include <limits.h>
 #include <string.h>
+
+#define ASK_AFTER_MS 1000
 
 struct remote_transport {
     struct transport transport;
@@ -21,6 +26,13 @@ struct remote_call {
     struct pending_call *pending;
     struct server_request request;
     json_t *last_line; /* Of a stream: the one of type "done". */
+
+    /* While it is silent, the server is asked what it waits for. */
+    char request_id[33];
+    uint64_t ask_at_ms; /* 0 once it is known to have begun. */
+    struct client_call question;
+    struct pending_call asking;
+    json_t *told;
 };
 
 static void take_line(void *arg, const char *text, size_t size)
@@ -33,6 +45,8 @@ static void take_line(void *arg, const char *text, size_t size)
         self->last_line = take_ptr(&line);
     else if (type && call->event)
         call->event(call->arg, line);
+    if (type && strcmp(type, "keepalive") != 0)
+        self->ask_at_ms = 0;
 }
 
 static size_t receive(char *data, size_t one, size_t size, void *arg)
@@ -171,6 +185,9 @@ static void begin(struct transport *transport, struct pending_call *pending)
     }
     server_request_init(&self->request, url.data, self->transport->key, receive, self);
     curl_easy_setopt(self->request.handle, CURLOPT_CUSTOMREQUEST, pending->operation->method);
+    random_hex(self->request_id, sizeof(self->request_id));
+    server_request_add_header(&self->request, "X-Request-Id", self->request_id);
+    self->ask_at_ms = clock_monotonic_ms() + ASK_AFTER_MS;
     if (pending->call->event) {
         server_request_add_header(&self->request, "Accept", NDJSON_TYPE ", */*");
         server_request_add_header(&self->request, "Prefer", LOSSLESS_PREFERENCE);
@@ -179,21 +196,48 @@ static void begin(struct transport *transport, struct pending_call *pending)
     server_request_start(&self->request, self->transport->group);
 }
 
-static void advance(struct transport *transport, struct pending_call *pending, int wake_fd)
-{
-    (void)pending;
-    CURLM *group = container_of(transport, struct remote_transport, transport)->group;
-    if (server_requests_advance(group, on_ended) == 0)
-        server_requests_wait(group, wake_fd, INT_MAX);
-}
-
 static void finish(struct transport *transport, struct pending_call *pending)
 {
-    (void)transport;
-    struct remote_call *self = pending->state;
+    struct remote_call *self = take_ptr(&pending->state);
+    if (self->asking.state)
+        finish(transport, &self->asking);
+    json_decref(self->asking.reply);
+    json_decref(self->question.args);
+    json_decref(self->told);
     server_request_free(&self->request);
     json_decref(self->last_line);
     free(self);
+}
+
+/* Returns how long there is nothing to do. A failed question, as to an older server, ends the asking. */
+static int ask_about_wait(struct remote_call *self)
+{
+    struct transport *transport = &self->transport->transport;
+    uint64_t now_ms = clock_monotonic_ms();
+    if (self->asking.state && self->asking.ended) {
+        finish(transport, &self->asking);
+        json_auto_t *reply = take_ptr(&self->asking.reply);
+        json_t *entry = json_array_get(json_object_get(reply, "calls"), 0);
+        self->ask_at_ms = entry && self->ask_at_ms ? now_ms + 2 * (uint64_t)ASK_AFTER_MS : 0;
+        if (self->ask_at_ms)
+            waiting_tell(entry, &self->told);
+    }
+    if (self->asking.state || !self->ask_at_ms)
+        return INT_MAX;
+    if (now_ms < self->ask_at_ms)
+        return (int)(self->ask_at_ms - now_ms);
+    if (!self->question.args)
+        self->question.args = json_pack("{ss}", "request_id", self->request_id);
+    self->asking = (struct pending_call){ .operation = operation_named("list_waiting"), .call = &self->question };
+    begin(transport, &self->asking);
+    return 0;
+}
+
+static void advance(struct transport *transport, struct pending_call *pending, int wake_fd)
+{
+    CURLM *group = container_of(transport, struct remote_transport, transport)->group;
+    if (server_requests_advance(group, on_ended) == 0)
+        server_requests_wait(group, wake_fd, ask_about_wait(pending->state));
 }
 
 static void destroy(struct transport *transport)

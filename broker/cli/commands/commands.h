@@ -10,6 +10,7 @@
     X(reload, "have a server apply its changed configuration")                                                         \
     X(doctor, "try a launch, and say what this machine enforces")                                                      \
     X(ps, "list a server's sandboxes")                                                                                 \
+    X(sandboxes, "inspect, sleep and end sandboxes, or run a command in one")                                          \
     X(cp, "copy files into or out of a sandbox or a workspace")                                                        \
     X(console, "open a server's web console, signed in")                                                               \
     X(attach, "open a Jupyter frontend on a live context")                                                             \

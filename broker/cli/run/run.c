@@ -24,7 +24,7 @@
 
 struct run_flags {
     struct broker_flags broker;
-    const char *code, *language, *sandbox, *context, *output, *save_notebook;
+    const char *code, *language, *sandbox, *context, *profile, *output, *save_notebook;
     struct strings inputs, variables, operands;
     struct parameter_flags parameters;
     double timeout_s;
@@ -184,14 +184,23 @@ static int enter_sandbox(struct run *self, struct error *err)
 {
     const struct run_flags *flags = self->flags;
     bool names_place = flags->sandbox || flags->context;
+    const struct broker_flags *own = &flags->broker;
+    if (flags->profile && names_place)
+        return error_set(err, ERR_INVALID,
+                         "--profile is for a new sandbox; the one that you name has its profile already");
+    if (flags->profile && strcmp(flags->profile, "standard") != 0 && (own->mounts.count || own->allowed_hosts.count))
+        return error_set(err, ERR_INVALID,
+                         "--mount and --allow-host change only the standard profile; for %s, use --config",
+                         flags->profile);
     self->client = client_new(names_place ? CLIENT_SERVER : CLIENT_ANY, &flags->broker, err);
     if (!self->client)
         return -1;
     client_catch_signals(self->client);
 
     json_auto_t *created = NULL;
-    if (client_url(self->client) && !names_place) {
+    if ((client_url(self->client) || flags->profile) && !names_place) {
         json_t *args = json_object();
+        set_text(args, "profile", flags->profile);
         set_text(args, "workspace", flags->broker.workspace);
         set_text(args, "environment", flags->broker.environment);
         if (!(created = client_call(self->client, "create_sandbox", args, err)))
@@ -425,6 +434,7 @@ static int parse(struct run_flags *flags, int argc, char **argv)
                 { "params-file", 'f', "FILE", "take parameters from this JSON object",
                   .list = &flags->parameters.files },
                 { "allow-errors", 0, NULL, "go on after a notebook's cell raises", .on = &flags->allows_errors },
+                { "profile", 0, "NAME", "give the sandbox this profile", .text = &flags->profile },
                 { "sandbox", 0, "ID", "run in this sandbox of a server", .text = &flags->sandbox },
                 { "context", 0, "ID", "run in this context of a server", .text = &flags->context },
                 SANDBOX_FLAGS(flags->broker),

@@ -2,6 +2,7 @@
 #include "broker/access/access.h"
 #include "broker/audit/digest.h"
 #include "broker/broker.h"
+#include "broker/calls/calls.h"
 #include "broker/ops/access/key_scope.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
@@ -27,6 +28,21 @@ static void list_approvals(struct call *call)
         return;
     json_auto_t *approvals = approvals_list(access_approvals(call->broker->access), key_id);
     call_reply(call, page_of(approvals, "approvals", "approval_id", call->args));
+}
+
+static void list_waiting(struct call *call)
+{
+    const char *key_id;
+    if (!call_key_scope(call, &key_id))
+        return;
+    json_auto_t *all = calls_waiting(call->broker->calls, key_id);
+    json_t *request_id = json_object_get(call->args, "request_id"), *wanted = json_array(), *entry;
+    size_t i;
+    json_array_foreach (all, i, entry) {
+        if (!request_id || json_equal(request_id, json_object_get(entry, "request_id")))
+            json_array_append(wanted, entry);
+    }
+    call_reply(call, json_pack("{so}", "calls", wanted));
 }
 
 static void get_approval(struct call *call)
@@ -84,9 +100,37 @@ static const struct shape approval_shape = { "Approval", .base = &held_call_shap
 static const struct shape decision_shape = { "Decision", .base = &held_call_shape, MEMBERS(
     { "approved", .type = FIELD_BOOLEAN },
     { "code_sha256", FIELD_STRING, .optional = true }) };
+
+static const struct shape waiting_call_shape = { "WaitingCall", MEMBERS(
+    { "request_id", .type = FIELD_STRING },
+    { "run_id", FIELD_STRING, .nullable = true },
+    { "key_id", .type = FIELD_STRING },
+    { "operation", .type = FIELD_STRING },
+    { "sandbox_id", FIELD_STRING, .nullable = true },
+    { "waits_for", FIELD_STRING, CHOICES("approval", "sandbox", "context", "job_queue") },
+    { "waited_ms", .type = FIELD_INTEGER },
+    { "approval", .shape = &approval_ticket_shape, .optional = true }) };
+
+static const struct shape waiting_calls_shape = { MEMBERS(
+    { "calls", ARRAY_OF(.shape = &waiting_call_shape) }) };
 // clang-format on
 
+static const struct field waiting_fields[] = {
+    KEY_SCOPE_FIELD,
+    { "request_id", FIELD_STRING, .max = 64, .help = "Only the call with this X-Request-Id" },
+    { 0 },
+};
+
 const struct operation approval_operations[] = {
+    { .name = "list_waiting",
+      .method = "GET",
+      .route = "/v1/waiting",
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_READ_ONLY | OP_ABOUT_CALLER,
+      .summary = "List the key's calls that have not begun, and what each waits for.",
+      .fields = waiting_fields,
+      .reply = &waiting_calls_shape,
+      .run = list_waiting },
     { .name = "list_approvals",
       .method = "GET",
       .route = "/v1/approvals",

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/broker.h"
+#include "broker/calls/calls.h"
 #include "broker/jobs/background.h"
 #include "broker/jobs/jobs.h"
 #include "broker/ops/fields.h"
@@ -80,6 +81,8 @@ static void reply_with(struct call *call, struct background_job *job)
 {
     json_t *reply = summary_of(job);
     json_object_update_new(reply, json_pack("{sO? sO*}", "result", job->result, "error", job->error));
+    if (!job->ended_ms)
+        calls_explain_wait(call->broker->calls, strrchr(job->id, '-') + 1, reply);
     job->was_read |= job->ended_ms && !call_is_abandoned(call);
     call_reply(call, reply);
 }

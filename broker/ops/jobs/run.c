@@ -56,10 +56,15 @@ static void cancel_job(struct call *call)
     ticket_cancel(call->state);
 }
 
+static const char *waits_for(const struct call *call)
+{
+    return ticket_is_waiting(call->state) ? "job_queue" : NULL;
+}
+
 static void run_job(struct call *call)
 {
     static const struct job_listener listener = { job_text, job_used, job_judged, job_done };
-    static const struct call_hooks hooks = { .cancel = cancel_job };
+    static const struct call_hooks hooks = { .cancel = cancel_job, .waits_for = waits_for };
     struct error err;
     call->state = jobs_submit(call->broker->jobs, call->principal, call->args, &listener, call, &err);
     if (!call->state) {
@@ -69,12 +74,20 @@ static void run_job(struct call *call)
     call->hooks = &hooks;
     call->cpu_ms = call->memory_bytes = 0;
     if (json_get_bool(call->args, "background")) {
-        job_go_background(call);
+        if (!call_is_in_background(call))
+            job_go_background(call);
         return;
     }
     /* A job may wait and compile for minutes before it prints, and a silent connection would be dropped. */
     if (call_has_listener(call))
         call_emit(call, json_pack("{ss}", "type", "keepalive"));
+}
+
+static int open_job(struct call *call, struct error *err)
+{
+    (void)err;
+    job_go_background(call);
+    return 0;
 }
 
 static int check_args_size(const json_t *args, struct error *err)
@@ -172,6 +185,7 @@ const struct operation job_operations[] = {
       .reply = &job_shape,
       .accepted = &job_summary_shape,
       .events = SHAPES(&text_event, &job_case_event),
+      .open_task = open_job,
       .run = run_job },
     { 0 },
 };

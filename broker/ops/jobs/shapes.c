@@ -47,7 +47,8 @@ const struct shape job_summary_shape = { "JobSummary", MEMBERS(
     { "state", FIELD_STRING, CHOICES("running", "done", "killed", "failed"),
       .help = "A job that waits for its turn is `running` too." },
     { "created_at", .type = FIELD_STRING },
-    { "cases_done", .type = FIELD_INTEGER }) };
+    { "cases_done", .type = FIELD_INTEGER },
+    APPROVAL_MEMBERS) };
 
 static const struct shape failure_shape = { MEMBERS(
     { "code", .type = FIELD_STRING },

@@ -311,6 +311,11 @@ class GetJob(TypedDict, total=False):
     """Wait this long for it to end."""
 
 
+class GetSandbox(TypedDict, total=False):
+    usage: bool
+    """Add its key's name, and what it uses now."""
+
+
 class GetSnapshot(TypedDict, total=False):
     key_id: str
     """For an admin: this key's, in place of its own"""
@@ -423,6 +428,10 @@ class ListPorts(TypedDict, total=False):
 class ListSandboxes(TypedDict, total=False):
     metadata: dict[str, str]
     """Only those with these labels."""
+    key_id: str
+    """For an admin: only this key's, by its id or name."""
+    usage: bool
+    """Add its key's name, and what it uses now."""
     limit: int
     cursor: str
 
@@ -442,6 +451,13 @@ class ListTasks(TypedDict, total=False):
 class ListVariables(TypedDict, total=False):
     timeout_s: float
     """How long to wait for a busy context."""
+
+
+class ListWaiting(TypedDict, total=False):
+    key_id: str
+    """For an admin: only this key's, by its id or name"""
+    request_id: str
+    """Only the call with this X-Request-Id"""
 
 
 class ListWorkspaces(TypedDict, total=False):

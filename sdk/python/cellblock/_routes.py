@@ -75,6 +75,7 @@ ROUTES: dict[str, tuple[str, str, str, Any]] = {
     "list_snapshots": ("GET", "/v1/snapshots", "query", api.ListSnapshotsReply),
     "list_tasks": ("GET", "/v1/sandboxes/{sandbox_id}/tasks", "query", api.ListTasksReply),
     "list_variables": ("GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/variables", "query", api.Variables),
+    "list_waiting": ("GET", "/v1/waiting", "query", api.ListWaitingReply),
     "list_workspaces": ("GET", "/v1/workspaces", "query", api.ListWorkspacesReply),
     "make_folder": ("PUT", "/v1/sandboxes/{sandbox_id}/folders/{path}", "json", api.FileEntry),
     "make_symlink": ("POST", "/v1/sandboxes/{sandbox_id}/symlinks", "json", api.FileEntry),

@@ -53,6 +53,11 @@ class ApprovalEvent(Model):
     """False once it is decided, has expired, or its caller has left."""
 
 
+class ApprovalTicket(Model):
+    approval_id: str
+    expires_at: str
+
+
 class BackgroundJobError(Model):
     """Why it ended with no result."""
     code: str
@@ -65,6 +70,10 @@ class BackgroundJob(Model):
     """A job that waits for its turn is `running` too."""
     created_at: str
     cases_done: int
+    approval: ApprovalTicket | None = None
+    """While it waits for one."""
+    notices: list[str] | None = None
+    notice_codes: list[str] | None = None
     result: Job | None
     """The job's reply, once it has ended."""
     error: BackgroundJobError | None = None
@@ -444,6 +453,10 @@ class JobSummary(Model):
     """A job that waits for its turn is `running` too."""
     created_at: str
     cases_done: int
+    approval: ApprovalTicket | None = None
+    """While it waits for one."""
+    notices: list[str] | None = None
+    notice_codes: list[str] | None = None
 
 
 class KeepaliveEvent(Model):
@@ -849,6 +862,13 @@ class RestoredSandbox(Model):
     enforced: Enforced | None
     network: bool
     secrets: list[Secret] | None = None
+    key_name: str | None = None
+    """This and the next three are given when `usage` is asked for."""
+    busy: bool | None = None
+    """A call, task, process or frontend is using it."""
+    used_at: str | None = None
+    usage: SandboxUse | None = None
+    """Null unless it is awake."""
     reason: str | None = None
     """Why it ended, as a code."""
     message: str | None = None
@@ -971,6 +991,13 @@ class Sandbox(Model):
     enforced: Enforced | None
     network: bool
     secrets: list[Secret] | None = None
+    key_name: str | None = None
+    """This and the next three are given when `usage` is asked for."""
+    busy: bool | None = None
+    """A call, task, process or frontend is using it."""
+    used_at: str | None = None
+    usage: SandboxUse | None = None
+    """Null unless it is awake."""
     reason: str | None = None
     """Why it ended, as a code."""
     message: str | None = None
@@ -1011,6 +1038,13 @@ class SandboxUsage(Model):
     memory_bytes: int
     busy: bool
     """One of its contexts is at work."""
+
+
+class SandboxUse(Model):
+    cpu_ms: int
+    """Since it started or last woke."""
+    memory_bytes: int
+    disk_bytes: int
 
 
 class SearchResult(Model):
@@ -1067,6 +1101,10 @@ class Task(Model):
     operation: str
     state: Literal["running", "done", "killed", "failed"]
     created_at: str
+    approval: ApprovalTicket | None = None
+    """While it waits for one."""
+    notices: list[str] | None = None
+    notice_codes: list[str] | None = None
     stdout: str
     stderr: str
     stdout_offset: int
@@ -1085,6 +1123,10 @@ class Task(Model):
 
 
 class TaskStarted(Model):
+    approval: ApprovalTicket | None = None
+    """While it waits for one."""
+    notices: list[str] | None = None
+    notice_codes: list[str] | None = None
     task_id: str
     sandbox_id: str
 
@@ -1185,6 +1227,17 @@ class Verification(Model):
 class VerificationProgressEvent(Model):
     type: Literal["progress"]
     records: int
+
+
+class WaitingCall(Model):
+    request_id: str
+    run_id: str | None
+    key_id: str
+    operation: str
+    sandbox_id: str | None
+    waits_for: Literal["approval", "sandbox", "context", "job_queue"]
+    waited_ms: int
+    approval: ApprovalTicket | None = None
 
 
 class WatchingEvent(Model):
@@ -1289,6 +1342,10 @@ class ListTasksReply(Model):
     tasks: list[TaskSummary]
     next_cursor: str | None
     """The `cursor` of the next page."""
+
+
+class ListWaitingReply(Model):
+    calls: list[WaitingCall]
 
 
 class ListWorkspacesReply(Model):

@@ -42,12 +42,21 @@ export interface ApprovalEvent {
   waiting: boolean;
 }
 
+export interface ApprovalTicket {
+  approval_id: string;
+  expires_at: string;
+}
+
 export interface BackgroundJob {
   job_id: string;
   /** A job that waits for its turn is `running` too. */
   state: "running" | "done" | "killed" | "failed";
   created_at: string;
   cases_done: number;
+  /** While it waits for one. */
+  approval?: ApprovalTicket;
+  notices?: string[];
+  notice_codes?: string[];
   /** The job's reply, once it has ended. */
   result: Job | null;
   /** Why it ended with no result. */
@@ -416,6 +425,10 @@ export interface JobSummary {
   state: "running" | "done" | "killed" | "failed";
   created_at: string;
   cases_done: number;
+  /** While it waits for one. */
+  approval?: ApprovalTicket;
+  notices?: string[];
+  notice_codes?: string[];
 }
 
 export interface KeepaliveEvent {
@@ -797,6 +810,13 @@ export interface RestoredSandbox {
   enforced: Enforced | null;
   network: boolean;
   secrets?: Secret[];
+  /** This and the next three are given when `usage` is asked for. */
+  key_name?: string;
+  /** A call, task, process or frontend is using it. */
+  busy?: boolean;
+  used_at?: string;
+  /** Null unless it is awake. */
+  usage?: SandboxUse | null;
   /** Why it ended, as a code. */
   reason?: string;
   /** Why it ended, as a sentence. */
@@ -919,6 +939,13 @@ export interface Sandbox {
   enforced: Enforced | null;
   network: boolean;
   secrets?: Secret[];
+  /** This and the next three are given when `usage` is asked for. */
+  key_name?: string;
+  /** A call, task, process or frontend is using it. */
+  busy?: boolean;
+  used_at?: string;
+  /** Null unless it is awake. */
+  usage?: SandboxUse | null;
   /** Why it ended, as a code. */
   reason?: string;
   /** Why it ended, as a sentence. */
@@ -959,6 +986,13 @@ export interface SandboxUsage {
   memory_bytes: number;
   /** One of its contexts is at work. */
   busy: boolean;
+}
+
+export interface SandboxUse {
+  /** Since it started or last woke. */
+  cpu_ms: number;
+  memory_bytes: number;
+  disk_bytes: number;
 }
 
 export interface SearchResult {
@@ -1015,6 +1049,10 @@ export interface Task {
   operation: string;
   state: "running" | "done" | "killed" | "failed";
   created_at: string;
+  /** While it waits for one. */
+  approval?: ApprovalTicket;
+  notices?: string[];
+  notice_codes?: string[];
   stdout: string;
   stderr: string;
   /** Pass it back to get only what is new. */
@@ -1033,6 +1071,10 @@ export interface Task {
 }
 
 export interface TaskStarted {
+  /** While it waits for one. */
+  approval?: ApprovalTicket;
+  notices?: string[];
+  notice_codes?: string[];
   task_id: string;
   sandbox_id: string;
 }
@@ -1133,6 +1175,17 @@ export interface Verification {
 export interface VerificationProgressEvent {
   type: "progress";
   records: number;
+}
+
+export interface WaitingCall {
+  request_id: string;
+  run_id: string | null;
+  key_id: string;
+  operation: string;
+  sandbox_id: string | null;
+  waits_for: "approval" | "sandbox" | "context" | "job_queue";
+  waited_ms: number;
+  approval?: ApprovalTicket;
 }
 
 export interface WatchingEvent {
@@ -1888,6 +1941,8 @@ export interface Operations {
     args: {
       /** Default: "default". */
       sandbox_id?: string;
+      /** Add its key's name, and what it uses now. */
+      usage?: boolean;
     };
     reply: Sandbox;
     event: never;
@@ -2208,6 +2263,10 @@ export interface Operations {
     args: {
       /** Only those with these labels. */
       metadata?: Record<string, string>;
+      /** For an admin: only this key's, by its id or name. */
+      key_id?: string;
+      /** Add its key's name, and what it uses now. */
+      usage?: boolean;
       /** Default: 100. */
       limit?: number;
       cursor?: string;
@@ -2265,6 +2324,20 @@ export interface Operations {
       timeout_s?: number;
     };
     reply: Variables;
+    event: never;
+    downloads: false;
+  };
+  /** List the key's calls that have not begun, and what each waits for. */
+  list_waiting: {
+    args: {
+      /** For an admin: only this key's, by its id or name */
+      key_id?: string;
+      /** Only the call with this X-Request-Id */
+      request_id?: string;
+    };
+    reply: {
+      calls: WaitingCall[];
+    };
     event: never;
     downloads: false;
   };
@@ -2957,6 +3030,7 @@ export const routes = {
   list_snapshots: ["GET", "/v1/snapshots", "query"],
   list_tasks: ["GET", "/v1/sandboxes/{sandbox_id}/tasks", "query"],
   list_variables: ["GET", "/v1/sandboxes/{sandbox_id}/contexts/{context_id}/variables", "query"],
+  list_waiting: ["GET", "/v1/waiting", "query"],
   list_workspaces: ["GET", "/v1/workspaces", "query"],
   make_folder: ["PUT", "/v1/sandboxes/{sandbox_id}/folders/{path}", "json"],
   make_symlink: ["POST", "/v1/sandboxes/{sandbox_id}/symlinks", "json"],

@@ -254,6 +254,7 @@ static void render_task(struct answer *answer, const json_t *reply)
         answer->failed = true;
         answer_add_terminal_text(answer, PART_ERROR, json_object_get(json_object_get(reply, "error"), "message"));
     }
+    add_notices(answer, reply);
     add_outcome(answer, result);
 }
 

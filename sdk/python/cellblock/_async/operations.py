@@ -172,9 +172,9 @@ class AsyncOperations(ABC):
         """Get the signed record of a run, a command or a job."""
         return cast("api.Receipt", await self.call("get_receipt", {"run_id": run_id}))
 
-    async def get_sandbox(self, sandbox_id: str) -> api.Sandbox:
+    async def get_sandbox(self, sandbox_id: str, **options: Unpack[args.GetSandbox]) -> api.Sandbox:
         """Describe a sandbox: its state and limits, or why it ended."""
-        return cast("api.Sandbox", await self.call("get_sandbox", {"sandbox_id": sandbox_id}))
+        return cast("api.Sandbox", await self.call("get_sandbox", {"sandbox_id": sandbox_id, **options}))
 
     async def get_sandbox_metrics(self, sandbox_id: str) -> api.SandboxMetrics:
         """Read a sandbox's use of CPU (100 percent is one core), memory and disk."""
@@ -275,6 +275,10 @@ class AsyncOperations(ABC):
     async def list_variables(self, sandbox_id: str, context_id: str, **options: Unpack[args.ListVariables]) -> api.Variables:
         """List a Python context's variables, with their types, shapes and short previews."""
         return cast("api.Variables", await self.call("list_variables", {"sandbox_id": sandbox_id, "context_id": context_id, **options}))
+
+    async def list_waiting(self, **options: Unpack[args.ListWaiting]) -> api.ListWaitingReply:
+        """List the key's calls that have not begun, and what each waits for."""
+        return cast("api.ListWaitingReply", await self.call("list_waiting", {**options}))
 
     async def list_workspaces(self, **options: Unpack[args.ListWorkspaces]) -> api.ListWorkspacesReply:
         """List named workspaces, with their sizes."""
