@@ -1,8 +1,15 @@
 #include "base/events.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 #include <assert.h>
+
+#define FLOOD_SHARE 10
+/* In time on the clock, of which a watch may use its share at once. */
+#define BURST_US 20000
+#define WANTED_FOR_US 20000
+#define LONGEST_REST_MS 200
 
 struct timer {
     uv_timer_t handle;
@@ -18,6 +25,10 @@ struct watch {
     watch_fn *ready;
     void *arg;
     int events;
+
+    bool yields, is_resting;
+    uint64_t paid_until_us; /* When the time that it has used will have been its share. */
+    struct timer *rest;
 };
 
 struct pool_job {
@@ -100,6 +111,55 @@ struct watch *watch_new(uv_loop_t *loop, int fd, watch_fn *ready, void *arg)
     return self;
 }
 
+struct watch *watch_new_yielding(uv_loop_t *loop, int fd, watch_fn *ready, void *arg)
+{
+    struct watch *self = watch_new(loop, fd, ready, arg);
+    self->yields = loop->data != NULL;
+    return self;
+}
+
+static void on_poll(uv_poll_t *handle, int status, int events);
+
+static void stop_resting(struct watch *self)
+{
+    struct loop_share *share = self->handle.loop->data;
+    if (self->is_resting && share)
+        share->resting_count--;
+    self->is_resting = false;
+}
+
+static void on_rested(void *arg)
+{
+    struct watch *self = arg;
+    stop_resting(self);
+    if (self->events)
+        uv_poll_start(&self->handle, self->events, on_poll);
+}
+
+static void pay(struct watch *self, uint64_t began_us)
+{
+    struct loop_share *share = self->handle.loop->data;
+    uint64_t now_us = clock_monotonic_us();
+    if (!share || now_us - share->wanted_us > WANTED_FOR_US || uv_is_closing((uv_handle_t *)&self->handle))
+        return;
+    uint64_t from_us = self->paid_until_us > began_us - BURST_US ? self->paid_until_us : began_us - BURST_US;
+    self->paid_until_us = from_us + (now_us - began_us) * FLOOD_SHARE * (share->resting_count + 1);
+    if (self->paid_until_us <= now_us)
+        return;
+    /* The callback may have lost its core meanwhile, which is not the flood's doing. */
+    uint64_t rest_ms = (self->paid_until_us - now_us) / 1000 + 1,
+             longest_ms = (uint64_t)LONGEST_REST_MS * (share->resting_count + 1);
+    if (rest_ms > longest_ms) {
+        rest_ms = longest_ms;
+        self->paid_until_us = now_us;
+    }
+    self->is_resting = true;
+    share->resting_count++;
+    uv_poll_stop(&self->handle);
+    self->rest = self->rest ? self->rest : timer_new(self->handle.loop, on_rested, self);
+    timer_start(self->rest, rest_ms);
+}
+
 static void on_poll(uv_poll_t *handle, int status, int events)
 {
     struct watch *self = (struct watch *)handle;
@@ -108,7 +168,10 @@ static void on_poll(uv_poll_t *handle, int status, int events)
         events = self->events;
         uv_poll_start(handle, events, on_poll);
     }
+    uint64_t began_us = self->yields ? clock_monotonic_us() : 0;
     self->ready(self->arg, events);
+    if (self->yields)
+        pay(self, began_us);
 }
 
 void watch_set(struct watch *self, int events)
@@ -116,7 +179,7 @@ void watch_set(struct watch *self, int events)
     if (events == self->events)
         return;
     self->events = events;
-    if (events)
+    if (events && !self->is_resting)
         uv_poll_start(&self->handle, events, on_poll);
     else
         uv_poll_stop(&self->handle);
@@ -124,8 +187,11 @@ void watch_set(struct watch *self, int events)
 
 void watch_destroy(struct watch **self)
 {
-    if (*self)
-        uv_close((uv_handle_t *)take_ptr(self), free_handle);
+    if (!*self)
+        return;
+    stop_resting(*self);
+    timer_destroy(&(*self)->rest);
+    uv_close((uv_handle_t *)take_ptr(self), free_handle);
 }
 
 static void on_work(uv_work_t *request)

@@ -1,5 +1,6 @@
 #include "broker/assembly.h"
 
+#include "base/budget.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -258,7 +259,9 @@ static int build_core(struct broker *self, const struct broker_options *options,
         json_object_set_new(default_args, "durable", json_false());
     if (options->mode == BROKER_SERVE)
         load_roots_if_needed(self);
+    self->budget = budget_new(self->loop, (size_t)json_get_integer(section(self, "http"), "max_buffered_bytes", 0));
     self->metrics = metrics_new(broker_gauges);
+    self->loop->data = &self->share;
     self->feed = feed_new();
     self->trends = trends_new(clock_unix_us() / 1000000);
     approvals_report_to(access_approvals(self->access), self->feed);
@@ -437,6 +440,8 @@ void broker_destroy(struct broker **pointer)
     gateway_destroy(&self->gateway);
     environments_destroy(&self->environments);
     languages_destroy(&self->languages);
+    budget_destroy(&self->budget);
+    self->loop->data = NULL;
     metrics_destroy(&self->metrics);
     trends_destroy(&self->trends);
     feed_destroy(&self->feed);

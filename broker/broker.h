@@ -1,11 +1,11 @@
 /* broker.h: the parts of one running broker. broker/assembly.h builds them and takes them apart. */
 #pragma once
 
+#include "base/events.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 #include <uv.h>
-
-struct error;
 
 struct error;
 
@@ -14,6 +14,7 @@ typedef void broker_reloaded_fn(void *arg, json_t *reply, const struct error *er
 
 struct broker {
     uv_loop_t *loop;
+    struct loop_share share;
     /* The whole config file, checked, with every default filled in. A reload replaces settings inside its sections,
      * so a pointer to a section lasts, and a pointer into one does not. */
     json_t *config;
@@ -25,6 +26,7 @@ struct broker {
     const char *(*http_url)(void *http_arg, struct error *err);
     void *http_arg;
 
+    struct budget *budget; /* For all that is held for clients. */
     struct spawner *spawner;
     struct gateway *gateway; /* What all egress proxies share. */
     struct kernel_host *kernels;

@@ -1,5 +1,6 @@
 #include "broker/gauges.h"
 
+#include "base/budget.h"
 #include "broker/access/access.h"
 #include "broker/calls/calls.h"
 #include "broker/jobs/jobs.h"
@@ -79,6 +80,11 @@ static size_t count_own_memory(const struct broker *self)
     return uv_resident_set_memory(&bytes) == 0 ? bytes : 0;
 }
 
+static size_t count_buffered_bytes(const struct broker *self)
+{
+    return budget_used(self->budget);
+}
+
 static size_t count_available_memory(const struct broker *self)
 {
     (void)self;
@@ -99,6 +105,7 @@ const struct gauge broker_gauges[] = {
     { "waiting_jobs", "Jobs in the queue.", count_waiting_jobs },
     { "sandbox_memory_bytes", "Used by all live sandboxes, as last measured.", count_sandbox_memory },
     { "broker_memory_bytes", "The broker's own resident memory.", count_own_memory },
+    { "buffered_bytes", "Memory held for clients, which http.max_buffered_bytes bounds.", count_buffered_bytes },
     { "host_available_memory_bytes", "What the host has left.", count_available_memory },
     { 0 },
 };

@@ -597,7 +597,7 @@ struct calls *calls_new(struct broker *broker)
     int64_t replay_mb = json_get_integer(json_object_get(broker->config, "requests"), "replay_mb", 0);
     self->broker = broker;
     self->turn = timer_new(broker->loop, on_turn, self);
-    self->retries = retries_new(broker->store, (size_t)replay_mb << 20);
+    self->retries = retries_new(broker->store, broker->budget, (size_t)replay_mb << 20);
     list_init(&self->all);
     list_init(&self->due);
     return self;
@@ -721,7 +721,7 @@ void calls_cancel_keyed(struct calls *self, const struct principal *caller, cons
 struct call *call_start(struct broker *broker, const struct call_request *request, struct sink *sink)
 {
     struct flight *self = xnew(struct flight);
-    self->arrived_us = clock_monotonic_us();
+    self->arrived_us = broker->share.wanted_us = clock_monotonic_us();
     self->call = (struct call){ .broker = broker,
                                 .operation = request->operation,
                                 .principal = principal_ref(request->principal),

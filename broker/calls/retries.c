@@ -1,5 +1,6 @@
 #include "broker/calls/retries.h"
 
+#include "base/budget.h"
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/json.h"
@@ -29,21 +30,23 @@ struct retry {
     bool recorded;
     int64_t settled_us;
     struct answer *answer; /* NULL once dropped. */
-    size_t answer_bytes;
+    struct holding holding;
 };
 
 struct retries {
     struct store *store;
+    struct budget *budget;
     int64_t last_settled_us;
     struct map by_name;
     struct list settled, kept; /* Oldest first. */
     size_t kept_bytes, max_kept_bytes;
 };
 
-struct retries *retries_new(struct store *store, size_t max_reply_bytes)
+struct retries *retries_new(struct store *store, struct budget *budget, size_t max_reply_bytes)
 {
     struct retries *self = xnew(struct retries);
     self->store = store;
+    self->budget = budget;
     self->max_kept_bytes = max_reply_bytes;
     list_init(&self->settled);
     list_init(&self->kept);
@@ -54,10 +57,16 @@ static void drop_answer(struct retry *retry)
 {
     list_remove(&retry->kept_link);
     if (retry->answer) {
-        retry->owner->kept_bytes -= retry->answer_bytes;
+        retry->owner->kept_bytes -= retry->holding.bytes;
+        holding_set(&retry->holding, 0);
         json_decref(retry->answer->reply);
         free(take_ptr(&retry->answer));
     }
+}
+
+static void give_up_answer(struct holding *holding)
+{
+    drop_answer(container_of(holding, struct retry, holding));
 }
 
 static void retry_free(void *pointer)
@@ -99,6 +108,7 @@ static struct retry *remember(struct retries *self, const char *name, const char
     retry->owner = self;
     snprintf(retry->name, sizeof(retry->name), "%s", name);
     snprintf(retry->fingerprint, sizeof(retry->fingerprint), "%s", fingerprint);
+    holding_init(&retry->holding, self->budget, give_up_answer);
     list_init(&retry->waiters);
     list_init(&retry->settled_link);
     list_init(&retry->kept_link);
@@ -217,8 +227,8 @@ void retry_settle(struct retry *self, const struct answer *answer)
     retry_log_finish(owner->store, self->name, self->settled_us);
     self->answer = xnew(struct answer);
     *self->answer = *answer;
-    self->answer_bytes = sizeof(*answer) + json_weight(json_incref(answer->reply));
-    owner->kept_bytes += self->answer_bytes;
+    holding_set(&self->holding, sizeof(*answer) + json_weight(json_incref(answer->reply)));
+    owner->kept_bytes += self->holding.bytes;
     list_append(&owner->kept, &self->kept_link);
     list_each (oldest, &owner->kept, struct retry, kept_link) {
         if (owner->kept_bytes <= owner->max_kept_bytes)

@@ -9,6 +9,7 @@
 
 #include <jansson.h>
 
+struct budget;
 struct retries;
 struct retry;
 
@@ -36,8 +37,8 @@ struct retry_waiter {
     void (*answered)(struct retry_waiter *self, const struct answer *answer);
 };
 
-/* Past `max_reply_bytes`, the oldest replies are dropped, and retries of them get a 410. */
-struct retries *retries_new(struct store *store, size_t max_reply_bytes);
+/* Past `max_reply_bytes` or the budget, the oldest replies are dropped, and retries of them get a 410. */
+struct retries *retries_new(struct store *store, struct budget *budget, size_t max_reply_bytes);
 /* Takes up the keys of earlier brokers. Blocks, so it is for start-up. */
 MUST_USE int retries_recall(struct retries *self, struct error *err);
 void retries_destroy(struct retries **self);

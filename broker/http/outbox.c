@@ -7,13 +7,15 @@
 /* A few milliseconds of writing. */
 #define INLINE_BYTES ((size_t)256 << 10)
 #define BYTES_PER_VALUE 16
+/* More than a stream that is paced ever needs. */
+#define KEPT_CAPACITY_BYTES ((size_t)3 << 20)
 
 struct outbox {
     uv_loop_t *loop;
     event_fn *filled;
     void *arg;
     struct buffer queue;
-    size_t queue_start;
+    size_t queue_start, queue_peak;
     struct list dumps; /* Large lines on their way to the queue, in order. */
     size_t held_bytes; /* Roughly their size, with that of all that waits behind them. */
 };
@@ -80,6 +82,11 @@ static void on_dumped(void *arg)
         if (!job->finished)
             break;
         self->held_bytes -= job->weight + job->behind.size;
+        if (self->queue.size == 0) {
+            buffer_free(&self->queue);
+            self->queue = job->text;
+            job->text = (struct buffer){ 0 };
+        }
         buffer_append(&self->queue, job->text.data, job->text.size);
         buffer_append(&self->queue, buffer_text(&job->behind), job->behind.size);
         job_free(job);
@@ -119,6 +126,11 @@ size_t outbox_size(const struct outbox *self)
     return self->queue.size - self->queue_start + self->held_bytes;
 }
 
+size_t outbox_memory(const struct outbox *self)
+{
+    return (self->queue_peak > self->queue.size ? self->queue_peak : self->queue.size) + self->held_bytes;
+}
+
 const char *outbox_ready(const struct outbox *self, size_t *size)
 {
     *size = self->queue.size - self->queue_start;
@@ -130,9 +142,15 @@ void outbox_consume(struct outbox *self, size_t size)
     self->queue_start += size;
     /* Only once more has left than remains, so that moving the rest stays linear. */
     if (self->queue_start >= self->queue.size - self->queue_start) {
+        self->queue_peak = outbox_memory(self) - self->held_bytes;
         buffer_consume(&self->queue, self->queue_start);
         self->queue_start = 0;
     }
+    if (self->queue.size > 0)
+        return;
+    self->queue_peak = 0;
+    if (self->queue.capacity > KEPT_CAPACITY_BYTES)
+        buffer_free(&self->queue);
 }
 
 struct outbox *outbox_new(uv_loop_t *loop, event_fn *filled, void *arg)

@@ -21,6 +21,8 @@ bool outbox_defers(const json_t *value);
 
 /* With an estimate for the lines that the pool still has. */
 size_t outbox_size(const struct outbox *self);
+/* The same, with what has left but is not yet freed. 0 if nothing waits. */
+size_t outbox_memory(const struct outbox *self);
 /* The bytes that can leave now, until the next change. */
 const char *outbox_ready(const struct outbox *self, size_t *size);
 void outbox_consume(struct outbox *self, size_t size);

@@ -11,6 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct budget;
 struct http_request;
 
 /* All are optional. */
@@ -70,6 +71,8 @@ bool http_peer_is_loopback(const struct http_request *self);
 /* Of the server that took the request: its config section, and whether it listens on loopback alone. */
 const json_t *http_server_settings(const struct http_request *self);
 bool http_server_is_on_loopback(const struct http_request *self);
+/* For whatever queues bytes on an upgraded socket. */
+struct budget *http_server_budget(const struct http_request *self);
 
 /* The body. Nothing is read, and no "100 Continue" is sent, until one of the http_read_* functions is called. */
 

@@ -2,6 +2,7 @@
  * request that waits for its door is suspended. Doors push: their calls only record a wish and wake the request. */
 #include "broker/http/server.h"
 
+#include "base/budget.h"
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/events.h"
@@ -42,7 +43,7 @@
 #define CONNECTION_MEMORY_BYTES ((size_t)64 << 10)
 
 struct http_limits {
-    size_t json_bytes, json_depth, buffered_bytes;
+    size_t json_bytes, json_depth;
     uint64_t stall_ms, idle_ms, keepalive_ms;
     size_t connections;
 };
@@ -66,7 +67,7 @@ struct http_server {
     struct list connections; /* Among those with no request, the longest unused is first. */
     size_t connection_count;
     struct lingerers *lingerers;
-    size_t buffered_bytes; /* Of all request bodies held in memory. */
+    struct budget *budget;
 };
 
 struct http_connection {
@@ -93,7 +94,7 @@ struct http_body {
     int64_t size;
     size_t max_values, limit;
     struct buffer content;
-    size_t charged_bytes; /* Its share of the server's buffered_bytes. */
+    struct holding holding;
     size_t size_at_last_deadline;
     struct parse_job *parsing;
 };
@@ -105,6 +106,7 @@ struct http_reply {
     int64_t size;
     json_t *headers; /* An array of [name, value]. */
     struct outbox *outbox;
+    struct holding holding;
     size_t written;
     bool owes_drained;
     bool headers_pushed;
@@ -144,7 +146,8 @@ const struct field http_settings[] = {
     { .name = "max_json_depth", .type = FIELD_INTEGER, .min = 8, .max = 1024, .fallback = "64",
       .help = "How deeply a JSON body may nest." },
     { .name = "max_buffered_bytes", .type = FIELD_INTEGER, .min = 1024, .fallback = "268435456",
-      .help = "Request bodies held in memory, over all connections; past it a request gets 503." },
+      .help = "Memory held for all clients: request bodies, unread replies and results that wait to be fetched. Past it "
+              "those that nobody reads are dropped, and a body that does not fit gets 503." },
     { .name = "stall_timeout_s", .type = FIELD_NUMBER, .min = 0.1, .max = 86400, .fallback = "30",
       .help = "A client that makes no headway with its request or its reply for this long is disconnected." },
     { .name = "idle_timeout_s", .type = FIELD_NUMBER, .min = 0.1, .max = 86400, .fallback = "120",
@@ -312,6 +315,11 @@ bool http_server_is_on_loopback(const struct http_request *self)
     return self->server->on_loopback;
 }
 
+struct budget *http_server_budget(const struct http_request *self)
+{
+    return self->server->budget;
+}
+
 void http_mount(struct http_request *self, const char *prefix, http_describe_fn *describe)
 {
     self->prefix_size = strlen(prefix);
@@ -426,6 +434,7 @@ void http_stream_begin(struct http_request *self, int status, const char *conten
 static void on_outbox_filled(void *arg)
 {
     struct http_request *self = arg;
+    holding_set(&self->reply.holding, outbox_memory(self->reply.outbox));
     self->reply.owes_drained = true;
     if (self->reply.filler_timer)
         timer_start(self->reply.filler_timer, self->reply.filler_interval_ms);
@@ -438,6 +447,7 @@ void http_stream_write(struct http_request *self, const void *data, size_t size)
         return;
     self->reply.written += size;
     outbox_write(self->reply.outbox, data, size);
+    holding_set(&self->reply.holding, outbox_memory(self->reply.outbox));
 }
 
 size_t http_stream_written(const struct http_request *self)
@@ -447,8 +457,10 @@ size_t http_stream_written(const struct http_request *self)
 
 void http_stream_json_line(struct http_request *self, const json_t *value)
 {
-    if (self->reply.state == REPLY_STREAMING)
-        outbox_write_json_line(self->reply.outbox, value);
+    if (self->reply.state != REPLY_STREAMING)
+        return;
+    outbox_write_json_line(self->reply.outbox, value);
+    holding_set(&self->reply.holding, outbox_memory(self->reply.outbox));
 }
 
 void http_stream_end_with_json(struct http_request *self, const json_t *value)
@@ -545,6 +557,7 @@ void http_upgrade_close(struct http_request *self)
 
 static void free_reply(struct http_reply *self)
 {
+    holding_set(&self->holding, 0);
     outbox_destroy(&self->outbox);
     json_decref(self->headers);
     buffer_free(&self->filler);
@@ -582,6 +595,8 @@ static ssize_t pull(void *arg, uint64_t position, char *out, size_t room)
         size = size < room ? size : room;
         memcpy(out, ready, size);
         outbox_consume(reply->outbox, size);
+        holding_set(&reply->holding, outbox_memory(reply->outbox));
+        holding_touch(&reply->holding);
         expect_progress(self->connection);
         return (ssize_t)size;
     }
@@ -750,7 +765,7 @@ static void gather(struct http_request *self, const char *data, size_t size)
         refuse_size(self);
         return;
     }
-    if (self->server->buffered_bytes + size > self->server->limits.buffered_bytes) {
+    if (!budget_can_pin(self->server->budget, size)) {
         struct error err;
         error_set(&err, ERR_UNAVAILABLE, "too many large requests are arriving at once; try again shortly");
         err.retry_after_s = 1;
@@ -758,8 +773,7 @@ static void gather(struct http_request *self, const char *data, size_t size)
         return;
     }
     buffer_append(&body->content, data, size);
-    self->server->buffered_bytes += size;
-    body->charged_bytes += size;
+    holding_set(&body->holding, body->content.size);
     if (body->content.size - body->size_at_last_deadline >= HEADWAY_BYTES) {
         body->size_at_last_deadline = body->content.size;
         expect_progress(self->connection);
@@ -781,8 +795,7 @@ static void take_body(struct http_request *self, const char *data, size_t size)
 
 static void release_content(struct http_request *self)
 {
-    self->server->buffered_bytes -= self->body.charged_bytes;
-    self->body.charged_bytes = 0;
+    holding_set(&self->body.holding, 0);
     buffer_free(&self->body.content);
 }
 
@@ -852,13 +865,34 @@ static void free_body(struct http_request *self)
 
 /* A connection's deadline and hang-up */
 
+/* The daemon notices the dead socket and cleans up in its usual way. */
+static void cut_off(struct http_connection *self)
+{
+    if (is_sending(self)) {
+        /* A reset, so that Linux does not keep the unsent bytes either. */
+        struct linger at_once = { .l_onoff = 1 };
+        setsockopt(self->fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    }
+    shutdown(self->fd, SHUT_RDWR);
+}
+
+static void give_up_reply(struct holding *holding)
+{
+    struct http_request *self = container_of(holding, struct http_request, reply.holding);
+    log_warning("http_reply_dropped", "request_id", self->id, "cause", "unread, past http.max_buffered_bytes");
+    holding_set(holding, 0);
+    outbox_destroy(&self->reply.outbox);
+    self->reply.outbox = outbox_new(self->server->loop, on_outbox_filled, self);
+    drop_request(self);
+    cut_off(self->connection);
+}
+
 static bool door_waits_on(const struct http_connection *self)
 {
     const struct http_request *request = self->request;
     return is_sending(self) && !self->hung_up && request->hooks->stalled && request->hooks->stalled(request->arg);
 }
 
-/* The daemon notices the dead socket and cleans up in its usual way. */
 static void on_deadline(void *arg)
 {
     struct http_connection *self = arg;
@@ -872,12 +906,7 @@ static void on_deadline(void *arg)
     } else if (self->request && !self->hung_up) {
         log_info("http_client_stalled", "request_id", self->request->id);
     }
-    if (is_sending(self)) {
-        /* A reset, so that Linux does not keep the unsent bytes either. */
-        struct linger at_once = { .l_onoff = 1 };
-        setsockopt(self->fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-    }
-    shutdown(self->fd, SHUT_RDWR);
+    cut_off(self);
 }
 
 /* So that connections which never send a request cannot lock everyone else out. */
@@ -995,6 +1024,8 @@ static struct http_request *request_new(struct http_connection *connection, cons
     self->started_ms = clock_monotonic_ms();
     self->reply.headers = json_array();
     self->reply.outbox = outbox_new(self->server->loop, on_outbox_filled, self);
+    holding_init(&self->reply.holding, self->server->budget, give_up_reply);
+    holding_init(&self->body.holding, self->server->budget, NULL);
     connection->request = self;
     choose_id(self);
     http_add_header(self, "X-Request-Id", self->id);
@@ -1111,7 +1142,6 @@ static struct http_limits read_limits(const json_t *settings)
         .connections = (size_t)json_get_integer(settings, "max_connections", 0),
         .json_bytes = (size_t)json_get_integer(settings, "max_json_bytes", 0),
         .json_depth = (size_t)json_get_integer(settings, "max_json_depth", 0),
-        .buffered_bytes = (size_t)json_get_integer(settings, "max_buffered_bytes", 0),
         .stall_ms = milliseconds(settings, "stall_timeout_s"),
         .idle_ms = milliseconds(settings, "idle_timeout_s"),
         .keepalive_ms = milliseconds(settings, "keepalive_s"),
@@ -1161,10 +1191,12 @@ static int start(struct http_server *self, const char *address, struct error *er
     return listen_fd < 0 ? -1 : start_daemon(self, &listen_fd, err);
 }
 
-struct http_server *http_server_new(uv_loop_t *loop, const char *address, json_t *settings, struct error *err)
+struct http_server *http_server_new(uv_loop_t *loop, struct budget *budget, const char *address, json_t *settings,
+                                    struct error *err)
 {
     struct http_server *self = xnew(struct http_server);
     self->loop = loop;
+    self->budget = budget;
     self->settings = json_incref(settings);
     self->limits = read_limits(settings);
     self->lingerers = lingerers_new(loop);

@@ -5,6 +5,7 @@
 
 #include <uv.h>
 
+struct budget;
 struct http_request;
 struct http_server;
 
@@ -21,7 +22,8 @@ struct http_handler {
 extern const struct field http_settings[];
 
 /* Listens on `address`: HOST:PORT, [IPV6]:PORT or PORT. `settings` is the checked section, and is referenced. */
-struct http_server *http_server_new(uv_loop_t *loop, const char *address, json_t *settings, struct error *err);
+struct http_server *http_server_new(uv_loop_t *loop, struct budget *budget, const char *address, json_t *settings,
+                                    struct error *err);
 /* Call it before the loop runs. */
 void http_server_set_handler(struct http_server *self, struct http_handler handler);
 /* "http://HOST:PORT", with the port that was bound. */

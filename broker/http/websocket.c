@@ -1,5 +1,6 @@
 #include "broker/http/websocket.h"
 
+#include "base/budget.h"
 #include "base/events.h"
 #include "base/list.h"
 #include "base/memory.h"
@@ -40,7 +41,7 @@ struct websocket {
     struct timer *deadline, *resume;
     unsigned silent_intervals;
     struct list frames;
-    size_t queued_bytes;
+    struct holding queued;
 };
 
 static void drop(struct websocket *self)
@@ -54,10 +55,18 @@ static void drop(struct websocket *self)
 
 static void remove_frame(struct websocket *self, struct frame *frame)
 {
-    self->queued_bytes -= sizeof(*frame) + frame->bytes.size;
+    holding_set(&self->queued, self->queued.bytes - sizeof(*frame) - frame->bytes.size);
     list_remove(&frame->link);
     buffer_free(&frame->bytes);
     free(frame);
+}
+
+static void give_up_frames(struct holding *holding)
+{
+    struct websocket *self = container_of(holding, struct websocket, queued);
+    list_each (frame, &self->frames, struct frame, link)
+        remove_frame(self, frame);
+    drop(self);
 }
 
 static void flush(struct websocket *self)
@@ -69,6 +78,8 @@ static void flush(struct websocket *self)
         /* What the peer sent before it went is still to be read, and the end of that drops the socket. */
         if (sent < 0 && errno != EAGAIN && errno != EINTR)
             frame->sent = frame->bytes.size;
+        if (sent > 0)
+            holding_touch(&self->queued);
         frame->sent += sent > 0 ? (size_t)sent : 0;
         if (frame->sent < frame->bytes.size)
             break;
@@ -86,7 +97,7 @@ static void enqueue(struct websocket *self, struct buffer *bytes)
     bool was_idle = list_empty(&self->frames);
     struct frame *frame = xnew(struct frame);
     frame->bytes = *bytes;
-    self->queued_bytes += sizeof(*frame) + bytes->size;
+    holding_set(&self->queued, self->queued.bytes + sizeof(*frame) + bytes->size);
     list_append(&self->frames, &frame->link);
     if (was_idle)
         flush(self);
@@ -156,7 +167,7 @@ static void deliver(void *arg)
             answer_close(self);
         else if (message.opcode == WEBSOCKET_PONG)
             take_pong(self, &message);
-        else if (message.opcode == WEBSOCKET_PING && self->queued_bytes < PONG_BACKLOG_BYTES)
+        else if (message.opcode == WEBSOCKET_PING && self->queued.bytes < PONG_BACKLOG_BYTES)
             websocket_send(self, WEBSOCKET_PONG, message.data, message.size);
         else if (message.opcode == WEBSOCKET_TEXT || message.opcode == WEBSOCKET_BINARY)
             self->options.hooks->message(self->options.arg, &message);
@@ -252,6 +263,7 @@ struct websocket *websocket_accept(uv_loop_t *loop, struct http_request *request
     self->deadline = timer_new(loop, on_deadline, self);
     self->resume = timer_new(loop, deliver, self);
     list_init(&self->frames);
+    holding_init(&self->queued, http_server_budget(request), give_up_frames);
     timer_start(self->deadline, PING_INTERVAL_MS);
 
     char accept[WEBSOCKET_ACCEPT_SIZE];
@@ -266,7 +278,7 @@ struct websocket *websocket_accept(uv_loop_t *loop, struct http_request *request
 
 size_t websocket_queued_bytes(const struct websocket *self)
 {
-    return self->queued_bytes;
+    return self->queued.bytes;
 }
 
 void websocket_set_paused(struct websocket *self, bool paused)

@@ -135,12 +135,20 @@ static struct task *named_task(struct call *call)
 {
     const char *task_id = json_get_text(call->args, "task_id");
     struct task *task = tasks_find(call->sandbox, task_id);
-    if (!task) {
-        struct error err;
-        error_set_code(&err, ERR_NOT_FOUND, "task_not_found", "sandbox %s has no task %s", call->sandbox->id, task_id);
-        call_fail(call, &err);
+    struct error err;
+    if (task && !task->was_dropped) {
+        holding_touch(&task->holding);
+        return task;
     }
-    return task;
+    if (task)
+        error_set_code(
+            &err, ERR_GONE, "reply_expired",
+            "task %s has ended, but its output and result were dropped to stay within http.max_buffered_bytes",
+            task_id);
+    else
+        error_set_code(&err, ERR_NOT_FOUND, "task_not_found", "sandbox %s has no task %s", call->sandbox->id, task_id);
+    call_fail(call, &err);
+    return NULL;
 }
 
 static void get_task(struct call *call)

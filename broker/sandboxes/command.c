@@ -152,7 +152,7 @@ static void watch_output(struct command *self, enum output_stream stream, int fd
 {
     struct output *output = &self->outputs[stream];
     output->fd = fd;
-    output->watch = watch_new(self->loop, fd, on_output_readable, output);
+    output->watch = watch_new_yielding(self->loop, fd, on_output_readable, output);
     watch_set(output->watch, self->paused ? 0 : UV_READABLE);
 }
 

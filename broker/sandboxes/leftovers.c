@@ -67,7 +67,7 @@ void leftovers_add(struct leftovers *self, int fd)
     struct leftover *pipe = xnew(struct leftover);
     *pipe = (struct leftover){ .owner = self,
                                .fd = fd,
-                               .watch = watch_new(self->loop, fd, on_readable, pipe),
+                               .watch = watch_new_yielding(self->loop, fd, on_readable, pipe),
                                .rest = timer_new(self->loop, on_rested, pipe) };
     list_append(&self->pipes, &pipe->link);
     self->count++;

@@ -34,13 +34,21 @@ struct task *tasks_find(const struct sandbox *sandbox, const char *task_id)
     return NULL;
 }
 
+static void drop_result(struct holding *holding)
+{
+    struct task *self = container_of(holding, struct task, holding);
+    for (size_t i = 0; i < COUNT_OF(self->output); i++)
+        clip_free(&self->output[i]);
+    json_decref(take_ptr(&self->result));
+    self->was_dropped = true;
+    holding_set(holding, 0);
+}
+
 static void forget(struct task *self)
 {
     list_remove(&self->link);
     list_remove(&self->observer.link);
-    for (size_t i = 0; i < COUNT_OF(self->output); i++)
-        clip_free(&self->output[i]);
-    json_decref(self->result);
+    drop_result(&self->holding);
     json_decref(self->error);
     free(self->id);
     free(self);
@@ -51,13 +59,13 @@ static void forget_oldest(struct sandbox *sandbox, const struct task *kept, size
     size_t count = 0, bytes = 0;
     list_each (task, &sandbox->tasks, struct task, link) {
         count += task->state != TASK_RUNNING;
-        bytes += task->weight;
+        bytes += task->holding.bytes;
     }
     list_each (task, &sandbox->tasks, struct task, link) {
         if (task->state == TASK_RUNNING || task == kept || (count <= MAX_FINISHED && bytes <= most_bytes))
             continue;
         count--;
-        bytes -= task->weight;
+        bytes -= task->holding.bytes;
         forget(task);
     }
 }
@@ -83,6 +91,7 @@ struct task *task_new(struct sandbox *sandbox, const char *id, const char *opera
                            .observer.changed = on_sandbox_changed,
                            .stop = stop,
                            .stop_arg = stop_arg };
+    holding_init(&self->holding, sandbox->broker->budget, drop_result);
     list_init(&self->waiters);
     list_append(&sandbox->tasks, &self->link);
     sandbox_observe(sandbox, &self->observer);
@@ -112,9 +121,10 @@ void task_finish(struct task *self, const json_t *reply, const struct error *err
     self->result = json_incref((json_t *)reply);
     if (err)
         self->error = json_pack("{ss so}", "code", err->code, "message", json_text(err->message));
-    self->weight = json_weight(reply);
+    size_t weight = json_weight(reply);
     for (size_t i = 0; i < COUNT_OF(self->output); i++)
-        self->weight += 2 * self->output[i].head.size + self->output[i].tail.size;
+        weight += 2 * self->output[i].head.size + self->output[i].tail.size;
+    holding_set(&self->holding, weight);
     task_wake_waiters(self);
     struct sandbox *sandbox = take_ptr(&self->sandbox);
     if (sandbox->state == SANDBOX_ENDED)

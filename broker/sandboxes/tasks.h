@@ -2,6 +2,7 @@
  * A running task holds its sandbox, and finished ones go with it. Loop thread only. */
 #pragma once
 
+#include "base/budget.h"
 #include "base/clip.h"
 #include "base/events.h"
 #include "base/output_stream.h"
@@ -34,7 +35,8 @@ struct task {
     struct list waiters;
     event_fn *stop; /* NULL once it has been asked to. */
     void *stop_arg;
-    size_t weight;
+    struct holding holding; /* Once it has finished. */
+    bool was_dropped;       /* Its output and result, for the budget. */
 };
 
 MUST_USE int tasks_check_room(const struct sandbox *sandbox, struct error *err);

@@ -136,7 +136,7 @@ struct output_pipe *output_pipe_new(uv_loop_t *loop, int fd, const char *key, ou
                                   .text = text,
                                   .arg = arg,
                                   .fd = fd,
-                                  .watch = watch_new(loop, fd, on_readable, self),
+                                  .watch = watch_new_yielding(loop, fd, on_readable, self),
                                   .resume = timer_new(loop, on_resume, self) };
     memcpy(self->tag, key, MARK_TAG_BYTES);
     watch_set(self->watch, UV_READABLE);

@@ -42,8 +42,8 @@ static const char *open_port_server(void *arg, struct error *err)
 {
     struct port_server *self = arg;
     if (!self->server)
-        self->server =
-            http_server_new(self->broker->loop, "127.0.0.1:0", json_object_get(self->broker->config, "http"), err);
+        self->server = http_server_new(self->broker->loop, self->broker->budget, "127.0.0.1:0",
+                                       json_object_get(self->broker->config, "http"), err);
     if (self->server && !self->doors)
         self->doors = doors_new_for_ports(self->broker, self->server);
     return self->server ? http_server_url(self->server) : NULL;

@@ -68,7 +68,7 @@ static int start(struct service *self, const struct broker_flags *flags, const c
     if (local_broker_open(&self->local, BROKER_SERVE, flags, listen, err) < 0)
         return -1;
     struct broker *broker = self->local.broker;
-    self->server = http_server_new(broker->loop, json_get_text(broker->config, "listen"),
+    self->server = http_server_new(broker->loop, broker->budget, json_get_text(broker->config, "listen"),
                                    json_object_get(broker->config, "http"), err);
     if (!self->server)
         return -1;

@@ -601,7 +601,8 @@ static struct connection *connection_new(struct attachment *attachment, const ch
         (struct frontend){ .hooks = &hooks, .hub = hub, .attachment = attachment, .sessions = json_object() };
     self->session_id = xstrdup(session_id);
     self->absence = timer_new(hub->chain.broker->loop, on_absence, self);
-    outlet_init(&self->frontend.outlet, session_id && *session_id && !attachment->for_one_socket);
+    outlet_init(&self->frontend.outlet, hub->chain.broker->budget,
+                session_id && *session_id && !attachment->for_one_socket);
     chain_init(&self->hold, hub->chain.broker, JUPYTER_DOOR, attachment->principal, NULL);
     each_lane (lane, self)
         lane_init(lane, self, (enum jmsg_channel)((lane - self->lanes) % JMSG_CHANNEL_COUNT));

@@ -25,22 +25,46 @@ struct kept_message {
     size_t size;
 };
 
-void outlet_init(struct outlet *self, bool keeps)
+static void count_kept(struct outlet *self, size_t bytes)
 {
-    *self = (struct outlet){ .skipping = { SKIP_ABOVE_BYTES, .resume_bytes = RESUME_BELOW_BYTES }, .keeps = keeps };
-    list_init(&self->kept);
+    self->kept_bytes = bytes;
+    /* A message is held both parsed and as text. */
+    holding_set(&self->holding, 2 * bytes);
 }
 
 static void forget(struct outlet *self, struct kept_message *kept)
 {
-    self->kept_bytes -= kept->size;
+    count_kept(self, self->kept_bytes - kept->size);
     list_remove(&kept->link);
     jmsg_unref(&kept->message);
     free(kept);
 }
 
+static void lose_oldest(struct outlet *self, size_t most_bytes)
+{
+    list_each (oldest, &self->kept, struct kept_message, link) {
+        if (self->kept_bytes <= most_bytes)
+            break;
+        self->lost_number = oldest->number;
+        forget(self, oldest);
+    }
+}
+
+static void give_up_kept(struct holding *holding)
+{
+    lose_oldest(container_of(holding, struct outlet, holding), 0);
+}
+
+void outlet_init(struct outlet *self, struct budget *budget, bool keeps)
+{
+    *self = (struct outlet){ .skipping = { SKIP_ABOVE_BYTES, .resume_bytes = RESUME_BELOW_BYTES }, .keeps = keeps };
+    list_init(&self->kept);
+    holding_init(&self->holding, budget, give_up_kept);
+}
+
 void outlet_confirm(struct outlet *self, uint64_t number)
 {
+    holding_touch(&self->holding);
     if (number >= self->lost_number)
         self->lost_number = 0;
     list_each (kept, &self->kept, struct kept_message, link) {
@@ -64,13 +88,8 @@ static void keep(struct outlet *self, enum jmsg_channel channel, struct jmsg *me
                                      .number = ++self->last_number,
                                      .size = jmsg_size(message) + KEPT_OVERHEAD_BYTES };
     list_append(&self->kept, &newest->link);
-    self->kept_bytes += newest->size;
-    list_each (oldest, &self->kept, struct kept_message, link) {
-        if (self->kept_bytes <= MAX_KEPT_BYTES)
-            break;
-        self->lost_number = oldest->number;
-        forget(self, oldest);
-    }
+    count_kept(self, self->kept_bytes + newest->size);
+    lose_oldest(self, MAX_KEPT_BYTES);
 }
 
 static void transmit(struct outlet *self, enum jmsg_channel channel, struct jmsg *message, uint64_t number)

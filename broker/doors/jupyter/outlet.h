@@ -2,7 +2,7 @@
  * keeps them does so until the frontend confirms them, and sends them again on its next socket. */
 #pragma once
 
-#include "base/list.h"
+#include "base/budget.h"
 #include "broker/doors/skipping.h"
 #include "broker/http/websocket.h"
 #include "jmsg/packet.h"
@@ -22,10 +22,11 @@ struct outlet {
     bool keeps;
     struct list kept;
     size_t kept_bytes;
+    struct holding holding;
     uint64_t last_number, lost_number; /* Of the newest message, and of the newest that had to go unconfirmed. */
 };
 
-void outlet_init(struct outlet *self, bool keeps);
+void outlet_init(struct outlet *self, struct budget *budget, bool keeps);
 /* Sends on `socket` from now on, beginning with what is kept. */
 void outlet_connect(struct outlet *self, struct websocket *socket, enum dialect dialect);
 /* For the socket's `received`. */
