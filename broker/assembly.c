@@ -26,6 +26,7 @@
 #include "broker/sandboxes/registry.h"
 #include "broker/snapshots/snapshots.h"
 #include "broker/store/store.h"
+#include "broker/store/tenure.h"
 #include "broker/workspaces/workspaces.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/changes/watcher.h"
@@ -49,6 +50,7 @@ enum drain_step { DRAIN_WAITING, DRAIN_SAVING, DRAIN_ENDING };
 
 struct assembly {
     struct broker broker;
+    struct tenure *tenure;
     struct timer *timer;
     struct broker_options options;
     struct reload_source source;
@@ -123,6 +125,11 @@ static int apply_options(json_t *config, const struct broker_options *options, s
     }
     if (options->mode == BROKER_ONE_OFF)
         json_object_set_new(json_object_get(config, "kernel"), "template", json_false());
+    if (json_get_bool(json_object_get(config, "handover"), "enabled") &&
+        strcmp(json_get_text(config, "drain_waits_for"), "calls") != 0)
+        return error_set(
+            err, ERR_INVALID,
+            "drain_waits_for: must be \"calls\" with handover.enabled, since no request reaches a stopping server");
     return config_recheck(config, err);
 }
 
@@ -167,10 +174,44 @@ static void on_spawner_died(void *arg)
     raise(SIGTERM);
 }
 
-static int build_sandboxing(struct broker *self, struct error *err)
+static char *state_folder_of(const struct broker *self)
 {
     const char *given = json_get_text(self->config, "state_dir");
-    auto_free char *state_folder = given ? xstrdup(given) : store_default_folder();
+    return given ? xstrdup(given) : store_default_folder();
+}
+
+static int read_config(struct assembly *assembly, struct error *err)
+{
+    struct broker *self = &assembly->broker;
+    json_decref(self->config);
+    if (!(self->config = load_config(&assembly->source, err)))
+        return -1;
+    config_set_log_level(self->config, assembly->options.mode == BROKER_SERVE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING);
+    return 0;
+}
+
+/* Before anything is read from the folder, which may change while this waits. */
+static int take_state_folder(struct assembly *assembly, struct error *err)
+{
+    struct broker *self = &assembly->broker;
+    auto_free char *folder = state_folder_of(self);
+    json_auto_t *handover = json_incref(section(self, "handover"));
+    if (!(assembly->tenure = tenure_new(folder, handover, err)))
+        return -1;
+    if (!tenure_was_waited_for(assembly->tenure))
+        return 0;
+    /* The other server may have reloaded the file meanwhile, and a key that it dropped must not come back. */
+    if (read_config(assembly, err) < 0)
+        return -1;
+    auto_free char *named_now = state_folder_of(self);
+    if (strcmp(folder, named_now) != 0 || !json_equal(handover, section(self, "handover")))
+        return error_set(err, ERR_CONFLICT, "state_dir or handover changed while this server stood by: start it again");
+    return 0;
+}
+
+static int build_sandboxing(struct broker *self, struct error *err)
+{
+    auto_free char *state_folder = state_folder_of(self);
     bool built = (self->spawner = spawner_new(self->loop, section(self, "confinement"), on_spawner_died, self, err)) &&
                  (self->gateway = gateway_new(section(self, "egress"), err)) &&
                  (self->languages = languages_new(section(self, "languages"), err)) &&
@@ -297,11 +338,9 @@ struct broker *broker_new(uv_loop_t *loop, const struct broker_options *options,
     assembly->options = *options;
     assembly->source = (struct reload_source){ .path = options->config_path, .load = load_config };
     self->reload = options->mode == BROKER_SERVE ? reload : NULL;
-    self->config = load_config(&assembly->source, err);
     assembly->timer = timer_new(loop, on_drain_check, assembly);
-    if (self->config)
-        config_set_log_level(self->config, options->mode == BROKER_SERVE ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING);
-    if (!self->config || build_sandboxing(self, err) < 0 || build_state(self, options->mode, err) < 0 ||
+    if (read_config(assembly, err) < 0 || (options->mode == BROKER_SERVE && take_state_folder(assembly, err) < 0) ||
+        build_sandboxing(self, err) < 0 || build_state(self, options->mode, err) < 0 ||
         build_core(self, options, err) < 0)
         broker_destroy(&self);
     return self;
@@ -446,5 +485,6 @@ void broker_destroy(struct broker **pointer)
     trends_destroy(&self->trends);
     feed_destroy(&self->feed);
     json_decref(self->config);
+    tenure_destroy(&assembly->tenure);
     free(assembly);
 }

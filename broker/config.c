@@ -16,6 +16,7 @@
 #include "broker/languages/shown_paths.h"
 #include "broker/sandboxes/registry.h"
 #include "broker/snapshots/snapshots.h"
+#include "broker/store/tenure.h"
 #include "broker/workspaces/workspaces.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "sandbox/client/spawner.h"
@@ -66,6 +67,7 @@ const struct field config_fields[] = {
     { "drain_waits_for", FIELD_STRING, .fallback = "\"calls\"",
       .choices = (const char *const[]){ "calls", "sandboxes", NULL },
       .help = "Whether a stopping broker waits for running calls, or for the last sandbox to end." },
+    SECTION("handover", handover_settings),
     SECTION("limits", limit_fields),
     { "profiles", FIELD_MAP, .fallback = "{}", .max = 64, .item = &profile_field,
       .help = "What sandboxes are given, by the profile's name. `standard` and `restricted` are built in, and entries "

@@ -1212,6 +1212,14 @@ void http_server_set_handler(struct http_server *self, struct http_handler handl
     self->handler = handler;
 }
 
+void http_server_stop_listening(struct http_server *self)
+{
+    /* Connections that are still in the queue would be reset, and look as if their requests might have run. */
+    MHD_run(self->daemon);
+    auto_fd int listen_fd = MHD_quiesce_daemon(self->daemon);
+    wake_daemon(self);
+}
+
 const char *http_server_url(const struct http_server *self)
 {
     return self->url;

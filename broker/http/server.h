@@ -32,3 +32,5 @@ const char *http_server_url(const struct http_server *self);
 size_t http_server_unsent_replies(const struct http_server *self);
 /* Ends every request, running its `closed` hook, and every upgraded socket. Destroy the doors afterwards. */
 void http_server_destroy(struct http_server **self);
+/* New connections are refused from now on. Open ones are served. */
+void http_server_stop_listening(struct http_server *self);

@@ -2,12 +2,9 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/whole_file.h"
 
-#include <fcntl.h>
 #include <pwd.h>
 #include <string.h>
-#include <sys/file.h>
 
 #define MAX_BATCH 64
 #define CHECKPOINT_AFTER_IDLE_NS UINT64_C(2000000000)
@@ -15,7 +12,6 @@
 struct store {
     char *folder;
     bool temporary;
-    int lock_fd;
     uv_async_t wake;
     size_t unanswered; /* Jobs whose `done` has not run. */
 
@@ -226,7 +222,6 @@ static struct store *store_new(uv_loop_t *loop, const char *folder)
 {
     struct store *self = xnew(struct store);
     self->folder = absolute_folder(folder);
-    self->lock_fd = -1;
     list_init(&self->queued);
     list_init(&self->finished);
     if (uv_mutex_init(&self->mutex) || uv_cond_init(&self->has_work) || uv_cond_init(&self->has_finished) ||
@@ -243,24 +238,6 @@ struct store *store_open_temporary(uv_loop_t *loop, const char *folder)
     return self;
 }
 
-static int lock_folder(struct store *self, struct error *err)
-{
-    if (make_folders(self->folder, 0700, err) < 0)
-        return error_wrap(err, "make the state folder");
-    auto_free char *path = xasprintf("%s/lock", self->folder);
-    self->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (self->lock_fd < 0)
-        return error_errno(err, "open %s", path);
-    if (flock(self->lock_fd, LOCK_EX | LOCK_NB) == 0)
-        return 0;
-    if (errno != EWOULDBLOCK)
-        return error_errno(err, "lock %s", path);
-    return error_set(err, ERR_CONFLICT,
-                     "another cellblock server is using the state folder %s; stop it, or choose "
-                     "another folder with --state-dir",
-                     self->folder);
-}
-
 /* No sandbox outlives the broker that held the lock before us. */
 static int end_stale_sandboxes(struct store_job *job, struct database *database, struct error *err)
 {
@@ -272,7 +249,7 @@ static int end_stale_sandboxes(struct store_job *job, struct database *database,
 struct store *store_open(uv_loop_t *loop, const char *folder, struct error *err)
 {
     struct store *self = store_new(loop, folder);
-    if (lock_folder(self, err) < 0 || !(self->database = database_open(self->folder, err)) ||
+    if (!(self->database = database_open(self->folder, err)) ||
         store_run(self, &(struct store_job){ .work = end_stale_sandboxes }, err) < 0)
         store_destroy(&self);
     return self;
@@ -307,7 +284,6 @@ void store_destroy(struct store **self)
         uv_thread_join(&store->thread);
     }
     database_close(&store->database);
-    fd_close(&store->lock_fd);
     uv_cond_destroy(&store->has_work);
     uv_cond_destroy(&store->has_finished);
     uv_mutex_destroy(&store->mutex);

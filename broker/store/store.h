@@ -15,8 +15,8 @@ struct store;
 /* $CELLBLOCK_STATE_DIR, else $XDG_STATE_HOME/cellblock, else ~/.local/state/cellblock. A new string. */
 char *store_default_folder(void);
 
-/* For a server. Makes `folder` (NULL: the default), locks it against a second broker, and opens or upgrades the
- * database. Blocks. A newer or damaged database is refused and left as it is. */
+/* For a server that has the tenure of `folder` (NULL: the default). Opens or upgrades the database. Blocks. A newer or
+ * damaged database is refused and left as it is. */
 struct store *store_open(uv_loop_t *loop, const char *folder, struct error *err);
 /* For `run` and `mcp`: the database is in memory and made on first use. `folder` (NULL: the default) is neither
  * made nor locked; it only says where named workspaces are. */

@@ -4,7 +4,7 @@ metadata:
   name: nodes
 spec:
   clusterIP: None
-  # A draining broker is not ready, yet its sandboxes must stay within reach.
+  # The proxy makes checks of its own, and must know the address of a broker that is starting.
   publishNotReadyAddresses: true
   selector: {app: cellblock}
   ports:
@@ -25,8 +25,8 @@ spec:
       labels: {app: cellblock}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8787"}
     spec:
-      # Above drain_s in cellblock.json.
-      terminationGracePeriodSeconds: 630
+      # Above drain_s in cellblock.json, with time for the last saves.
+      terminationGracePeriodSeconds: 90
       automountServiceAccountToken: false
       enableServiceLinks: false
       hostUsers: false
@@ -57,6 +57,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
+          # No memory limit: reaching it can kill the whole container. See "Running out of memory" in the guide.
           resources:
             requests: {cpu: "2", memory: 8Gi}
           securityContext:

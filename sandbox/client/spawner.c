@@ -177,6 +177,15 @@ const char *spawner_cgroup_version(const struct spawner *self)
     return (const char *[]){ "none", "v1", "v2" }[self->host.cgroups.version];
 }
 
+const char *spawner_oom_advice(const struct spawner *self)
+{
+    return self->host.dies_as_one
+               ? "memory.oom.group is set on a cgroup that the broker cannot change, so if the host or the container "
+                 "runs out of memory, the broker and every sandbox are killed together. On Kubernetes, set the "
+                 "kubelet's singleProcessOOMKill, or make the pod's cgroup writable"
+               : NULL;
+}
+
 const char *spawner_cgroup_advice(const struct spawner *self)
 {
     return self->host.cgroup_advice[0] ? self->host.cgroup_advice : NULL;

@@ -32,6 +32,8 @@ struct jail_enforcement spawner_enforcement(const struct spawner *self);
 const char *spawner_cgroup_version(const struct spawner *self);
 /* Why there is no cgroup and how to get one, or NULL. */
 const char *spawner_cgroup_advice(const struct spawner *self);
+/* NULL unless one process's death for want of memory can take the broker with it. */
+const char *spawner_oom_advice(const struct spawner *self);
 /* Whether each jail gets a host uid of its own, which takes a broker that runs as root. */
 bool spawner_separates_users(const struct spawner *self);
 

@@ -13,6 +13,7 @@
 
 /* On v2 a group with limited children may hold no process itself, so the broker moves into this child. */
 #define BROKER_LEAF "cellblock-broker"
+#define OOM_GROUP "memory.oom.group"
 #define SCOPE_WAIT_STEPS 2000
 #define SCOPE_WAIT_STEP_US 1000
 
@@ -164,6 +165,9 @@ static bool create_v2(struct cgroup_tree *tree)
     if (!hand_down(group, CGROUP_MEMORY) && !(errno == EBUSY && vacate(group) && hand_down(group, CGROUP_MEMORY)))
         return false;
 
+    /* The kubelet sets it, so that the host's killing of one sandbox's process would take the broker too. */
+    kernel_file_write(group, OOM_GROUP, "0");
+
     char path[CGROUP_PATH_SIZE];
     if (claim_folder(parent, clear_group, path, sizeof path) < 0)
         return false;
@@ -209,12 +213,27 @@ static const char *advise(const struct spawner_plan *plan, const struct cgroup_t
            "`systemd-run --user --scope -p Delegate=yes`";
 }
 
+static bool dies_as_one(void)
+{
+    auto_free char *folder = own_folder(NULL);
+    for (char *end = folder ? strchr(folder, '\0') : NULL; end; end = strrchr(folder, '/')) {
+        *end = '\0';
+        char text[8];
+        auto_free char *path = xasprintf("%s/" OOM_GROUP, folder);
+        kernel_file_read(AT_FDCWD, path, text, sizeof text);
+        if (text[0] == '1')
+            return true;
+    }
+    return false;
+}
+
 void cgroup_tree_create(const struct spawner_plan *plan, struct host *host)
 {
     struct cgroup_tree *tree = &host->cgroups;
     if (plan->use_cgroups && !create_v2(tree) && !create_v1(tree) && plan->ask_systemd && move_to_scope())
         create_v2(tree);
     snprintf(host->cgroup_advice, sizeof host->cgroup_advice, "%s", advise(plan, tree));
+    host->dies_as_one = dies_as_one();
 }
 
 void cgroup_tree_thaw(const struct cgroup_tree *tree)

@@ -24,6 +24,7 @@ struct host {
     uint32_t uid, gid;
     struct cgroup_tree cgroups;
     char cgroup_advice[400];
+    bool dies_as_one; /* If the host or a limit above the broker kills one process for memory, it kills all. */
 };
 
 enum workspace_kind { WORKSPACE_IN_MEMORY, WORKSPACE_TEMPORARY, WORKSPACE_GIVEN };

@@ -54,6 +54,8 @@ static void record_host(json_t *steps, const struct spawner *spawner)
     const char *advice = spawner_cgroup_advice(spawner);
     record(steps, "cgroup", advice ? "warning" : "ok", "%s%s%s", spawner_cgroup_version(spawner), advice ? ": " : "",
            advice ? advice : "");
+    if (spawner_oom_advice(spawner))
+        record(steps, "oom", "warning", "%s", spawner_oom_advice(spawner));
     struct jail_enforcement enforcement = spawner_enforcement(spawner);
     record_limit(steps, "memory_mb", enforcement.memory, "code can pass its limit for a moment before it is killed");
     record_limit(steps, "cpus", enforcement.cpus, "code can use every core");

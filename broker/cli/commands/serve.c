@@ -9,6 +9,7 @@
 #include "broker/doors/doors.h"
 #include "broker/http/server.h"
 #include "broker/store/store.h"
+#include "sandbox/client/spawner.h"
 
 #include <stdio.h>
 
@@ -53,6 +54,8 @@ static void on_signal(void *arg, int events)
         uv_stop(&self->local.loop);
         return;
     }
+    if (json_get_bool(json_object_get(self->local.broker->config, "handover"), "enabled"))
+        http_server_stop_listening(self->server);
     log_info("draining", "hint", "a second signal stops at once");
     broker_drain(self->local.broker, on_drained, self);
 }
@@ -72,6 +75,8 @@ static int start(struct service *self, const struct broker_flags *flags, const c
                                    json_object_get(broker->config, "http"), err);
     if (!self->server)
         return -1;
+    if (spawner_oom_advice(broker->spawner))
+        log_warning("oom_kills_all", "hint", spawner_oom_advice(broker->spawner));
     self->doors = doors_new(broker, self->server);
     broker->http_url = own_url;
     broker->http_arg = self->server;

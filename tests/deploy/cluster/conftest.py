@@ -63,17 +63,25 @@ def start_cluster(certificate, **settings):
         for name in "cellblock-0", "cellblock-1", "cellblock-2":
             nodes[name] = stack.enter_context(start_node(name, config))
             stack.callback(end_sandboxes, nodes[name])
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         env = {f"NODE_{name[-1]}": "{}:{}".format(*node.address) for name, node in nodes.items()}
-        env |= {"BIND": f"fd@{listener.fileno()}", "CERTIFICATE": str(certificate)}
-        command = ["/usr/sbin/haproxy", "-db", "-f", harness.ROOT / "deploy/cluster/haproxy.cfg"]
-        proxy = stack.enter_context(subprocess.Popen(command, env=env, pass_fds=[listener.fileno()]))
-        stack.callback(proxy.terminate)
-        cluster = Cluster(f"https://127.0.0.1:{listener.getsockname()[1]}", KEYS[0])
-        cluster.nodes, cluster.certificate, cluster.keys, cluster.config = nodes, certificate, KEYS, config
-        cluster.tls = ssl.create_default_context(cafile=certificate)
-        listener.close()
+        cluster = stack.enter_context(start_proxy(certificate, env | {"HOLD_S": "1"}))
+        cluster.nodes, cluster.keys, cluster.config = nodes, KEYS, config
         yield cluster
+
+
+@contextlib.contextmanager
+def start_proxy(certificate, env):
+    command = ["/usr/sbin/haproxy", "-db", "-f", harness.ROOT / "deploy/cluster/haproxy.cfg"]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        env = env | {"BIND": f"fd@{listener.fileno()}", "CERTIFICATE": str(certificate)}
+        cluster = Cluster(f"https://127.0.0.1:{listener.getsockname()[1]}", KEYS[0])
+        cluster.certificate, cluster.tls = certificate, ssl.create_default_context(cafile=certificate)
+        proxy = subprocess.Popen(command, env=env, pass_fds=[listener.fileno()])
+    with proxy:
+        try:
+            yield cluster
+        finally:
+            proxy.terminate()
 
 
 def end_sandboxes(node):

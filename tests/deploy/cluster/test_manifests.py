@@ -11,6 +11,7 @@ from harness import ROOT, conda_env, wait_until
 
 pytestmark = pytest.mark.conda("kubernetes")
 MANIFESTS = ROOT / "deploy/cluster"
+STANDBY = ROOT / "deploy/cluster-standby"
 
 
 def free_port():
@@ -59,8 +60,10 @@ def kubectl(tmp_path_factory, certificate):
         yield run
 
 
-def test_the_api_server_takes_the_manifests_and_the_pods_they_would_make(kubectl):
-    applied = kubectl("apply", "--validate=strict", "--warnings-as-errors", "-k", MANIFESTS)
+@pytest.mark.parametrize("folder", [MANIFESTS, STANDBY], ids=lambda folder: folder.name)
+def test_the_api_server_takes_the_manifests_and_the_pods_they_would_make(kubectl, folder):
+    kubectl("delete", "-n", "cellblock", "statefulset/cellblock", "--wait=false")  # Its volumes cannot change.
+    applied = kubectl("apply", "--validate=strict", "--warnings-as-errors", "-k", folder)
     assert applied.returncode == 0, applied.stderr
     for workload in "statefulset/cellblock", "deployment/proxy":
         spec = json.loads(kubectl("get", workload, "-n", "cellblock", "-o", "json").stdout)["spec"]
@@ -72,6 +75,33 @@ def test_the_api_server_takes_the_manifests_and_the_pods_they_would_make(kubectl
 
     misspelt = (MANIFESTS / "brokers.yaml").read_text().replace("hostUsers", "hostUser")
     assert "hostUser" in kubectl("apply", "--validate=strict", "--dry-run=server", "-f", "-", input=misspelt).stderr
+
+
+def test_a_standby_pod_is_the_node_that_the_proxy_takes_it_for_and_passes_its_probe(kubectl, serve, tmp_path):
+    rendered = kubectl(
+        "create", "--dry-run=client", "-k", STANDBY, "-o", "jsonpath={.spec.template.spec.containers[0]}\n"
+    )
+    containers = {each["name"]: each for each in map(json.loads, filter(None, rendered.stdout.splitlines()))}
+    (tmp_path / "cellblock").write_text('#!/bin/sh\necho "$CELLBLOCK_NODE $5"')
+    (tmp_path / "cellblock").chmod(0o755)
+    assert len(containers["haproxy"]["env"]) == 6
+    for variable in containers["haproxy"]["env"]:
+        env = {"POD_NAME": variable["value"].split(".")[0], "PATH": f"{tmp_path}:/usr/bin:/bin"}
+        node = f"cellblock-{variable['name'][-1]}"
+        assert subprocess.check_output(containers["broker"]["command"], env=env, text=True).split() == [
+            node,
+            f"/var/lib/cellblock/{node}",
+        ]
+
+    probe = containers["broker"]["livenessProbe"]["exec"]["command"][:-1]
+    with socket.socket() as other:
+        other.bind(("127.0.0.1", 0))
+        for address in (serve().address, other.getsockname()):
+            subprocess.run([*probe, "{}:{}".format(*address)], check=True)
+        other.listen()
+        with subprocess.Popen([*probe, "{}:{}".format(*other.getsockname())], stderr=subprocess.DEVNULL) as failing:
+            other.accept()[0].close()
+        assert failing.returncode == 1
 
 
 def test_the_brokers_config_file_is_valid(serve):
