@@ -165,6 +165,12 @@ int sandbox_start_spare(struct sandbox *self, context_done_fn *started, void *ar
     return 0;
 }
 
+void sandbox_stand_by(struct sandbox *self, bool stands_by)
+{
+    if (self->contexts && self->contexts->spare)
+        context_stand_by(self->contexts->spare, stands_by);
+}
+
 void sandbox_adapt_spare(struct sandbox *self)
 {
     const struct sandbox_record *record = &self->record;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <jansson.h>
+#include <stdbool.h>
 
 struct context;
 struct contexts;
@@ -43,5 +44,7 @@ void contexts_destroy(struct contexts **self, const char *reason);
 MUST_USE int sandbox_start_spare(struct sandbox *self,
                                  void (*started)(void *arg, json_t *reply, const struct error *err), void *arg,
                                  struct error *err);
+/* context_stand_by for that context. */
+void sandbox_stand_by(struct sandbox *self, bool stands_by);
 /* Gives that context the home and `env` of the record that the sandbox has been claimed with. */
 void sandbox_adapt_spare(struct sandbox *self);

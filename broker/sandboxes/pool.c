@@ -36,6 +36,7 @@ static struct sandbox *vacate(struct place *place, uint64_t refill_ms)
     list_remove(&place->link);
     list_remove(&place->observer.link);
     place->pool->count--;
+    sandbox_stand_by(sandbox, false);
     timer_start(place->pool->refill, refill_ms);
     free(place);
     return sandbox;
@@ -65,8 +66,14 @@ static void on_kernel_started(void *arg, json_t *reply, const struct error *err)
 static void on_refill(void *arg)
 {
     struct pool *self = arg;
-    if (!self->template_settled || self->filling || self->count >= self->size)
+    if (!self->template_settled || self->filling)
         return;
+    /* Only now, so that a burst of requests does not pay for it. */
+    if (self->count >= self->size) {
+        list_each (place, &self->places, struct place, link)
+            sandbox_stand_by(place->sandbox, true);
+        return;
+    }
     struct error err;
     struct sandbox_record record;
     record_init(&record, self->broker->config, self->profile);

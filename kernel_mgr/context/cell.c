@@ -235,8 +235,24 @@ static bool on_kernel_ended(struct turn *turn, const struct kernel_end *end)
         run_unprotected(self, &end->cause);
         return true;
     }
+    /* Its code has not been sent, so it gets what a cell that still waits would get. */
+    if (self->phase != CELL_RUNNING && is_closing(self)) {
+        struct error err;
+        error_set(&err, ERR_GONE, "%s; nothing ran", turn_queue_end_reason(turn->queue));
+        turn_refuse(turn, &err);
+        return false;
+    }
+    if (self->phase != CELL_RUNNING && end->kind == KERNEL_STOPPED) {
+        collector_destroy(&self->collector);
+        notices_free(&self->notices);
+        notices_free(&self->fork_notices);
+        self->phase = CELL_WAITING;
+        self->changed_env = false;
+        turn_wait_again(turn);
+        return false;
+    }
     if (self->phase != CELL_RUNNING) {
-        fail_unrun(self, is_closing(self) ? ERR_GONE : ERR_CONFLICT, "kernel_died", end->cause.message);
+        fail_unrun(self, ERR_CONFLICT, "kernel_died", end->cause.message);
         return false;
     }
     const char *name = end->kind == KERNEL_OUT_OF_MEMORY ? "OutOfMemory"

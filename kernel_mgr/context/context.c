@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define NOTICE_BYTES 4096
+#define UNUSED_MS 2000
 #define MAX_KERNEL_INFO_BYTES 65536
 
 struct context {
@@ -22,9 +23,21 @@ struct context {
     struct frontends *frontends;
     struct checkpoints checkpoints;
     struct saves *saves;
+    bool stands_by, had_kernel;
+    struct timer *unused; /* Runs from the end of standing by. */
 };
 
 /* What the kernel does */
+
+static void ignore_answer(void *arg, json_t *reply, const struct error *err)
+{
+    (void)arg, (void)reply, (void)err;
+}
+
+static void prefetch(struct context *self)
+{
+    silent_call(self->queue, "prefetch", NULL, 0, ignore_answer, NULL);
+}
 
 static void on_kernel_ready(void *arg)
 {
@@ -33,6 +46,7 @@ static void on_kernel_ready(void *arg)
         silent_run_first(self->queue, self->recipe.spec.init_code);
     saves_note_kernel_ready(self->saves);
     frontends_tell(self->frontends, CONTEXT_KERNEL_READY);
+    self->had_kernel = true;
 }
 
 static void on_kernel_unblocked(void *arg)
@@ -55,6 +69,10 @@ static void on_kernel_ended(void *arg, bool is_loss)
     const struct turn *running = turn_queue_status(self->queue).running;
     if (!turn_queue_end_reason(self->queue) && !(running && running->spare))
         frontends_tell(self->frontends, CONTEXT_KERNEL_LOST);
+    /* A kernel that could not start is not tried again and again. */
+    if (self->stands_by && self->had_kernel && !turn_queue_end_reason(self->queue))
+        prefetch(self);
+    self->had_kernel = false;
 }
 
 static void on_loss_settled(void *arg, const char *untold_cause)
@@ -168,6 +186,7 @@ void context_destroy(struct context **self, const char *reason)
     struct context *context = take_ptr(self);
     if (!context)
         return;
+    timer_destroy(&context->unused);
     saves_close(context->saves);
     turn_queue_close(context->queue, reason);
     checkpoints_clear(&context->checkpoints);
@@ -191,6 +210,29 @@ static struct turn *await_kernel(struct context *self, context_done_fn *done, vo
 void context_start(struct context *self, context_done_fn *done, void *arg)
 {
     await_kernel(self, done, arg);
+}
+
+/* Any request has the kernel give back, a little later, the pages that it copied in advance. */
+static void on_unused(void *arg)
+{
+    struct context *self = arg;
+    struct turn_queue_status status = turn_queue_status(self->queue);
+    timer_destroy(&self->unused);
+    if (kernel_is_ready(status.kernel) && !status.holds_state && !status.running && !status.waiting)
+        silent_run_first(self->queue, "");
+}
+
+void context_stand_by(struct context *self, bool stands_by)
+{
+    if (stands_by == self->stands_by)
+        return;
+    self->stands_by = stands_by;
+    if (stands_by) {
+        prefetch(self);
+    } else if (!self->unused) {
+        self->unused = timer_new(kernel_host_shared(turn_queue_config(self->queue)->host)->loop, on_unused, self);
+        timer_start(self->unused, UNUSED_MS);
+    }
 }
 
 void context_restart(struct context *self, context_done_fn *done, void *arg)

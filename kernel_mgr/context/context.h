@@ -29,6 +29,9 @@ struct context_config {
 struct context *context_new(struct kernel_host *host, struct jail *jail, const struct context_config *config);
 /* Starts the kernel now, if none runs. `done` (may be NULL) gets {generation} once it can run a cell. */
 void context_start(struct context *self, context_done_fn *done, void *arg);
+/* While it stands by, a Python context that nobody uses yet keeps a kernel ready: one that dies is replaced, and each
+ * spends memory on making its first cell quicker. */
+void context_stand_by(struct context *self, bool stands_by);
 /* Kills the kernel and its checkpoints, and clears the pointer. Waiting work fails with 410. A running cell is answered
  * with its output and a KernelDied that names `reason`, such as "the sandbox was deleted". */
 void context_destroy(struct context **self, const char *reason);

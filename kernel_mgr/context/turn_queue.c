@@ -195,6 +195,18 @@ void turn_follow_setup(struct turn *turn)
     list_append(place, &turn->link);
 }
 
+void turn_wait_again(struct turn *turn)
+{
+    struct turn_queue *self = turn->queue;
+    fork_request_cancel(&turn->fork);
+    kernel_process_destroy(&turn->spare);
+    self->running = NULL;
+    self->waiting++;
+    list_append(&self->turns, &turn->link);
+    turn_follow_setup(turn);
+    schedule(self);
+}
+
 /* The kernel's life */
 
 static void on_kernel_unblocked(void *arg)

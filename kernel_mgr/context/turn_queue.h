@@ -133,6 +133,8 @@ MUST_USE int turn_send(struct turn *turn, struct jmsg *request, struct error *er
 const struct round_trip *turn_trip(const struct turn *turn);
 /* The user's code has just been sent: from now on the kernel holds state. */
 void turn_mark_code_sent(struct turn *turn);
+/* Goes back to the front of the queue, behind any set-up, with its deadline. `begin` will run again. */
+void turn_wait_again(struct turn *turn);
 /* Makes `parked` the kernel, in place of any other. */
 void turn_adopt(struct turn *turn, struct kernel_process *parked);
 /* Interrupts the round trip until it ends, and kills the kernel after 2 s. */

@@ -30,7 +30,7 @@ enum kernel_origin { ORIGIN_TEMPLATE, ORIGIN_COLD, ORIGIN_STOCK, ORIGIN_COPY };
 enum kernel_state {
     KERNEL_STARTING,
     KERNEL_READY,
-    KERNEL_FORKING, /* It gives up its sockets for the fork, and binds new ones. */
+    KERNEL_FORKING,
     KERNEL_FAILING, /* Its process has exited or a channel has closed; the other and its last messages are awaited. */
     KERNEL_ENDING,  /* All is closed but its pipes, and `ended` is due. */
     KERNEL_DESTROYED,
@@ -232,8 +232,6 @@ static void await_rest_of_failure(struct kernel *self)
 static void on_channel_closed(void *arg, const struct error *err)
 {
     struct kernel *self = arg;
-    if (self->state == KERNEL_FORKING)
-        return;
     if (!self->exited) {
         self->end.kind = KERNEL_DIED;
         error_set_code(&self->end.cause, ERR_CONFLICT, "protocol", "the kernel was killed because %s",
@@ -418,20 +416,10 @@ void kernel_interrupt(struct kernel *self, unsigned attempt)
     kernel_process_interrupt(self->process);
 }
 
-static void on_fork_line(struct kernel *self, const char *event, const json_t *message)
+static void on_fork_line(struct kernel *self, const char *event)
 {
-    bool rebound = strcmp(event, "ready") == 0;
-    bool untouched = strcmp(event, "refused") == 0 && !json_get_bool(message, "rebound");
-    if (!rebound && !untouched)
+    if (strcmp(event, "forked") != 0 && strcmp(event, "refused") != 0)
         return;
-    struct error err;
-    if (rebound || !channels_are_whole(self->channels)) {
-        channels_destroy(&self->channels);
-        if (open_channels(self, &err) < 0) {
-            finish(self, KERNEL_DIED, &err);
-            return;
-        }
-    }
     timer_stop(self->deadline);
     self->state = KERNEL_READY;
     self->config.events->unblocked(self->config.arg);
@@ -444,7 +432,7 @@ struct fork_request *kernel_fork(struct kernel *self, fork_done_fn *done, void *
         struct fork_request *request = kernel_process_fork(self->process, timeout_ms, done, arg, err);
         if (request) {
             self->state = KERNEL_FORKING;
-            timer_start(self->deadline, timeout_ms);
+            timer_start(self->deadline, timeout_ms + FORK_GRACE_MS);
         }
         return request;
     }
@@ -540,7 +528,7 @@ static void on_said(void *arg, const json_t *message)
     const char *event = json_get_text(message, "event");
     const char *cause = json_get_text(message, "cause");
     if (event && self->state == KERNEL_FORKING) {
-        on_fork_line(self, event, message);
+        on_fork_line(self, event);
         return;
     }
     if (self->state != KERNEL_STARTING || self->channels || !event)

@@ -71,7 +71,7 @@ const struct field kernel_settings[] = {
       .min = 0.1,
       .max = 3600,
       .fallback = "30",
-      .help = "How long a fork or a checkpoint may take. A kernel that is stuck in one is then killed." },
+      .help = "How long a fork or a checkpoint may take. It is then given up." },
     { 0 },
 };
 

@@ -8,6 +8,10 @@
 #include <signal.h>
 #include <string.h>
 
+#define COPY_ENDED                                                                                                     \
+    "the copy ended before it was ready: the sandbox is out of memory, or something that is loaded crashed or hung "   \
+    "in it"
+
 struct kernel_process {
     uv_loop_t *loop;
     struct jail *jail;
@@ -112,7 +116,7 @@ static void report_end(struct kernel_process *self, const struct process_exit *e
 {
     lose_fork(self, "the process ended while it was being copied");
     if (self->birth)
-        fail_fork(self->birth, "fork_failed", "the copy ended at once; the sandbox may be out of memory");
+        fail_fork(self->birth, "fork_failed", COPY_ENDED);
     else
         self->events->ended(self->arg, exit, err);
 }
@@ -145,7 +149,7 @@ static void adopt_when_known(struct fork_request *self)
     if (self->parent || self->failure.kind != ERR_NONE || child->process)
         return;
     if (self->child_pid < 0)
-        fail_fork(self, "fork_failed", "the copy ended at once; the sandbox may be out of memory");
+        fail_fork(self, "fork_failed", COPY_ENDED);
     if (self->child_pid <= 0)
         return;
     child->process = process_adopt(child->jail, self->child_pid, &process_events, child, &self->failure);
@@ -294,7 +298,7 @@ struct fork_request *kernel_process_fork(struct kernel_process *self, uint64_t t
     }
     struct kernel_process *child = allocate(self->loop, self->jail);
     auto_fd int far_end = -1;
-    json_auto_t *line = json_pack("{s:s}", "op", "fork");
+    json_auto_t *line = json_pack("{s:s, s:f}", "op", "fork", "timeout_s", (double)timeout_ms / 1000);
     child->channel = side_channel_new(self->loop, &far_end, on_line, child, err);
     if (!child->channel || side_channel_send(self->channel, line, &far_end, 1, err) < 0) {
         kernel_process_destroy(&child);
@@ -305,6 +309,6 @@ struct fork_request *kernel_process_fork(struct kernel_process *self, uint64_t t
         .parent = self, .child = child, .timer = timer_new(self->loop, on_fork_timer, request), .done = done, .arg = arg
     };
     self->fork = child->birth = request;
-    timer_start(request->timer, timeout_ms);
+    timer_start(request->timer, timeout_ms + FORK_GRACE_MS);
     return request;
 }

@@ -53,7 +53,10 @@ MUST_USE int kernel_process_tell(struct kernel_process *self, const json_t *line
 typedef void fork_done_fn(void *arg, struct kernel_process *child, const struct notices *notices,
                           const struct error *err);
 
-/* Copies a parked process, or a running one between cells. One that gives no answer in `timeout_ms` is killed. */
+#define FORK_GRACE_MS 2000
+
+/* Copies a parked process, or a running one between cells. It gives up by itself after `timeout_ms`, and is killed if
+ * it has not by the end of the grace. */
 struct fork_request *kernel_process_fork(struct kernel_process *self, uint64_t timeout_ms, fork_done_fn *done,
                                          void *arg, struct error *err);
 /* Only before `done` has run. Clears the pointer; safe on NULL. */

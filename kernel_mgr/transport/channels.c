@@ -170,11 +170,6 @@ bool channels_are_live(const struct channels *self)
     return self->all[JMSG_SHELL].state == CHANNEL_CONNECTED || self->all[JMSG_IOPUB].state == CHANNEL_CONNECTED;
 }
 
-bool channels_are_whole(const struct channels *self)
-{
-    return self->all[JMSG_SHELL].state != CHANNEL_CLOSED && self->all[JMSG_IOPUB].state != CHANNEL_CLOSED;
-}
-
 char *kernel_address_file(const struct kernel_address *self)
 {
     bool ipc = self->ipc_prefix[0];

@@ -45,7 +45,5 @@ bool channels_settle(struct channels *self, enum jmsg_channel channel);
 MUST_USE int channels_send(struct channels *self, enum jmsg_channel channel, struct jmsg *message, struct error *err);
 /* Whether shell or iopub may yet deliver a message. */
 bool channels_are_live(const struct channels *self);
-/* Whether neither has ended. */
-bool channels_are_whole(const struct channels *self);
 /* The text of a connection file. */
 char *kernel_address_file(const struct kernel_address *self);

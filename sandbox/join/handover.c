@@ -51,15 +51,20 @@ static int pass_on(void *arg)
     return take_over(self);
 }
 
-static void restore_thread_identity(const struct handover *self)
+void register_restartable_sequences(void)
 {
-    *self->thread_id = (pid_t)syscall(SYS_set_tid_address, self->thread_id);
-    syscall(SYS_set_robust_list, self->robust_list, self->robust_list_size);
 #ifdef RSEQ_SIG
     if (__rseq_size > 0)
         syscall(SYS_rseq, (char *)__builtin_thread_pointer() + __rseq_offset,
                 __rseq_size > RSEQ_AREA_SIZE ? __rseq_size : RSEQ_AREA_SIZE, 0, RSEQ_SIG);
 #endif
+}
+
+static void restore_thread_identity(const struct handover *self)
+{
+    *self->thread_id = (pid_t)syscall(SYS_set_tid_address, self->thread_id);
+    syscall(SYS_set_robust_list, self->robust_list, self->robust_list_size);
+    register_restartable_sequences();
 }
 
 static int fork_twice(void)

@@ -22,6 +22,11 @@ CELLBLOCK_EXPORT void cellblock_release(void);
  * On failure it reports to the broker and exits. */
 CELLBLOCK_EXPORT int cellblock_join(void);
 
+/* In a kernel: a fork that becomes a child of pid 1, in a session of its own. Returns its pid, 0 in it, or a negated
+ * errno: ETIMEDOUT if a fork handler hung or crashed. SIGALRM kills the copy after the same time, unless it stops that.
+ */
+CELLBLOCK_EXPORT int cellblock_fork_orphan(long timeout_ms);
+
 /* Forbids starting programs, for good, in every thread and descendant of the caller. Returns 0, or -1 with errno. */
 CELLBLOCK_EXPORT int cellblock_forbid_exec(void);
 

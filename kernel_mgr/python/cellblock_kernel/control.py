@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import _thread
+import os
 import signal
-import socket
 from typing import TYPE_CHECKING
 
 import zmq
@@ -22,7 +22,7 @@ class ControlThread:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._stop_sender, self._stop_receiver = socket.socketpair()
+        self._stop_receiver, self._stop_sender = kernel.wire.control_wake_up
         self._running = _thread.allocate_lock()
         self._running.acquire()
         # A thread inherits its mask. Signals must wake the main thread, not this one.
@@ -33,19 +33,17 @@ class ControlThread:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def stop(self) -> None:
-        # Not by closing: a child that the code forked holds the socket open.
-        self._stop_sender.send(b"\0")
+        os.write(self._stop_sender, b"\0")
         self._running.acquire()
-        self._stop_sender.close()
-        self._stop_receiver.close()
+        os.read(self._stop_receiver, 1)
 
     def _serve(self) -> None:
         wire = self._kernel.wire
         poller = zmq.Poller()
-        for source in (wire.control.socket, wire.heartbeat.socket, self._stop_receiver.fileno()):
+        for source in (wire.control.socket, wire.heartbeat.socket, self._stop_receiver):
             poller.register(source, zmq.POLLIN)
         try:
-            while self._stop_receiver.fileno() not in (ready := wait_readable(poller, self._kernel.debugging.loop)):
+            while self._stop_receiver not in (ready := wait_readable(poller, self._kernel.debugging.loop)):
                 if wire.heartbeat.socket in ready:
                     wire.heartbeat.socket.send_multipart(wire.heartbeat.socket.recv_multipart())
                 if wire.control.socket in ready and (received := wire.control.receive()):

@@ -10,7 +10,7 @@ from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
 from IPython.core.formatters import DisplayFormatter
-from IPython.lib.pretty import PrettyPrinter
+from IPython.lib.pretty import PrettyPrinter, _repr_pprint
 
 from . import charts, notices, plots
 from .environment import TABLE_COLUMNS
@@ -94,7 +94,9 @@ class Formatter(DisplayFormatter):
             return None
         if any(kind in other.type_printers for mime, other in self.formatters.items() if mime != "text/plain"):
             return None
-        text = self.formatters["text/plain"](obj)
+        plain = self.formatters["text/plain"]
+        is_usual_number = kind is int and abs(obj) < 2**64 and plain.type_printers.get(int) is _repr_pprint
+        text = repr(obj) if is_usual_number else plain(obj)
         return None if text is None else {"text/plain": text}
 
 

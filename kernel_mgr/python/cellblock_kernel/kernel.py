@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import logging
 import os
@@ -17,7 +18,7 @@ from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 from traitlets.config import Config
 
-from . import call, charts, debugger, interrupts, notices, plots, spawn
+from . import call, charts, debugger, heap, interrupts, notices, plots, spawn
 from .event_loop import wait_readable
 from .shell import Shell
 from .streams import Streams
@@ -26,10 +27,24 @@ from .wire import Channel, DirectSession, Message, Wire
 LAST_MESSAGES_S = 0.1
 
 
+def _make_traits_plain(owner: Any) -> None:
+    """Traits are a fifth of a short cell's time. Those that nobody sets up or watches become attributes.
+
+    `owner` is the only instance of a class of ours.
+    """
+    for name, trait in owner.traits().items():
+        is_watched = name in owner._trait_notifiers or name in owner._trait_validators or name in ("config", "parent")
+        if name in owner._trait_values and not is_watched and not trait.metadata.get("config"):
+            if inspect.getattr_static(type(owner), name) is trait:
+                setattr(type(owner), name, None)
+                vars(owner)[name] = owner._trait_values.pop(name)
+
+
 class Kernel(IPythonKernel):
     shell_class = Type(Shell)
     wire: Wire
     debugging: debugger.Debugging
+    _can_debug = False
 
     @classmethod
     def build(cls) -> Kernel:
@@ -52,12 +67,18 @@ class Kernel(IPythonKernel):
         plots.install(self.shell)
         charts.install(self.shell)
         spawn.install(self.shell)
+        for part in (self, self.shell, self.shell.displayhook, self.shell.display_formatter):
+            _make_traits_plain(part)
         return self
+
+    @functools.cached_property
+    def _fixed_info(self) -> Message:
+        return super().kernel_info
 
     @property
     def kernel_info(self) -> Message:
-        can_debug = debugger.is_installed()
-        return {**super().kernel_info, "debugger": can_debug, "supported_features": ["debugger"] if can_debug else []}
+        can_debug = self._can_debug = self._can_debug or debugger.is_installed()
+        return {**self._fixed_info, "debugger": can_debug, "supported_features": ["debugger"] if can_debug else []}
 
     def serve_until_readable(self, fd: int) -> None:
         """Answers shell requests, and returns between two of them when `fd` has input."""
@@ -79,10 +100,13 @@ class Kernel(IPythonKernel):
             if received := shell.receive():
                 self.wire.await_subscriber()
                 self.dispatch(shell, *received, self.answer)
+                heap.note_use()
 
     def _wait(self, poller: zmq.Poller) -> list[Any]:
         if (loop := self.shell.event_loop.existing()) is None:
-            return wait_readable(poller, None)
+            while not (ready := poller.poll(heap.until_trim_ms())):
+                heap.trim()
+            return [socket for socket, _ in ready]
         # A background task that never yields keeps the next call waiting, whose deadline must reach it.
         with interrupts.Allowed():
             return wait_readable(poller, loop)

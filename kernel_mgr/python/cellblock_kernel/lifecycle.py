@@ -10,7 +10,7 @@ import select
 import sys
 from typing import Any, NoReturn
 
-from . import allow_list, forking, interrupts, notices, saving, settling
+from . import allow_list, forking, heap, interrupts, notices, saving, settling
 from .control import ControlThread
 from .kernel import Kernel
 from .limits import Limits
@@ -20,6 +20,7 @@ from .side_channel import SideChannel
 class Process:
     def __init__(self, kernel: Kernel, side_fd: int) -> None:
         self._kernel = kernel
+        self._pid = os.getpid()
         self._channel = SideChannel(side_fd)
         self._control: ControlThread | None = None
         self._saves: saving.Saves | None = None
@@ -34,9 +35,10 @@ class Process:
                 if request["op"] == "start":
                     self._start(request)
                 elif request["op"] == "fork":
-                    self._fork()
+                    self._fork(request["timeout_s"])
                 elif request["op"] in ("save", "load"):
                     self._save_or_load(request)
+                    heap.note_side_work()
         except ConnectionError:
             pass
         # No clean-up: exit handlers and finalizers would act on files that other copies still use.
@@ -73,13 +75,12 @@ class Process:
         self._channel.say("ready")
         self._control = ControlThread(self._kernel)
 
-    def _close(self) -> None:
-        """ZeroMQ's threads and sockets cannot cross a fork."""
-        if self._control is not None:
+    def _unload_debugger(self) -> None:
+        """Its loop belongs to the control thread."""
+        if self._control is not None and self._kernel.debugging.loop is not None:
             self._control.stop()
-            self._control = None
             self._kernel.debugging.unload()
-            self._kernel.wire.close()
+            self._control = ControlThread(self._kernel)
 
     def _save_or_load(self, request: dict[str, Any]) -> None:
         assert self._saves is not None and self._control is not None
@@ -97,8 +98,7 @@ class Process:
         poller.register(self._channel, select.POLLIN)
         return bool(self._channel.has_request() or poller.poll(0) or self._kernel.wire.shell.socket.poll(0))
 
-    def _fork(self) -> None:
-        was_running = self._control is not None
+    def _fork(self, timeout_s: float) -> None:
         try:
             [fd] = self._channel.take_descriptors(1)
         except OSError as error:
@@ -106,28 +106,29 @@ class Process:
             return
         fork = self._origin or forking.Fork(self._kernel)
         try:
-            if self._control is not None:
-                fork.prepare(self._control.ident)
-            self._close()
-            is_copy = fork.split({fd, self._channel.fileno()})
+            with forking.Deadline(timeout_s) as deadline:
+                if self._control is not None:
+                    fork.prepare(self._control.ident)
+                    self._unload_debugger()
+                is_copy = fork.split({fd, self._channel.fileno()}, deadline)
         except Exception as error:
+            if os.getpid() != self._pid:
+                os._exit(1)
             os.close(fd)
             cause = str(error) if isinstance(error, forking.Refused) else f"{type(error).__name__}: {error}"
-            self._channel.say("refused", cause=cause, rebound=was_running and self._control is None)
+            self._channel.say("refused", cause=cause)
         else:
             if is_copy:
                 self._become_copy(fork, fd)
                 return
             os.close(fd)
             self._channel.say("forked", notices=fork.notices)
-        if was_running:
-            if self._control is None:
-                self._open()
+        if self._control is not None:
             fork.resume()
 
     def _become_copy(self, fork: forking.Fork, side_fd: int) -> None:
-        self._origin = fork
+        self._origin, self._control, self._pid = fork, None, os.getpid()
         self._kernel.wire.streams.detach()
         self._channel.close()
         self._channel = SideChannel(side_fd)
-        self._channel.say("parked", pid=os.getpid())
+        self._channel.say("parked", pid=self._pid)

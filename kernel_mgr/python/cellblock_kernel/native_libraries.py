@@ -4,8 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
+
+OWN_LIBRARY = "/opt/cellblock/libexec/libcellblock-join.so"
+
+
+@functools.cache
+def own() -> ctypes.PyDLL | None:
+    """cellblock's C functions, called with the GIL held. None in an image with an older or another C library."""
+    try:
+        return ctypes.PyDLL(OWN_LIBRARY)
+    except OSError:
+        return None
 
 
 def mappings() -> str:

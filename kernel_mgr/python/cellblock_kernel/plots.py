@@ -14,7 +14,7 @@ from typing import Any
 from IPython.display import Image as Picture
 from IPython.display import publish_display_data
 
-from . import charts, fonts, interrupts
+from . import charts, fonts, interrupts, ticks
 from .import_hooks import when_imported
 
 MARGIN_INCHES = 0.1
@@ -173,8 +173,9 @@ def _draw_once(draw_twice: Any, figure: Any) -> str | None:
         return base64.b64encode(encoded.getvalue()).decode()
     if type(canvas) is not FigureCanvasAgg or not figure.axes or figure.get_facecolor()[3] < 1:
         return draw_twice(figure)
-    canvas.draw()
-    left, bottom, right, top = figure.get_tightbbox(canvas.get_renderer()).extents * figure.dpi
+    with ticks.remembered(figure):
+        canvas.draw()
+        left, bottom, right, top = figure.get_tightbbox(canvas.get_renderer()).extents * figure.dpi
     height, width, _ = canvas.buffer_rgba().shape
     if not (0 <= left < right <= width and 0 <= bottom < top <= height):  # Such as a legend beside the axes.
         return draw_twice(figure)

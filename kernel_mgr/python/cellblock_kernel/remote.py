@@ -53,8 +53,16 @@ def _fit_images(images: list[dict[str, str]], max_side: int, max_total_bytes: in
     return {"images": pictures.fit_all(images, max_side, max_total_bytes)}
 
 
+def _prefetch() -> dict[str, Any]:
+    from . import heap
+
+    heap.prefetch()
+    return {}
+
+
 _FUNCTIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "variables": _variables,
     "set_env": _set_env,
     "fit_images": _fit_images,
+    "prefetch": _prefetch,
 }

@@ -11,7 +11,9 @@ from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from ipykernel.zmqshell import ZMQInteractiveShell
+from IPython.core.autocall import IPyAutocall
 from IPython.core.error import UsageError
+from IPython.core.macro import Macro
 from traitlets import Type
 
 from . import (
@@ -139,10 +141,17 @@ class Shell(ZMQInteractiveShell):
         if syntax.is_plain(raw_cell) and not self.input_transformers_post:
             # Spares the cell a pass through a tokenizer written in Python. One line may still be a bare `ls`.
             cell = raw_cell.rstrip("\n")
-            return (cell if "\n" in cell else self.prefilter_manager.prefilter_lines(cell)) + "\n"
+            return (self.prefilter_manager.prefilter_lines(cell) if self._may_be_command(cell) else cell) + "\n"
         cell = super().transform_cell(raw_cell)
         syntax.refuse_late_cell_magic(cell)
         return cell
+
+    def _may_be_command(self, cell: str) -> bool:
+        if "\n" in cell:
+            return False
+        name = syntax.first_name(cell)
+        is_special = issubclass(type(self.user_ns.get(name)), (Macro, IPyAutocall))
+        return bool(self.autocall or self.prefilter_manager.transformers or is_special or self.find_magic(name))
 
     # Running statements.
 

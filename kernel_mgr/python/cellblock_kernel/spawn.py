@@ -203,6 +203,8 @@ def load(
     """In the child."""
     from .saving.namespace import Loading
 
+    for stream in (sys.stdout, sys.stderr):  # As in a forked child, so that workers' lines stay whole.
+        stream.reconfigure(write_through=False, line_buffering=True)  # type: ignore[union-attr]
     whole = memoryview(mmap.mmap(fd, 0, access=mmap.ACCESS_COPY))
     os.close(fd)
     namespace = vars(sys.modules["__main__"])

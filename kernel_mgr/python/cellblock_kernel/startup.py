@@ -10,6 +10,7 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from . import environment, settling, template, user_site
+from .native_libraries import OWN_LIBRARY
 
 if TYPE_CHECKING:
     from .kernel import Kernel
@@ -47,9 +48,7 @@ def check_version() -> None:
 
 
 def _lock_if_required() -> None:
-    if not os.path.exists(environment.FORBID_EXEC_MARKER):
-        return
-    if ctypes.CDLL(template.JOIN_LIBRARY).cellblock_lock_if_required() != 0:
+    if os.path.exists(environment.FORBID_EXEC_MARKER) and ctypes.CDLL(OWN_LIBRARY).cellblock_lock_if_required() != 0:
         sys.exit("cannot forbid starting programs, which this sandbox's profile demands")
 
 
@@ -82,9 +81,9 @@ def _serve_kernels(kernel: Kernel, preloads: list[str]) -> None:
         for name in (*_OWN_MODULES, *preloads):
             template.preload(name)
     warm_up.run(kernel)
+    fresh_imports.forget_listings()
     template.serve_forks(BROKER_FD)
     settling.mark_born_of_template()
-    fresh_imports.forget_listings()
 
 
 def _build_kernel() -> Kernel:

@@ -18,8 +18,9 @@ from typing import Any
 from .encoding import REPLACE
 
 MAX_HELD_BYTES = 8192
-# How long a thread waits for another to finish its line.
-LINE_PATIENCE_S = 0.5
+# How long a thread waits for another to finish its line: in short waits, so that a stall of the whole
+# process counts as one.
+LINE_WAIT_S, LINE_WAITS = 0.02, 25
 RECEIPT_PATIENCE_S = 1.0
 RECEIPT_POLL_S = 0.00002
 _KERNEL_THREADS = 1
@@ -56,11 +57,14 @@ class Turns:
         self._lock: Any = threading.RLock()
         self._lines = 0
         self._is_patient = True
+        self.is_writing = False
 
     def take(self) -> None:
-        while self._is_patient and not self._lock._is_owned():
+        lines, waits = self._lines, 0
+        while self._is_patient and not self._lock._is_owned() and not self._lock.acquire(timeout=LINE_WAIT_S):
+            waits = waits + 1 if lines == self._lines and not self.is_writing else 0
             lines = self._lines
-            if not self._lock.acquire(timeout=LINE_PATIENCE_S) and lines == self._lines:
+            if waits == LINE_WAITS:
                 self._is_patient = False  # This code leaves lines open, so waiting would only slow it down.
 
     def give_up(self) -> None:
@@ -94,7 +98,11 @@ class Pipe(io.BufferedIOBase):
             turns = self._turns
             if _thread._count() > _KERNEL_THREADS:
                 turns.take()
-            write_all(self._fd, chunk)
+            turns.is_writing = True  # A full pipe is no sign of a line that was left open.
+            try:
+                write_all(self._fd, chunk)
+            finally:
+                turns.is_writing = False
             if chunk[-1] in b"\r\n":
                 turns.give_up()
         return len(chunk)

@@ -9,6 +9,7 @@ from IPython.core import inputtransformer2 as stock
 from IPython.core.error import UsageError
 
 _IPYTHON_SYNTAX = re.compile(r"[%!?]|>>>|In \[|\A\s|\A[,;/]")
+_AFTER_NAME = re.compile(r"[^\w.]")
 _CLASSIC_PROMPT = re.compile(r"\s*>>>(\s|$)")
 _IPYTHON_PROMPT = re.compile(r"\s*(\[(nav|ins)\] )?In \[\d+\]: ")
 _LATE_CELL_MAGIC = re.compile(r"^\s*get_ipython\(\)\.run_line_magic\('%(\w+)", re.MULTILINE)
@@ -21,6 +22,10 @@ def install(shell: Any) -> None:
 def is_plain(cell: str) -> bool:
     """Whether IPython has nothing to rewrite."""
     return not _IPYTHON_SYNTAX.search(cell)
+
+
+def first_name(cell: str) -> str:
+    return _AFTER_NAME.split(cell, 1)[0]
 
 
 def _from_first_statement(lines: list[str]) -> list[str]:

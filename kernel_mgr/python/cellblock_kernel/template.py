@@ -15,16 +15,24 @@ import threading
 import time
 from typing import Any
 
-JOIN_LIBRARY = "/opt/cellblock/libexec/libcellblock-join.so"
+from . import heap
+from .native_libraries import OWN_LIBRARY
+
 # A template's pid is above these, unless the host would not let the spawner choose it.
 _COMMON_PIDS = 30_000
+# The state of the Mersenne Twister behind `numpy.random` begins with its 624 words.
+_TWISTER_BYTES = 624 * 4
+
+_random_states: list[int] = []
 
 
 def serve_forks(request_fd: int) -> None:
     """Returns only in a new process, confined in its sandbox."""
-    join = ctypes.CDLL(JOIN_LIBRARY)
+    join = ctypes.CDLL(OWN_LIBRARY)
+    _find_random_states()
     gc.collect()
     gc.freeze()
+    heap.share()
     held_fds, template_pid = _open_descriptors(above=request_fd), os.getpid()
     while join.cellblock_next_request(request_fd) == 0:
         with contextlib.suppress(OSError):  # Releasing the request tells the broker that it failed.
@@ -64,11 +72,19 @@ def _reserve(fds: list[int]) -> None:
             os.close(null)
 
 
+def _find_random_states() -> None:
+    """A fork writes its seed straight there, since each object that `seed` touches would cost it a page."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+        generator = sys.modules["numpy.random"].mtrand._rand._bit_generator
+        _random_states.append(generator.ctypes.state_address)
+
+
 def _forget_template(template_pid: int) -> None:
     """Renews what every fork would otherwise have in common, or what was true only of the template."""
     modules: dict[str, Any] = sys.modules
-    if "numpy.random" in modules:
-        modules["numpy.random"].seed()
+    for address in _random_states:
+        ctypes.memmove(address, os.urandom(_TWISTER_BYTES), _TWISTER_BYTES)
     # OpenSSL reseeds itself wherever the pid is not the template's. Doing it for every fork would cost each 3 MB.
     if "_ssl" in modules and template_pid < _COMMON_PIDS:
         modules["_ssl"].RAND_add(os.urandom(32), 32.0)

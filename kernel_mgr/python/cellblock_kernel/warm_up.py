@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import notices, plots
+from . import heap, notices, plots
 from .kernel import Kernel
 
 # Each runs if its modules are preloaded.
@@ -28,11 +28,18 @@ _CELLS = [
 
 
 def run(kernel: Kernel) -> None:
-    for modules, code in _CELLS:
-        if all(name in sys.modules for name in modules):
-            parts = {"msg_type": "execute_request", "header": {}, "metadata": {"cellblock": {}}}
-            kernel.dispatch(kernel.wire.shell, [], {**parts, "content": {"code": code}}, kernel.answer)
+    *earlier, last = (code for modules, code in _CELLS if all(name in sys.modules for name in modules))
+    _ask(kernel, "kernel_info_request", {})
+    for code in earlier:
+        _ask(kernel, "execute_request", {"code": code})
+    with heap.noting_pages():
+        _ask(kernel, "execute_request", {"code": last})
     _leave_no_trace(kernel)
+
+
+def _ask(kernel: Kernel, kind: str, content: dict[str, str]) -> None:
+    request = {"msg_type": kind, "header": {}, "metadata": {"cellblock": {}}, "content": content}
+    kernel.dispatch(kernel.wire.shell, [], request, kernel.answer)
 
 
 def _leave_no_trace(kernel: Kernel) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import hmac
 import itertools
 import os
 import threading
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from json import loads  # Bound early, like getpid: tests that the user runs may mock them.
 from os import getpid
@@ -27,18 +29,23 @@ PROTOCOL_VERSION = "5.3"
 # Past this many unsent messages the sender waits, which bounds memory and loses nothing.
 IOPUB_QUEUE_MESSAGES = 16
 SUBSCRIPTION_WAIT_MS = 10_000
-LINGER_MS = 1000
 
 _BUNDLES = frozenset({"display_data", "update_display_data", "execute_result"})
 _OUTPUTS = _BUNDLES | {"clear_output", "error", "comm_open", "comm_msg", "comm_close"}
-_MORE = int(zmq.SNDMORE)
-_send_frame = zmq.backend.Socket.send
+_MORE, _HAS_MORE = int(zmq.SNDMORE), int(zmq.RCVMORE)
+_send_frame, _receive_frame, _get_option = zmq.backend.Socket.send, zmq.backend.Socket.recv, zmq.backend.Socket.get
+_getsockname = ctypes.PyDLL(None).getsockname
+
+
+def _open_fds() -> set[int]:
+    return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
 
 
 class Signer:
     def __init__(self, key: str = "") -> None:
         self.key = key.encode()
         self._mac = hmac.new(self.key, digestmod="sha256")
+        self._mac = getattr(self._mac, "_hmac", None) or self._mac  # OpenSSL's own, without the wrapper.
         self._session = os.urandom(16).hex()
         self._serial = itertools.count(1)
         self._last_parent: tuple[Message, bytes] = ({}, b"{}")
@@ -89,8 +96,11 @@ class Channel:
         self.socket: Any = None
 
     def receive(self) -> tuple[list[bytes], Message] | None:
+        frames = [_receive_frame(self.socket)]
+        while _get_option(self.socket, _HAS_MORE):
+            frames.append(_receive_frame(self.socket))
         try:
-            return self.wire.signer.unpack(self.socket.recv_multipart())
+            return self.wire.signer.unpack(frames)
         except (ValueError, RecursionError):
             return None
 
@@ -116,6 +126,9 @@ class Publisher(Channel):
         super().__init__(wire)
         self.marks_written = 0
         self.marks_input = False
+        self.forget_senders()
+
+    def forget_senders(self) -> None:
         self.lock = threading.RLock()
         self._waiting: collections.deque[tuple[Any, ...]] = collections.deque()
         self._sending = False
@@ -174,6 +187,8 @@ class Wire:
         self._pid = getpid()
         self._context: Any = None
         self._subscribed = False
+        self._fds: set[int] = set()
+        self._abandoned: list[Any] = []
 
     def configure(self, key: str, ipc_prefix: str) -> None:
         self.signer = Signer(key)
@@ -190,6 +205,7 @@ class Wire:
 
     def bind(self) -> None:
         os.makedirs(os.path.dirname(self._prefix), exist_ok=True)
+        fds_before = _open_fds()
         self._context = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, len(self._channels()))
         self._subscribed = False
@@ -202,6 +218,8 @@ class Wire:
                 socket.set(zmq.ROUTER_HANDOVER, 1)
             socket.bind(self.address(channel))
             channel.socket = socket
+        self.control_wake_up = os.pipe()
+        self._fds = _open_fds() - fds_before
 
     def await_subscriber(self) -> None:
         """iopub discards what nobody has subscribed to, so the first request waits for that."""
@@ -210,12 +228,23 @@ class Wire:
                 self.iopub.socket.poll(SUBSCRIPTION_WAIT_MS)
             self._subscribed = True
 
-    def close(self) -> None:
-        with self.iopub.lock:
-            for channel in self._channels():
-                channel.socket.close(LINGER_MS)
-                channel.socket = None
-        self._context.term()
+    def owns(self, fd: int) -> bool:
+        """Whether `bind` opened it, or one of the sockets has accepted it since."""
+        if fd in self._fds or self._context is None:
+            return fd in self._fds
+        address, size = ctypes.create_string_buffer(128), ctypes.c_uint(128)
+        return _getsockname(fd, address, ctypes.byref(size)) == 0 and address.raw[2:].startswith(self._prefix.encode())
+
+    def abandon(self, open_fds: Iterable[int]) -> None:
+        """In a copy. ZeroMQ's threads are not there to close anything, so its objects are kept from being finalized."""
+        for fd in list(filter(self.owns, open_fds)):
+            os.close(fd)
+        for channel in self._channels():
+            self._abandoned.append(channel.socket)
+            channel.socket = None
+        self._abandoned.append(self._context)
+        self._context, self._fds = None, set()
+        self.iopub.forget_senders()
 
     def _channels(self) -> list[Channel]:
         return [self.shell, self.iopub, self.stdin, self.control, self.heartbeat]

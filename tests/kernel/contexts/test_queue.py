@@ -95,6 +95,26 @@ def test_deleting_answers_the_running_cell_and_refuses_what_waits(sandbox, route
     assert (last.error_name, last.stdout) == ("KernelDied", "running\n") and "deleted" in last.error["value"]
 
 
+@pytest.mark.parametrize("protected", [False, True])
+@pytest.mark.parametrize(("method", "route"), [("POST", "/restart"), ("DELETE", "")])
+def test_a_run_whose_code_was_not_sent_ends_alike_with_and_without_rollback(sandbox, protected, method, route):
+    """The protected one is caught in the middle of its checkpoint."""
+    stall = "lambda: (open('stalled', 'w').close(), time.sleep(600))"
+    sandbox.run(f"import os, time; stall = {stall}")
+    if protected:
+        sandbox.run("os.register_at_fork(before=stall)")
+    else:
+        submit(sandbox, "stall()")
+    task = sandbox.post("run", code="6 * 7", background=True, rollback_on_error=protected).task_id
+    harness.wait_until(lambda: "stalled" in sandbox.exec("ls").stdout)
+    sandbox.server.call(method, f"{sandbox.path}/contexts/python{route}")
+    ended = sandbox.server.call("GET", f"{sandbox.path}/tasks/{task}?wait_s=120&wait_for=end")
+    if route:
+        assert (ended.state, ended.result["results"][0]["text"]) == ("done", "42")
+    else:
+        assert ended.error == {"code": "gone", "message": "the context was deleted; nothing ran"}
+
+
 def test_text_and_results_arrive_in_the_order_they_were_made(sandbox):
     code = "import os\nfor i in range(200):\n    os.write(1, b'%d ' % i)\n    display(i)"
     with sandbox.stream(code=code) as events:

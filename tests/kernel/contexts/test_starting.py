@@ -100,3 +100,26 @@ def test_an_ipykernel_that_does_not_fit_falls_back_to_stock_with_a_warning(serve
     with server.sandbox() as sandbox:
         assert sandbox.run(KERNEL_CLASS).text == "'ipykernel.ipkernel'"
     assert "stock_kernel" in server.log() and "does not fit" in server.log()
+
+
+def test_a_pooled_kernel_that_dies_is_replaced_before_it_is_asked_for():
+    def kernels():
+        """Those that have started, and so have threads, which a template has not."""
+        try:
+            pids = descendants(server.process.pid)
+            pythons = [pid for pid in pids if b"launch.py" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+            return {pid for pid in pythons if len(os.listdir(f"/proc/{pid}/task")) == 4}
+        except OSError:
+            return set()
+
+    with harness.start_server(config=LIGHT | {"sandboxes": {"pool": 1}}) as server:
+        harness.wait_until(lambda: b"cellblock_pool_sandboxes 1" in server.request("GET", "/metrics")[1])
+        seen = set()
+        for _ in range(3):
+            [pooled] = harness.wait_until(lambda: kernels() - seen)
+            seen.add(pooled)
+            os.kill(pooled, signal.SIGKILL)
+        harness.wait_until(lambda: kernels() - seen)
+        with server.sandbox() as sandbox:
+            reply = sandbox.run(IS_WARM)
+        assert (reply.text, reply.state_lost, reply.notices, reply.generation) == ("True", False, [], 1)

@@ -211,3 +211,25 @@ def test_variables_are_listed_without_a_trace(sandbox):
     [variable] = listed(sandbox, "variables", f"{CONTEXT}/variables")
     assert (variable["name"], variable["type"], variable["preview"]) == ("answer", "int", "42")
     assert sandbox.run("1").execution_count == 2
+
+
+@pytest.mark.parametrize("side", ["before", "after_in_child", "after_in_parent"])
+def test_a_fork_that_hangs_leaves_the_original_its_variables(side):
+    config = {"kernel": {"preload": [], "fork_timeout_s": 1}, "sandboxes": {"pool": 0}}
+    with harness.start_server(config=config) as server, server.sandbox(durable=False) as sandbox:
+        sandbox.run(f"import os, time; kept = 42; os.register_at_fork({side}=lambda: time.sleep(600))")
+        status, body = server.request("POST", f"{sandbox.path}/{CONTEXT}/fork", {})[:2]
+        assert side == "after_in_parent" or (status == 409 and b"hung" in body), body
+        reply = sandbox.run("kept")
+        assert (reply.text, reply.state_lost) == ("42", False)
+        harness.wait_until(lambda: kernel_processes(sandbox) == (2 if status < 300 else 1))
+
+
+def test_a_line_of_rollbacks_leaks_no_descriptor_or_thread(sandbox):
+    held = "len(os.listdir('/proc/self/fd')), len(os.listdir('/proc/self/task'))"
+    sandbox.run("import os")
+    sandbox.run("1 / 0", rollback_on_error=True)
+    before = sandbox.run(held).text
+    for _ in range(20):
+        assert sandbox.run("1 / 0", rollback_on_error=True).notice_codes == ["rolled_back"]
+    assert sandbox.run(held).text == before

@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import harness
 
@@ -166,3 +166,27 @@ def test_a_chart_that_cannot_be_drawn_is_saved_as_a_page(sandbox, code, text):
     assert [result["text"] for result in reply.results] == [text] and f"{file}, which opens offline" in notice
     page = sandbox.get(file)[1]
     assert len(page) > 500_000 and not re.search(rb"<script[^>]* src=.http", page)
+
+
+FIGURES = [
+    "ax.plot([1, 4, 9]); ax.set(title='t', xlabel='x', ylabel='y')",
+    "ax.semilogy([1e-3, 1e9]); ax.twinx().plot([1e6, 1e6 + 1]); ax.secondary_xaxis('top')",
+    "fig.set_layout_engine('constrained'); fig.colorbar(ax.imshow([[1, 2e7]]))",
+    "ax.plot([0, 1e9]); ax.set_aspect(1e-9, adjustable='datalim'); fig.set_layout_engine('tight')",
+    "import pandas; pandas.Series([1, 2], pandas.date_range('2020', periods=2)).plot(ax=ax)",
+    "ax.plot([1e6, 1e6 + 1]); (other := fig.add_axes([.5, .5, .2, .2])).plot([1e9, 2e9])\n"
+    "other.yaxis.set_major_formatter(ax.yaxis.get_major_formatter())",
+]
+
+
+def test_a_picture_has_the_pixels_that_matplotlib_draws(sandbox):
+    for code in FIGURES:
+        make = f"{PLT}fig, ax = plt.subplots()\n{code}\n"
+        reply = sandbox.run(make + "plt.show()")
+        assert len(reply.images) == 1, (code, reply)
+        assert sandbox.run(make + "fig.savefig('whole.png'); plt.close()").error is None
+        inked = []
+        for data in (reply.images[0], sandbox.get("whole.png")[1]):
+            picture = Image.open(io.BytesIO(data)).convert("RGB")
+            inked.append(picture.crop(ImageOps.invert(picture).getbbox()).tobytes())
+        assert len(set(inked)) == 1, code

@@ -51,6 +51,25 @@ def test_a_secret_of_one_sandbox_is_not_in_the_memory_of_the_next(server):
         assert second.run(search, context_id="forked-afterwards").text == "False"
 
 
+def test_an_idle_kernel_gives_back_the_pages_that_it_only_read_and_keeps_those_it_changed(server, sandbox):
+    pid = sandbox.run(
+        "import gc, json, os, sys; json.JSONEncoder.item_separator = '~'; json.mark = [7]\n"
+        "touched = sum(len(vars(module).copy()) for module in list(sys.modules.values()) if module)\nos.getpid()"
+    ).text
+
+    def own_kb():
+        return int(sandbox.exec(f"grep RssAnon /proc/{pid}/status").stdout.split()[1])
+
+    before = own_kb()
+    harness.wait_until(lambda: own_kb() < before - 4000)
+    assert sandbox.run("gc.collect(); json.JSONEncoder().encode([1, 2]), json.mark").text == "('[1~2]', [7])"
+    with server.sandbox() as other:
+        assert (
+            other.run("import json; json.JSONEncoder().encode([1, 2]), hasattr(json, 'mark')").text
+            == "('[1, 2]', False)"
+        )
+
+
 def test_what_the_template_cached_follows_the_sandbox(server):
     with server.sandbox(env={"TZ": "XXX-9", "TMPDIR": "/workspace"}) as sandbox:
         reply = sandbox.run("import tempfile, time; time.strftime('%z'), tempfile.gettempdir()")

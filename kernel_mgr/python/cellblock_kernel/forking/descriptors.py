@@ -39,8 +39,8 @@ def _path(fd: int) -> str:
     return os.readlink(f"/proc/self/fd/{fd}")
 
 
-def has_epoll() -> bool:
-    return any(_path(fd) == "anon_inode:[eventpoll]" for fd, mode in open_descriptors() if not stat.S_ISREG(mode))
+def has_epoll(opened: dict[int, int]) -> bool:
+    return any(_path(fd) == "anon_inode:[eventpoll]" for fd, mode in opened.items() if not stat.S_ISREG(mode))
 
 
 def refuse_locks() -> None:
@@ -55,9 +55,9 @@ def refuse_locks() -> None:
                     )
 
 
-def survey(ignored: set[int], notices: list[Notice]) -> list[OpenFile]:
+def survey(modes: dict[int, int], notices: list[Notice]) -> list[OpenFile]:
     """Flushes the files being written, adds notices of what stays shared, and returns the files to separate."""
-    opened = [(fd, mode) for fd, mode in open_descriptors() if fd not in ignored]
+    opened = modes.items()
     flags = {fd: fcntl.fcntl(fd, fcntl.F_GETFL) for fd, mode in opened if stat.S_ISREG(mode) or stat.S_ISDIR(mode)}
     written = [fd for fd in flags if flags[fd] & os.O_ACCMODE != os.O_RDONLY]
     found = []

@@ -10,9 +10,9 @@ from ..notices import Notice
 from . import descriptors
 
 
-def survey(own: asyncio.AbstractEventLoop | None, notices: list[Notice]) -> list[Any]:
+def survey(own: asyncio.AbstractEventLoop | None, opened: dict[int, int], notices: list[Notice]) -> list[Any]:
     """The open loops. The search takes milliseconds, so it is made only if the code may have a loop of its own."""
-    candidates: list[Any] = gc.get_objects() if descriptors.has_epoll() else [own]
+    candidates: list[Any] = gc.get_objects() if descriptors.has_epoll(opened) else [own]
     loops = [loop for loop in candidates if issubclass(type(loop), asyncio.SelectorEventLoop) and not loop.is_closed()]
     tasks = sum(len(asyncio.all_tasks(loop)) for loop in loops)
     notice = ("fork_repeats_tasks", f"{tasks} pending asyncio task(s) will go on in both the copy and the original.")

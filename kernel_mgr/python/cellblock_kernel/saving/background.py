@@ -6,40 +6,46 @@ import _thread
 import contextlib
 import gc
 import os
+import random
 import select
 import signal
 import stat
-import warnings
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from ..forking import Refused, descriptors, threads
+from ..forking import Refused, descriptors, orphan, threads
 
 _FIRST_TO_DIE = "1000"
 _SPARED = "100"
+FORK_TIMEOUT_S = 5
+
+# A fork that has hung would keep a cell waiting at every save.
+_has_hung = False
 
 
 def start(job: Callable[[], None], fd: int, control_thread: int) -> bool:
     """False if there can be no copy. It keeps `fd` alone, and ends when the other side of that socket is closed."""
+    global _has_hung
+    if _has_hung or callable(signal.getsignal(signal.SIGCHLD)):  # The code would hear of a child that it never had.
+        return False
     try:
         threads.idle_pools(control_thread, settle_s=0)
+        kernel, files, random_state = os.getpid(), _read_positions(), random.getstate()
+        verdict, verdict_sender = os.pipe()
+    except (Refused, OSError):
+        return False
+    try:
+        with orphan.Deadline(FORK_TIMEOUT_S) as deadline:
+            is_copy = orphan.fork(deadline)
     except Refused:
-        return False
-    if callable(signal.getsignal(signal.SIGCHLD)):  # The code would hear of a child that it never had.
-        return False
-    kernel, files = os.getpid(), _read_positions()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            middle = os.fork()
-    except OSError:
-        return False
-    if middle == 0:
-        _leave_kernel(job, fd, kernel, files)
-    try:
-        return os.waitpid(middle, 0)[1] == 0
-    except ChildProcessError:  # The code has set SIGCHLD to be ignored.
-        return True
+        is_copy = False
+    if is_copy:
+        _leave_kernel(job, fd, kernel, files, random_state, verdict_sender)
+    os.close(verdict_sender)
+    has_let_go = bool(os.read(verdict, 1))
+    os.close(verdict)
+    _has_hung = not has_let_go and deadline.has_run_out()
+    return has_let_go
 
 
 def _read_positions() -> list[descriptors.OpenFile]:
@@ -52,27 +58,25 @@ def _read_positions() -> list[descriptors.OpenFile]:
     return found
 
 
-def _leave_kernel(job: Callable[[], None], fd: int, kernel: int, files: list[descriptors.OpenFile]) -> NoReturn:
-    """The copy is a grandchild, so `wait` in the kernel does not find it."""
-    status = 1
+def _leave_kernel(
+    job: Callable[[], None], fd: int, kernel: int, files: list[descriptors.OpenFile], random_state: Any, verdict: int
+) -> NoReturn:
     try:
         gc.disable()  # Finalizers would act on what the kernel still uses.
-        warnings.simplefilter("ignore")
-        os.setsid()
-        _let_go(fd, files)
-        if os.fork() == 0:
-            _work(job, fd, kernel)
-        status = 0
+        random.setstate(random_state)  # Python reseeds it at every fork.
+        _let_go({fd, verdict}, files)
+        os.write(verdict, b"\1")
+        _work(job, fd, kernel)
     finally:
-        os._exit(status)
+        os._exit(1)
 
 
-def _let_go(kept: int, files: list[descriptors.OpenFile]) -> None:
+def _let_go(kept: set[int], files: list[descriptors.OpenFile]) -> None:
     """Of the kernel's output, and of the pipes, ports and locks that its code may close."""
     descriptors.separate(files)
     null = os.open(os.devnull, os.O_RDWR)
     for fd, mode in list(descriptors.open_descriptors()):
-        if fd not in (kept, null) and (fd <= 2 or not stat.S_ISREG(mode)):
+        if fd not in (*kept, null) and (fd <= 2 or not stat.S_ISREG(mode)):
             os.dup2(null, fd)
 
 

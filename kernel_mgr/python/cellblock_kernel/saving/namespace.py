@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 class Contents:
-    """What a kernel holds. Read it before a fork, which reseeds `random`."""
+    """What a kernel holds."""
 
     def __init__(self, shell: Any, surroundings: Surroundings) -> None:
         self.lost: list[Loss] = []

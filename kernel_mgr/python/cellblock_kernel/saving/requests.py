@@ -9,6 +9,7 @@ import hashlib
 import os
 import select
 import socket
+import warnings
 from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -121,12 +122,15 @@ class Saves:
             sender.must_give_way = lambda: False
             if is_automatic:
                 os.nice(NICENESS)
+            # Read here, since each object that is looked at costs its process a page of its own.
+            contents = Contents(self._kernel.shell, self._surroundings)
+            warnings.simplefilter("ignore")
             sender.send_all(contents)
 
         try:
             sender.check()
-            contents = Contents(self._kernel.shell, self._surroundings)
             if not background.start(in_copy, fd, control_thread):
+                contents = Contents(self._kernel.shell, self._surroundings)
                 with interrupts.Allowed():
                     sender.send_all(contents, may_give_way=is_automatic)
         except _GiveWay:
