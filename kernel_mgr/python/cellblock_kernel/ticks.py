@@ -13,21 +13,7 @@ _METHODS = ("_update_ticks", "_get_ticklabel_bboxes")
 @contextlib.contextmanager
 def remembered(figure: Any) -> Iterator[None]:
     """While the figure is drawn and measured, each is done again only if the axes have moved or been rescaled."""
-    from matplotlib.axis import XAxis, YAxis
-
-    # A callback of the code's might change anything, and a locator moves its axes late.
-    is_plain = not figure.canvas.callbacks.callbacks.get("draw_event")
-    axes = [each for each in figure.axes if is_plain and each.name == "rectilinear" and not each.get_axes_locator()]
-    # A formatter holds the offset of the axis that used it last.
-    uses = Counter(id(axis.major.formatter) for each in figure.axes for axis in (each.xaxis, each.yaxis))
-    patched = [
-        (axis, name)
-        for each in axes
-        for axis in (each.xaxis, each.yaxis)
-        for name in _METHODS
-        if type(axis) in (XAxis, YAxis) and uses[id(axis.major.formatter)] == 1
-        if hasattr(axis, name) and name not in vars(axis)
-    ]
+    patched = [(axis, name) for axis in _predictable(figure) for name in _METHODS if name not in vars(axis)]
     try:
         for axis, name in patched:
             setattr(axis, name, _remembering(getattr(axis, name), axis.axes))
@@ -35,6 +21,27 @@ def remembered(figure: Any) -> Iterator[None]:
     finally:
         for axis, name in patched:
             vars(axis).pop(name, None)
+
+
+def _predictable(figure: Any) -> list[Any]:
+    """The axes whose ticks follow from their size and limits alone."""
+    from matplotlib import ticker
+    from matplotlib.axis import XAxis, YAxis
+
+    if figure.canvas.callbacks.callbacks.get("draw_event") or not all(hasattr(XAxis, name) for name in _METHODS):
+        return []
+    plain = {XAxis, YAxis, ticker.AutoLocator, ticker.ScalarFormatter, ticker.NullLocator, ticker.NullFormatter}
+    every = [axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)]
+    # A formatter holds the offset of the axis that used it last.
+    uses = Counter(id(axis.major.formatter) for axis in every)
+    return [
+        axis
+        for axis in every
+        if axis.axes.name == "rectilinear" and not axis.axes.get_axes_locator() and uses[id(axis.major.formatter)] == 1
+        if plain.issuperset(
+            map(type, (axis, axis.major.locator, axis.major.formatter, axis.minor.locator, axis.minor.formatter))
+        )
+    ]
 
 
 def _remembering(method: Callable[..., Any], axes: Any) -> Callable[..., Any]:

@@ -173,9 +173,10 @@ FIGURES = [
     "ax.semilogy([1e-3, 1e9]); ax.twinx().plot([1e6, 1e6 + 1]); ax.secondary_xaxis('top')",
     "fig.set_layout_engine('constrained'); fig.colorbar(ax.imshow([[1, 2e7]]))",
     "ax.plot([0, 1e9]); ax.set_aspect(1e-9, adjustable='datalim'); fig.set_layout_engine('tight')",
-    "import pandas; pandas.Series([1, 2], pandas.date_range('2020', periods=2)).plot(ax=ax)",
+    "import pandas; pandas.Series([1, 2], pandas.date_range('2020', periods=2)).plot(ax=ax)\n"
+    "fig.subplots_adjust(bottom=0.3)",
     "ax.plot([1e6, 1e6 + 1]); (other := fig.add_axes([.5, .5, .2, .2])).plot([1e9, 2e9])\n"
-    "other.yaxis.set_major_formatter(ax.yaxis.get_major_formatter())",
+    "other.yaxis.set_major_formatter(ax.yaxis.get_major_formatter()); fig.subplots_adjust(left=0.4)",
 ]
 
 
