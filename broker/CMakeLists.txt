@@ -35,3 +35,6 @@ foreach(file ${builder_files})
   configure_file(environments/${file} ${CELLBLOCK_SHARE}/${file} COPYONLY)
   install(FILES environments/${file} DESTINATION share/cellblock/builder)
 endforeach()
+
+# scripts/build-console writes it.
+install(DIRECTORY ${CELLBLOCK_SHARE}/console DESTINATION share/cellblock OPTIONAL)

@@ -21,11 +21,12 @@ void activity_note_call(const struct call *call, const char *agent_id, const str
         return;
     int64_t now_us = clock_unix_us();
     bool ran_code = *call->run_id && !ending->refusal;
+    /* A process lasts as long as its user likes, which says nothing about latency. */
+    bool was_awaited = ran_code && !ending->was_in_background && strcmp(call->operation->name, "start_process") != 0;
     struct trend_call counted = { .refused = ending->refusal != NULL,
                                   .ran_code = ran_code,
                                   .code_failed = ran_code && strcmp(ending_outcome(ending->reply), "ok") != 0,
-                                  .run_us =
-                                      ran_code && !ending->was_in_background ? (int64_t)ending->duration_us : -1 };
+                                  .run_us = was_awaited ? (int64_t)ending->duration_us : -1 };
     trends_count_call(call->broker->trends, call->principal->key_id, now_us / 1000000, &counted);
     if (!feed_is_read(call->broker->feed))
         return;

@@ -20,7 +20,8 @@
 /* The editor and the terminal make their own style elements, which carry the nonce. */
 #define PAGE_POLICY                                                                                                    \
     "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-%s'; img-src 'self' data: blob:; "                 \
-    "connect-src 'self'; frame-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'; "              \
+    "font-src 'self'; connect-src 'self'; frame-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action "     \
+    "'none'; "                                                                                                         \
     "require-trusted-types-for 'script'; trusted-types 'none'"
 /* Where a sandbox's HTML and SVG are shown. It has no origin and no network, and runs no script but its own. */
 #define FRAME_POLICY                                                                                                   \
@@ -82,7 +83,8 @@ static const char *type_of(const char *name)
 {
     static const char *const types[][2] = { { ".js", "text/javascript; charset=utf-8" },
                                             { ".css", "text/css; charset=utf-8" },
-                                            { ".svg", "image/svg+xml" } };
+                                            { ".svg", "image/svg+xml" },
+                                            { ".woff2", "font/woff2" } };
     const char *ending = strrchr(name, '.');
     for (size_t i = 0; ending && i < COUNT_OF(types); i++) {
         if (strcmp(ending, types[i][0]) == 0)

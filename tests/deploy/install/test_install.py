@@ -78,6 +78,7 @@ $dpkg -i cellblock_*.deb >&2
 echo upgrade >> systemctl.log
 $dpkg -i cellblock_*.deb >&2
 dpkg -L cellblock | grep -x /usr/share/doc/cellblock/copyright
+dpkg -L cellblock | grep -x /usr/share/cellblock/console/main.js
 job="/usr/bin/cellblock run --input sales.csv job.py"
 (cd root && $job > output)
 (cd user && HOME=$PWD setpriv --reuid nobody --regid "$2" --clear-groups $job > output)
@@ -87,6 +88,7 @@ test ! -e /usr/bin/cellblock
 
 
 @pytest.mark.root
+@pytest.mark.node
 def test_the_debian_package_works_for_root_and_for_an_ordinary_user(folder):
     run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder, umask=0o077)
     (folder / "layers").mkdir()
