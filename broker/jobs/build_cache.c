@@ -14,16 +14,23 @@
 
 struct entry {
     struct list link;
-    char key[SHA256_HEX_SIZE];
+    char digest[SHA256_HEX_SIZE];
     struct build build;
     size_t bytes;
     uint64_t made_ms;
 };
 
-struct build_cache {
+struct shelf {
+    struct list link;
+    char *key_id;
     struct list entries; /* The least recently used first. */
-    struct map by_key;
-    size_t bytes, max_bytes;
+    struct map by_digest;
+    size_t bytes;
+};
+
+struct build_cache {
+    struct list shelves;
+    size_t max_bytes;
 };
 
 static void describe_list(struct buffer *out, const struct strings *list)
@@ -33,13 +40,12 @@ static void describe_list(struct buffer *out, const struct strings *list)
         buffer_append(out, list->items[i], strlen(list->items[i]) + 1);
 }
 
-void build_cache_key(char out[SHA256_HEX_SIZE], const char *key_id, const struct stage_plan *plan,
-                     const struct file_set *files)
+void build_digest(char out[SHA256_HEX_SIZE], const struct stage_plan *plan, const struct file_set *files)
 {
     const struct stage_limits *limits = &plan->limits;
     auto_buffer struct buffer text = { 0 };
     /* A profile is told by its address, so that one which is configured anew starts afresh. */
-    buffer_printf(&text, "%s %p %s %" PRIu64 " %" PRIu64 " %" PRId64 " %" PRId64 " %" PRId64 " %d %zu ", key_id,
+    buffer_printf(&text, "%p %s %" PRIu64 " %" PRIu64 " %" PRId64 " %" PRId64 " %" PRId64 " %d %zu ",
                   (const void *)plan->profile, json_get_text(plan->row, "name"), limits->wall_ms, limits->cpu_ms,
                   limits->jail.memory_mb, limits->jail.disk_mb, limits->jail.processes, plan->overflow_kills[0],
                   plan->command_count);
@@ -54,20 +60,61 @@ void build_cache_key(char out[SHA256_HEX_SIZE], const char *key_id, const struct
     sha256_hex(out, text.data, text.size);
 }
 
-static void drop(struct build_cache *self, struct entry *entry)
+static void drop(struct shelf *self, struct entry *entry)
 {
     list_remove(&entry->link);
-    map_remove(&self->by_key, entry->key);
+    map_remove(&self->by_digest, entry->digest);
     self->bytes -= entry->bytes;
     file_set_unref(&entry->build.files);
     json_decref(entry->build.reply);
     free(entry);
 }
 
+static bool is_stale(const struct entry *self)
+{
+    return clock_monotonic_ms() - self->made_ms > MAX_AGE_MS;
+}
+
+static struct shelf *shelf_of(struct build_cache *self, const char *key_id)
+{
+    list_each (shelf, &self->shelves, struct shelf, link)
+        if (strcmp(shelf->key_id, key_id) == 0)
+            return shelf;
+    struct shelf *shelf = xnew(struct shelf);
+    shelf->key_id = xstrdup(key_id);
+    list_init(&shelf->entries);
+    list_append(&self->shelves, &shelf->link);
+    return shelf;
+}
+
+static void shelf_free(struct shelf *self)
+{
+    list_each (entry, &self->entries, struct entry, link)
+        drop(self, entry);
+    list_remove(&self->link);
+    map_free(&self->by_digest, NULL);
+    free(self->key_id);
+    free(self);
+}
+
+/* A key that has gone quiet would otherwise keep its memory for good. */
+static void drop_unused(struct build_cache *self)
+{
+    list_each (shelf, &self->shelves, struct shelf, link) {
+        list_each (oldest, &shelf->entries, struct entry, link) {
+            if (!is_stale(oldest))
+                break;
+            drop(shelf, oldest);
+        }
+        if (shelf->bytes == 0)
+            shelf_free(shelf);
+    }
+}
+
 struct build_cache *build_cache_new(size_t max_bytes)
 {
     struct build_cache *self = xnew(struct build_cache);
-    list_init(&self->entries);
+    list_init(&self->shelves);
     self->max_bytes = max_bytes;
     return self;
 }
@@ -77,20 +124,21 @@ void build_cache_destroy(struct build_cache **self)
     auto_free struct build_cache *cache = take_ptr(self);
     if (!cache)
         return;
-    list_each (entry, &cache->entries, struct entry, link)
-        drop(cache, entry);
-    map_free(&cache->by_key, NULL);
+    list_each (shelf, &cache->shelves, struct shelf, link)
+        shelf_free(shelf);
 }
 
-const struct build *build_cache_find(struct build_cache *self, const char *key)
+const struct build *build_cache_find(struct build_cache *self, const char *key_id, const char *digest)
 {
-    struct entry *entry = map_get(&self->by_key, key);
-    if (entry && clock_monotonic_ms() - entry->made_ms > MAX_AGE_MS)
-        drop(self, take_ptr(&entry));
+    drop_unused(self);
+    struct shelf *shelf = shelf_of(self, key_id);
+    struct entry *entry = map_get(&shelf->by_digest, digest);
+    if (entry && is_stale(entry))
+        drop(shelf, take_ptr(&entry));
     if (!entry)
         return NULL;
     list_remove(&entry->link);
-    list_append(&self->entries, &entry->link);
+    list_append(&shelf->entries, &entry->link);
     return &entry->build;
 }
 
@@ -104,25 +152,26 @@ static size_t weigh(struct build build)
     return bytes;
 }
 
-void build_cache_add(struct build_cache *self, const char *key, struct build build)
+void build_cache_add(struct build_cache *self, const char *key_id, const char *digest, struct build build)
 {
+    struct shelf *shelf = shelf_of(self, key_id);
     size_t bytes = weigh(build);
-    struct entry *earlier = map_get(&self->by_key, key);
+    struct entry *earlier = map_get(&shelf->by_digest, digest);
     if (earlier)
-        drop(self, earlier);
+        drop(shelf, earlier);
     if (bytes > self->max_bytes / 2)
         return;
-    list_each (oldest, &self->entries, struct entry, link) {
-        if (self->bytes + bytes <= self->max_bytes)
+    list_each (oldest, &shelf->entries, struct entry, link) {
+        if (shelf->bytes + bytes <= self->max_bytes)
             break;
-        drop(self, oldest);
+        drop(shelf, oldest);
     }
     struct entry *entry = xnew(struct entry);
     *entry = (struct entry){ .build = { file_set_ref(build.files), json_incref(build.reply) },
                              .bytes = bytes,
                              .made_ms = clock_monotonic_ms() };
-    memcpy(entry->key, key, SHA256_HEX_SIZE);
-    list_append(&self->entries, &entry->link);
-    map_put(&self->by_key, key, entry);
-    self->bytes += bytes;
+    memcpy(entry->digest, digest, SHA256_HEX_SIZE);
+    list_append(&shelf->entries, &entry->link);
+    map_put(&shelf->by_digest, digest, entry);
+    shelf->bytes += bytes;
 }

@@ -25,7 +25,8 @@ struct compilation {
     struct compiler *compiler;
     const struct job_plan *job;
     struct stage_plan plan; /* Until the stage takes it. */
-    char key[SHA256_HEX_SIZE];
+    const char *key_id;
+    char digest[SHA256_HEX_SIZE];
     bool uses_cache, killed;
     enum progress progress;
     struct timer *wake;
@@ -51,7 +52,7 @@ static void captured(void *arg, struct file_set *files, const struct error *err)
     json_object_update_new(spared,
                            json_pack("{sb si si sf}", "cached", true, "duration_ms", 0, "cpu_ms", 0, "memory_mb", 0.0));
     if (self->uses_cache)
-        build_cache_add(self->compiler->cache, self->key, (struct build){ files, spared });
+        build_cache_add(self->compiler->cache, self->key_id, self->digest, (struct build){ files, spared });
     self->done(self->arg, take_ptr(&self->reply), files, NULL);
 }
 
@@ -72,7 +73,8 @@ static void compiled(void *arg, json_t *reply, const struct error *err)
 
 static bool is_twin(const struct compilation *self, const struct compilation *other)
 {
-    return other != self && self->uses_cache && other->uses_cache && strcmp(self->key, other->key) == 0;
+    return other != self && self->uses_cache && other->uses_cache && strcmp(self->key_id, other->key_id) == 0 &&
+           strcmp(self->digest, other->digest) == 0;
 }
 
 static bool has_busy_twin(const struct compilation *self)
@@ -100,7 +102,8 @@ static void compile_unless_header_is_coming(struct compilation *self)
 static void advance(void *arg)
 {
     struct compilation *self = arg;
-    const struct build *build = self->uses_cache ? build_cache_find(self->compiler->cache, self->key) : NULL;
+    const struct build *build =
+        self->uses_cache ? build_cache_find(self->compiler->cache, self->key_id, self->digest) : NULL;
     if (self->killed) {
         struct error err;
         error_set_code(&err, ERR_CONFLICT, "cancelled", "the job was cancelled");
@@ -122,6 +125,7 @@ struct compilation *compilation_start(struct compiler *compiler, const char *key
     *self = (struct compilation){
         .compiler = compiler,
         .job = plan,
+        .key_id = key_id,
         .plan = stage_plan_for_compiling(plan),
         .uses_cache =
             compiler->cache && !json_is_false(json_object_get(json_object_get(plan->args, "compile"), "cache")),
@@ -130,7 +134,7 @@ struct compilation *compilation_start(struct compiler *compiler, const char *key
         .arg = arg,
     };
     if (self->uses_cache)
-        build_cache_key(self->key, key_id, &self->plan, plan->files);
+        build_digest(self->digest, &self->plan, plan->files);
     list_append(&compiler->compilations, &self->link);
     timer_start(self->wake, 0);
     return self;

@@ -18,7 +18,7 @@ struct compiler *compiler_new(struct broker *broker, size_t cache_bytes, const c
 /* After its compilations. */
 void compiler_destroy(struct compiler **self);
 
-/* `plan` must outlive it. */
+/* `key_id` and `plan` must outlive it. */
 struct compilation *compilation_start(struct compiler *compiler, const char *key_id, const struct job_plan *plan,
                                       compiled_fn *done, void *arg);
 /* `done` follows as usual. */

@@ -1,6 +1,7 @@
 #include "broker/jobs/headers.h"
 
 #include "base/clock.h"
+#include "base/crypto.h"
 #include "base/json.h"
 #include "base/list.h"
 #include "base/log.h"
@@ -17,8 +18,10 @@
 
 #define SOURCE "header.hpp"
 
-/* Each takes some 100 MB. Those for a row's own flags are made beyond this. */
-enum { MAX_HEADERS = 4, MAX_HEADER_BYTES = 512 << 20, RETRY_MS = 600000 };
+/* Each header takes some 100 MB, so there are few. */
+#define OTHER_STANDARDS "-std=@(c|gnu)++@(17|20|23)"
+
+enum { FOLDER_NAME_SIZE = 17, MAX_HEADER_BYTES = 512 << 20, RETRY_MS = 600000 };
 
 struct header {
     struct list link;
@@ -42,7 +45,6 @@ struct headers {
     struct broker *broker;
     char *folder;
     struct list all;
-    size_t count, ready_count;
     event_fn *settled;
     void *arg;
 
@@ -63,7 +65,6 @@ static void settle(struct headers *self, const char *failure)
         log_info("header_ready", "header", name, "profile", header->profile->name);
     header->state = failure ? HEADER_ABSENT : HEADER_READY;
     header->failed_ms = clock_monotonic_ms();
-    self->ready_count += !failure;
     stage_destroy(&self->stage);
     self->settled(self->arg);
 }
@@ -155,32 +156,45 @@ static void make(struct headers *self, struct header *header)
     file_set_unref(&files);
 }
 
-/* The last flag of each kind that a header must have been made with. */
-static json_t *deciding_flags(const json_t *compile_args)
+static bool row_has_flag(const json_t *row, const json_t *flag)
 {
-    static const char *const kinds[] = { "-std=@(c|gnu)++@(11|14|17|2[036abc])", "-O?([0-3gs]|fast)" };
-    json_t *flags = json_array();
-    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        json_t *last = NULL;
-        for (size_t i = 0; i < json_array_size(compile_args); i++)
-            if (fnmatch(kinds[kind], json_string_value(json_array_get(compile_args, i)), FNM_EXTMATCH) == 0)
-                last = json_array_get(compile_args, i);
-        json_array_append(flags, last);
-    }
-    return flags;
+    const json_t *command = json_array_get(json_object_get(row, "compile"), 0);
+    for (size_t i = 0; i < json_array_size(command); i++)
+        if (json_equal(json_array_get(command, i), flag))
+            return true;
+    return false;
 }
 
+/* The request's last flag of a kind. NULL if there is none, or if the row says the same. */
+static json_t *overriding_flag(const struct job_plan *plan, const char *prefix)
+{
+    const json_t *flags = json_object_get(plan->args, "compile_args");
+    json_t *last = NULL;
+    for (size_t i = 0; i < json_array_size(flags); i++)
+        if (strncmp(json_string_value(json_array_get(flags, i)), prefix, strlen(prefix)) == 0)
+            last = json_array_get(flags, i);
+    return row_has_flag(plan->row, last) ? NULL : last;
+}
+
+/* NULL if none is made for such flags. */
 static struct header *header_for(struct headers *self, const struct job_plan *plan)
 {
-    json_auto_t *flags = deciding_flags(json_object_get(plan->args, "compile_args"));
+    json_t *standard = overriding_flag(plan, "-std=");
+    if (overriding_flag(plan, "-O") ||
+        (standard && fnmatch(OTHER_STANDARDS, json_string_value(standard), FNM_EXTMATCH) != 0))
+        return NULL;
+    json_auto_t *flags = json_pack("[O*]", standard);
     list_each (header, &self->all, struct header, link)
         if (header->profile == plan->profile && header->row == plan->row && json_equal(header->flags, flags))
             return header;
+    /* A sandbox can read the host paths of its mounts, so the name is no count of the headers before it. */
+    char name[FOLDER_NAME_SIZE];
+    random_hex(name, sizeof name);
     struct header *header = xnew(struct header);
     *header = (struct header){ .profile = plan->profile,
                                .row = plan->row,
                                .flags = take_ptr(&flags),
-                               .folder = xasprintf("%s/%zu", self->folder, self->count++) };
+                               .folder = xasprintf("%s/%s", self->folder, name) };
     list_append(&self->all, &header->link);
     return header;
 }
@@ -188,14 +202,15 @@ static struct header *header_for(struct headers *self, const struct job_plan *pl
 enum header_state headers_find(struct headers *self, const struct job_plan *plan, const char **folder)
 {
     struct header *header = header_for(self, plan);
+    if (!header)
+        return HEADER_ABSENT;
     *folder = header->folder;
-    if (header->state != HEADER_ABSENT)
-        return header->state;
-    bool has_room = self->ready_count < MAX_HEADERS || json_array_size(header->flags) == 0;
     bool failed_lately = header->failed_ms && clock_monotonic_ms() - header->failed_ms < RETRY_MS;
-    if (!self->coming && has_room && !failed_lately)
+    if (header->state != HEADER_ABSENT || failed_lately)
+        return header->state;
+    if (!self->coming)
         make(self, header);
-    return HEADER_ABSENT;
+    return HEADER_COMING;
 }
 
 struct headers *headers_new(struct broker *broker, const char *folder, event_fn *settled, void *arg)

@@ -1,6 +1,7 @@
-/* headers.h: precompiled headers, such as <bits/stdc++.h>, made on first use for each profile, standard and level of
- * optimisation. Nothing else of a request goes into one, so all keys share them. The compiler itself judges whether one
- * fits a source's flags and macros, and reads the plain header if not. Loop thread only. */
+/* headers.h: precompiled headers, such as <bits/stdc++.h>, made on first use for each profile and a few standards.
+ * All keys share them. So nothing else of a request goes into one, and whether a compile gets one depends on its own
+ * request alone, never on what came before. The compiler judges whether one fits a source's macros, and reads the plain
+ * header if not. Loop thread only. */
 #pragma once
 
 #include "base/events.h"
@@ -16,6 +17,5 @@ void headers_destroy(struct headers **self);
 
 enum header_state { HEADER_ABSENT, HEADER_COMING, HEADER_READY };
 
-/* HEADER_READY sets `*folder`, to be mounted at JOB_HEADERS_INSIDE. The call that has a header made gets HEADER_ABSENT,
- * since a plain compile ends sooner. */
+/* HEADER_READY sets `*folder`, to be mounted at JOB_HEADERS_INSIDE. After HEADER_COMING, ask again at `settled`. */
 enum header_state headers_find(struct headers *self, const struct job_plan *plan, const char **folder);

@@ -27,7 +27,7 @@ struct job_listener {
     void (*done)(void *arg, json_t *reply, const struct error *err);
 };
 
-/* `host`, `plan` and `listener` must outlive the job. */
+/* `host`, `key_id`, `plan` and `listener` must outlive the job. */
 struct job *job_start(const struct job_host *host, const char *key_id, const struct job_plan *plan,
                       const struct job_listener *listener, void *arg);
 /* Kills what runs. `done` follows as usual; with `cases` it gets 409 cancelled, since no verdict would be true. */

@@ -141,7 +141,7 @@ static bool names_header(const struct job_plan *self)
 
 int job_plan_read(struct job_plan *self, const json_t *settings, const json_t *args, struct error *err)
 {
-    self->settings = settings;
+    self->settings = json_copy((json_t *)settings);
     self->args = json_incref((json_t *)args);
     for (size_t i = 0; i < job_plan_case_count(self); i++)
         if (check_case(self, i, err) < 0)
@@ -157,6 +157,7 @@ int job_plan_read(struct job_plan *self, const json_t *settings, const json_t *a
 
 void job_plan_free(struct job_plan *self)
 {
+    json_decref(self->settings);
     json_decref(self->args);
     file_set_unref(&self->files);
     *self = (struct job_plan){ 0 };

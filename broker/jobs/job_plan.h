@@ -31,11 +31,11 @@ struct stage_plan {
     bool overflow_kills[2]; /* By enum output_stream: in place of keeping the head and the tail of the rest. */
 };
 
-/* Start from a zeroed struct with `profile` and `row` set. Those two and `settings` are borrowed. */
+/* Start from a zeroed struct with `profile` and `row` set. Those two are borrowed. */
 struct job_plan {
     const struct profile *profile;
     const json_t *row;
-    const json_t *settings; /* The config file's section "jobs". */
+    json_t *settings; /* The config file's section "jobs", as it was when the request was checked against it. */
     json_t *args;
     struct file_set *files;
     struct sandbox_limits largest; /* What the job holds at most. */

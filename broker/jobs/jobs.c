@@ -5,6 +5,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "broker/broker.h"
+#include "broker/environments/environments.h"
 #include "broker/jobs/background.h"
 #include "broker/jobs/compiler.h"
 #include "broker/jobs/language_probes.h"
@@ -32,6 +33,7 @@ struct ticket {
     struct jobs *jobs;
     const struct principal *owner;
     struct job_plan plan;
+    const struct environment *environment; /* Held, since a reload may take it from the profile. */
     const struct job_listener *listener;
     void *arg;
     struct job *job;        /* NULL while it waits. */
@@ -55,8 +57,8 @@ const struct field jobs_settings[] = {
       .help = "Bytes of `fetch_files` that a job returns, over all its cases." },
     { .name = "build_mb", .type = FIELD_INTEGER, .min = 1, .max = 1 << 16, .fallback = "512",
       .help = "The largest compiled program, with its job's files. The broker holds it in memory while the job runs." },
-    { .name = "cache_mb", .type = FIELD_INTEGER, .min = 0, .max = 1 << 20, .fallback = "256",
-      .help = "The broker's memory for compiled programs, which each key uses again for the same sources. 0 keeps none." },
+    { .name = "cache_mb", .type = FIELD_INTEGER, .min = 0, .max = 1 << 20, .fallback = "128",
+      .help = "The broker's memory for each key's compiled programs, used again for the same sources. 0 keeps none." },
     { .name = "precompile_headers", .type = FIELD_BOOLEAN, .fallback = "true",
       .help = "Precompile C++'s `<bits/stdc++.h>` when a job first includes it, into the state folder." },
     { .name = "keep_s", .type = FIELD_NUMBER, .min = 0.001, .max = 604800, .fallback = "3600",
@@ -82,6 +84,7 @@ static int make_plan(struct ticket *ticket, const json_t *args, struct error *er
     const json_t *first_file = json_object_get(args, "code") ? NULL : json_array_get(json_object_get(args, "files"), 0);
     const json_t *row = languages_job_row(broker->languages, profile->runtime, json_get_text(args, "language"),
                                           json_get_text(first_file, "name"), err);
+    ticket->environment = environment_hold(profile->environment);
     ticket->plan = (struct job_plan){ .profile = profile, .row = row };
     return row ? job_plan_read(&ticket->plan, ticket->jobs->settings, args, err) : -1;
 }
@@ -90,6 +93,7 @@ static void ticket_free(struct ticket *self)
 {
     timer_destroy(&self->patience);
     job_plan_free(&self->plan);
+    environment_release(&self->environment);
     free(self);
 }
 
@@ -288,6 +292,12 @@ void jobs_destroy(struct jobs **self)
     compiler_destroy(&jobs->host.compiler);
     templates_destroy(&jobs->host.templates);
     free(jobs);
+}
+
+void jobs_forget_mount(struct jobs *self, const char *host_path)
+{
+    if (self->host.templates)
+        templates_forget(self->host.templates, host_path);
 }
 
 size_t jobs_running(const struct jobs *self)

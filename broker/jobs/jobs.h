@@ -28,6 +28,8 @@ void ticket_cancel(struct ticket *self);
 
 /* After its section of the config has changed. */
 void jobs_reconfigure(struct jobs *self);
+/* Ends the templates that keep a folder open. */
+void jobs_forget_mount(struct jobs *self, const char *host_path);
 
 size_t jobs_running(const struct jobs *self);
 size_t jobs_waiting(const struct jobs *self);

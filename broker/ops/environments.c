@@ -7,6 +7,7 @@
 #include "broker/broker.h"
 #include "broker/calls/handler.h"
 #include "broker/environments/builds.h"
+#include "broker/jobs/jobs.h"
 #include "broker/ops/resources.h"
 #include "kernel_mgr/kernel/kernel_host.h"
 #include "kernel_mgr/templates/templates.h"
@@ -226,6 +227,8 @@ static void delete_when_built(struct build_waiter *waiter)
     self->had_build |= builds_drop(broker->builds, self->name);
     if (shown && kernel_host_shared(broker->kernels)->templates)
         templates_forget(kernel_host_shared(broker->kernels)->templates, shown);
+    if (shown)
+        jobs_forget_mount(broker->jobs, shown);
     pool_run(broker->loop, remove_folder, on_removed, self);
 }
 

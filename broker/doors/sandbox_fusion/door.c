@@ -1,5 +1,6 @@
 /* SandboxFusion's /run_code, at /sandbox-fusion. Each run is a job. */
 #include "base/encoding.h"
+#include "base/memory.h"
 #include "broker/doors/sandbox_fusion/translate.h"
 #include "broker/doors/visit.h"
 
@@ -50,7 +51,10 @@ static bool admit(struct visit *visit)
 /* verl asks again after a 504, and scores any other status as a failed solution. These jobs never ran. */
 static void refuse(struct visit *visit, const struct error *err)
 {
-    bool is_busy = strcmp(err->code, "queue_full") == 0 || strcmp(err->code, "queue_timeout") == 0;
+    static const char *const passing[] = { "queue_full", "queue_timeout", "rate_limited", "draining" };
+    bool is_busy = false;
+    for (size_t i = 0; i < COUNT_OF(passing); i++)
+        is_busy |= strcmp(err->code, passing[i]) == 0;
     http_refuse_as(visit->request, is_busy ? GATEWAY_TIMEOUT : error_http_status(err), err);
 }
 

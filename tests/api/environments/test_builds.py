@@ -153,6 +153,27 @@ def test_a_build_ends_when_it_is_deleted_or_its_server_stops(build_env, closed, 
     assert folders(own) == set()
 
 
+def test_a_job_holds_an_environment_that_a_reload_took_from_its_profile(build_env, closed, tmp_path):
+    path, settings = tmp_path / "config.json", closed | {"sandboxes": {"pool": 0}, "kernel": {"preload": []}}
+    path.write_text(json.dumps(settings))
+    with harness.start_server("--config", path, env=build_env) as own:
+
+        def reload(**profiles):
+            path.write_text(json.dumps(settings | {"profiles": profiles}))
+            own.call("POST", "/v1/reload")
+
+        assert build(own, name="held", packages=["alpha==1.0"]).state == "ready"
+        reload(judge={"environment": "held"})
+        body = {"language": "python", "profile": "judge", "code": "import alpha; print(alpha.version)"}
+        assert own.call("POST", "/v1/jobs", body).stdout == "1.0\n"
+        job = own.call("POST", "/v1/jobs", body | {"code": "import time; time.sleep(99)", "background": True})
+        reload()
+        assert own.refusal("DELETE", "/v1/environments/held").code == "environment_in_use"
+        own.call("DELETE", f"/v1/jobs/{job.job_id}")
+        own.call("DELETE", "/v1/environments/held")
+        assert folders(own) == set()
+
+
 @pytest.mark.parametrize(
     "body, cause",
     [

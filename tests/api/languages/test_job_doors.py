@@ -54,6 +54,12 @@ def test_a_dify_node_gets_its_result_from_pandas_whatever_the_size_of_its_input(
     assert dify("nodejs", "console.log(6 * 7)", preload=None).json()["data"]["stdout"] == "42\n"
 
 
+def test_a_dify_template_node_renders_after_its_preload(dify):
+    code = "print('<<RESULT>>' + jinja2.Template('{{ word }}!').render(word='größe') + '<<RESULT>>')"
+    data = dify("python3", code, preload="import jinja2").json()["data"]
+    assert (data["stdout"], data["error"]) == ("<<RESULT>>größe!<<RESULT>>\n", "")
+
+
 @pytest.mark.parametrize(
     ("code", "error"),
     [
@@ -151,6 +157,14 @@ def test_sandbox_fusion_names_what_it_refuses(server, http, fusion):
         assert (response.status_code, reply["status"], words in reply["message"]) == (status, "SandboxError", True), (
             reply
         )
+
+
+def test_the_key_that_the_guide_advises_can_score_and_is_told_to_retry_at_its_rate(server, fusion):
+    policy = {"default": "deny", "operations": {"run_job": {"action": "allow", "rate": {"max": 1, "per_s": 3600}}}}
+    key = server.call("POST", "/v1/keys", {"name": "trainer", "policy": policy}).key
+    assert fusion("R", "cat(6 * 7)", key=key).json()["run_result"]["stdout"] == "42"
+    refused = fusion("python", "", key=key)
+    assert (refused.status_code, "rate limit" in refused.json()["message"]) == (504, True)
 
 
 def test_a_crowd_gets_each_its_own_answer(server):

@@ -32,6 +32,13 @@ PROGRAMS = {
             print(s, s.buffer, s.errors, s.line_buffering, s.write_through, s.seekable(), s.isatty())
         print(repr(input('? ')), repr(sys.stdin.read()))
     """,
+    "star_imports": """
+        from statistics import *
+        from io import *
+        from sys import *
+        from builtins import *
+        print(mean([1, 2]), argv, repr(stdin.read()), file=stdout)
+    """,
     "raw_stdin": "print(open(0, 'rb').read())",
     "traceback": "def f():\n    {}['k']\ntry:\n    f()\nexcept KeyError as e:\n    raise ValueError('é') from e",
     "library_traceback": "import json\nprint('before')\njson.loads('{')",

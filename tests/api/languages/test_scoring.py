@@ -184,12 +184,15 @@ def small():
         yield server
 
 
-def test_the_cache_and_a_program_have_bounds(small):
+def test_each_keys_cache_and_a_program_have_bounds(small):
     def body(size):
         return {"language": "c", "code": f"char block[{size}] = {{1}}; int main(void) {{ return block[0]; }}"}
 
     sizes = [400_000, 400_001, 400_000, 400_002, 400_000, 400_001]
     assert [small.call("POST", JOBS, body(size)).compile["cached"] for size in sizes] == [0, 0, 1, 0, 1, 0]
+    neighbour = small.with_key(small.call("POST", "/v1/keys", {"name": "neighbour"}).key)
+    assert [neighbour.call("POST", JOBS, body(size)).compile["cached"] for size in (400_000, 400_003)] == [0, 0]
+    assert [small.call("POST", JOBS, body(size)).compile["cached"] for size in sizes[-2:]] == [1, 1]
     refusal = small.refusal("POST", JOBS, body(3_000_000))
     assert (refusal.status, "jobs.build_mb" in refusal.message) == (413, True)
 
@@ -214,8 +217,12 @@ def test_a_header_is_precompiled_and_changes_no_result(serve, tmp_path):
         return reply.compile["stderr"][0]
 
     # GCC marks a header as read plainly (.), taken precompiled (!) or found not to fit (x).
-    assert [first_header(), first_header(), first_header("-DONLINE_JUDGE")] == [".", "!", "!"]
-    assert [first_header("-std=c++17"), first_header("-std=c++17")] == [".", "!"]
+    # The first compile gets what later ones get, so that none can tell from it what came before.
+    made = [[], ["-std=c++17"], ["-std=gnu++23"], ["-DONLINE_JUDGE", "-O0", "-O2", "-std=gnu++20"]]
+    with ThreadPoolExecutor(len(made)) as pool:
+        assert list(pool.map(lambda flags: first_header(*flags), made * 2)) == ["!"] * 8
+    assert [first_header("-std=c++11"), first_header("-O0"), first_header("-O0")] == ["."] * 3
+    assert len(list((server.state_dir / "headers").iterdir())) == 3
     assert first_header(before="#define _FILE_OFFSET_BITS 64\n") == "x"
 
 
@@ -272,6 +279,21 @@ def test_a_result_is_forgotten_in_time_and_a_stop_ends_the_rest(serve):
     running, ended = in_background(server, "sleep 99"), in_background(server, "true")
     harness.wait_until(lambda: server.request("GET", ended)[0] == 404)
     assert server.call("GET", running).state == "running"
+
+
+def test_a_job_keeps_the_settings_that_it_was_accepted_under(serve, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(LEAN | {"jobs": {"concurrency": 1}}))
+    server = serve("--config", config)
+    ahead = in_background(server, "sleep 99")
+    cases = [{"expected_stdout": "x" * 300}, {"args": ["/dev/zero"]}]
+    code = "head -c 300 /dev/zero | tr '\\0' x; [ -z $1 ] || head -c 200M $1 | tail -n 1"
+    waiting = in_background(server, code, cases=cases, timeout_s=100, limits={"memory_mb": 32})
+    config.write_text(json.dumps(LEAN | {"jobs": {"concurrency": 1, "max_timeout_s": 60, "output_bytes": 256}}))
+    server.call("POST", "/v1/reload")
+    server.call("DELETE", ahead)
+    result = harness.Reply(server.call("GET", waiting + "?wait_s=60").result)
+    assert verdicts(result) == ["accepted", "memory_limit"]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ from . import ending
 # Most short programs import some of these, which takes longer than the rest of their run.
 _COMMON_MODULES = (
     *("array", "base64", "bisect", "collections", "copy", "dataclasses", "datetime", "decimal", "fractions"),
-    *("functools", "heapq", "itertools", "json", "math", "operator", "random", "re", "string", "traceback", "typing"),
+    *("functools", "heapq", "itertools", "json", "math", "operator", "random", "re", "statistics", "string"),
+    *("traceback", "typing"),
 )
 # Python or a preloaded library has looked for these in the home and working folder, and will not look again.
 _SETTINGS_FILES = frozenset({".local", ".config", ".matplotlib", ".fonts", "matplotlibrc"})
