@@ -16,6 +16,8 @@
 #define OOM_GROUP "memory.oom.group"
 #define SCOPE_WAIT_STEPS 2000
 #define SCOPE_WAIT_STEP_US 1000
+#define CLEAR_WAIT_STEPS 300
+#define CLEAR_WAIT_STEP_US 10000
 
 static const char *const controllers[CGROUP_ROLE_COUNT] = {
     [CGROUP_MEMORY] = "memory",    [CGROUP_PIDS] = "pids",       [CGROUP_CPU] = "cpu",
@@ -97,11 +99,16 @@ static void remove_child(int folder, const char *child)
     unlinkat(folder, child, AT_REMOVEDIR);
 }
 
+/* Processes that were killed, or have just been thawed, take a moment to leave. */
 static void clear_group(int parent, const char *name)
 {
-    each_child(parent, name, thaw_child);
-    each_child(parent, name, remove_child);
-    remove_child(parent, name);
+    for (int i = 0; i < CLEAR_WAIT_STEPS; i++) {
+        each_child(parent, name, thaw_child);
+        each_child(parent, name, remove_child);
+        if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno != EBUSY)
+            return;
+        usleep(CLEAR_WAIT_STEP_US);
+    }
 }
 
 static bool create_v1(struct cgroup_tree *tree)
@@ -244,6 +251,7 @@ void cgroup_tree_thaw(const struct cgroup_tree *tree)
 
 void cgroup_tree_remove(const struct cgroup_tree *tree)
 {
+    cgroup_tree_thaw(tree);
     for (enum cgroup_role role = 0; role < CGROUP_ROLE_COUNT; role++)
         if (cgroup_tree_leads(tree, role))
             clear_group(AT_FDCWD, tree->folders[role]);

@@ -1,11 +1,12 @@
-/* cellblock-spawner: builds jails for one broker. It runs as two processes. The keeper claims ids, cgroups and a
- * folder, and gives them back at the end. Its child is pid 1 of a namespace that holds every jail: it forks a
- * warden for each, and exits when the broker's socket closes, which kills them all. */
+/* cellblock-spawner: builds jails for one broker. It runs as three processes. The keeper claims ids, cgroups and a
+ * folder, and gives them back at the end, or the sweeper does for it. Its other child is pid 1 of a namespace that
+ * holds every jail: it forks a warden for each, and exits when the broker's socket closes, which kills them all. */
 #include "sandbox/spawner/cgroup_tree.h"
 #include "sandbox/spawner/claim.h"
 #include "sandbox/spawner/identity.h"
 #include "sandbox/spawner/mounts.h"
 #include "sandbox/spawner/own_files.h"
+#include "sandbox/spawner/sweeper.h"
 #include "sandbox/spawner/warden.h"
 #include "sandbox/storage/walk.h"
 
@@ -122,25 +123,32 @@ static int claim_resources(struct site *site, struct error *err)
     auto_fd int proc = open("/proc", O_PATH | O_CLOEXEC);
     if (!site->host.separate_users && identity_unshare(proc, err) < 0)
         return -1;
-    if (claim_run_folder(site, err) < 0)
-        return -1;
-    return unshare(CLONE_NEWPID) < 0 ? step_failed(err, STEP_NAMESPACE, "create a pid namespace") : 0;
+    return claim_run_folder(site, err);
 }
 
 static int keep(struct site *site, struct error *err)
 {
+    if (unshare(CLONE_NEWPID) < 0)
+        return step_failed(err, STEP_NAMESPACE, "create a pid namespace");
+    /* A pid 1 cannot be waited for while its namespace holds a frozen process, but its descriptors close before. */
+    int life[2];
+    if (pipe2(life, O_CLOEXEC) < 0)
+        return error_errno(err, "create a pipe");
     pid_t spawner = fork();
     if (spawner < 0)
         return error_errno(err, "fork");
     if (spawner == 0) {
         if (serve(site, err) < 0)
             message_send_failure(CHANNEL_FD, 0, err);
-        cgroup_tree_thaw(&site->host.cgroups);
         _exit(EXIT_SUCCESS);
     }
     close(CHANNEL_FD);
     /* A service manager signals every process of the unit, and the broker decides when we end. */
     signal(SIGTERM, SIG_IGN);
+    close(life[1]);
+    char nothing;
+    if (TEMP_FAILURE_RETRY(read(life[0], &nothing, 1)) == 0)
+        cgroup_tree_thaw(&site->host.cgroups);
     waitpid(spawner, NULL, 0);
     return 0;
 }
@@ -179,10 +187,9 @@ int main(int argc, char **argv)
     umask(022);
     syscall(SYS_close_range, CHANNEL_FD + 1, ~0U, 0);
     int result = chdir("/") < 0 ? error_errno(&err, "enter /") : claim_resources(&site, &err);
-    if (result < 0 || keep(&site, &err) < 0)
+    pid_t sweeper = result < 0 ? -1 : sweeper_start(&site, &err);
+    if (sweeper < 0 || keep(&site, &err) < 0)
         message_send_failure(CHANNEL_FD, 0, &err);
-    cgroup_tree_remove(&site.host.cgroups);
-    if (site.run_folder[0])
-        walk_remove(AT_FDCWD, site.run_folder);
-    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    sweeper_finish(&site, sweeper);
+    return sweeper < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,9 +1,11 @@
 """Nothing outlives its sandbox or its broker."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
 
+import pytest
 from confinement.jail.hosts import cgroup_folders, descendants, is_alive, named, output, python, read_proc, start_kernel
 
 import harness
@@ -28,16 +30,32 @@ def populate(server):
     return descendants(server.process.pid), groups
 
 
-def test_a_killed_broker_leaves_nothing(operator):
+def kill_at_once(server, others):
+    """The broker is stopped first and dies last, since it would clear up after the others, and they after it."""
+    server.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
+    for handle in [os.pidfd_open(pid) for pid in others]:
+        with contextlib.suppress(ProcessLookupError):  # One's death brings the next one's.
+            signal.pidfd_send_signal(handle, signal.SIGKILL)
+        os.close(handle)
+    server.process.kill()
+    server.process.wait()
+
+
+# In the order of named(): the keeper comes before the spawner's pid 1.
+@pytest.mark.parametrize(
+    "spawners", [slice(0), slice(1), slice(1, 2), slice(2)], ids=["none", "keeper", "pid1", "both"]
+)
+def test_a_killed_broker_leaves_nothing_whatever_dies_with_it(operator, spawners):
     folder, serving = with_temp_folder(operator)
     with serving as server:
-        start_kernel(server.create())
+        if not spawners.stop:
+            start_kernel(server.create())
         processes, groups = populate(server)
         assert list(folder.glob("*/*/file"))
-        server.process.kill()
+        kill_at_once(server, named(server, "cellblock-spawner")[spawners])
         harness.wait_until(lambda: not any(map(is_alive, processes)))
-    assert not list(folder.iterdir())
-    harness.wait_until(lambda: not any(map(Path.exists, groups)))
+    assert not list(folder.iterdir()) and not any(map(Path.exists, groups))
 
 
 def test_the_next_start_sweeps_up_after_the_dead_and_spares_the_living(operator):
@@ -46,21 +64,14 @@ def test_the_next_start_sweeps_up_after_the_dead_and_spares_the_living(operator)
         output(sandbox.exec("echo kept >kept"))
         with with_temp_folder(operator, folder)[1] as doomed:
             processes, groups = populate(doomed)
-            # The broker dies last, since its end would make the others clear up.
-            doomed.process.send_signal(signal.SIGSTOP)
-            os.waitid(os.P_PID, doomed.process.pid, os.WSTOPPED)
-            os.kill(named(doomed, "cellblock-spawner")[0], signal.SIGKILL)
-            harness.wait_until(lambda: not any(is_alive(pid) for pid in processes if "ward" in read_proc(pid, "comm")))
-            doomed.process.kill()
-            doomed.process.wait()
+            helpers = named(doomed, "jail-sweeper") + named(doomed, "cellblock-spawner")
+            wardens = named(doomed, "cellblock-ward")
+            kill_at_once(doomed, helpers[:2])
+            harness.wait_until(lambda: not any(map(is_alive, helpers[:2] + wardens)))
         assert list(folder.glob("*/*/file"))
-
-        def swept():
-            with with_temp_folder(operator, folder)[1]:
-                return not list(folder.glob("*/*/file")) and not any(map(Path.exists, groups))
-
-        harness.wait_until(swept)
-        harness.wait_until(lambda: not any(map(is_alive, processes)))
+        with with_temp_folder(operator, folder)[1]:
+            assert not list(folder.glob("*/*/file"))
+            harness.wait_until(lambda: not any(map(is_alive, processes)) and not any(map(Path.exists, groups)))
         assert output(sandbox.exec("cat kept")) == "kept\n"
 
 
