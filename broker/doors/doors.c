@@ -7,7 +7,7 @@
 
 extern const struct door dify_door, sandbox_fusion_door;
 extern const struct door rest_door, mcp_door, jupyter_door, e2b_door, e2b_signed_url_door, piston_door;
-extern const struct door links_door, console_door, ports_door;
+extern const struct door terminal_door, links_door, console_door, ports_door;
 
 struct doors {
     struct broker *broker;
@@ -26,8 +26,8 @@ static const struct route metrics_routes[] = { { "GET", "", serve_metrics, .is_p
 static const struct door metrics_door = { "metrics", { "/metrics" }, { metrics_routes }, .answers_head = true };
 
 static const struct door *const all_doors[] = {
-    &rest_door,           &mcp_door,   &jupyter_door, &e2b_door,     &e2b_signed_url_door, &piston_door, &dify_door,
-    &sandbox_fusion_door, &links_door, &console_door, &metrics_door, &ports_door,          NULL,
+    &rest_door,           &mcp_door,      &jupyter_door, &e2b_door,     &e2b_signed_url_door, &piston_door, &dify_door,
+    &sandbox_fusion_door, &terminal_door, &links_door,   &console_door, &metrics_door,        &ports_door,  NULL,
 };
 
 static void handle(void *arg, struct http_request *request, const struct error *fault)

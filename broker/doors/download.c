@@ -25,11 +25,9 @@ static void add_safeguards(struct http_request *request, const char *name)
     http_add_header(request, "Content-Security-Policy", "sandbox; default-src 'none'");
 }
 
-void download_begin(struct visit *visit, const char *type, const json_t *event)
+void download_begin_as(struct visit *visit, const json_t *event, const char *media_type)
 {
     struct http_request *request = visit->request;
-    if (strcmp(type, "download") != 0)
-        return;
     long long size = json_get_integer(event, "size", -1), start = json_get_integer(event, "range_start", -1),
               file_size = json_get_integer(event, "file_size", 0);
     if (json_get_text(event, "version")) {
@@ -48,6 +46,15 @@ void download_begin(struct visit *visit, const char *type, const json_t *event)
         http_refuse_as(request, 416, &err);
         return;
     }
-    add_safeguards(request, json_get_text(event, "name"));
-    http_stream_begin(request, start >= 0 ? 206 : 200, "application/octet-stream", size);
+    if (media_type)
+        http_add_header(request, "Content-Security-Policy", DOWNLOAD_PAGE_POLICY);
+    else
+        add_safeguards(request, json_get_text(event, "name"));
+    http_stream_begin(request, start >= 0 ? 206 : 200, media_type ? media_type : "application/octet-stream", size);
+}
+
+void download_begin(struct visit *visit, const char *type, const json_t *event)
+{
+    if (strcmp(type, "download") == 0)
+        download_begin_as(visit, event, NULL);
 }

@@ -24,6 +24,7 @@ struct route {
     const char *pattern; /* What follows the door's prefix: see http_path_match. */
     visit_fn *handle;
     int kind;                          /* The door's own. */
+    const void *detail;                /* Likewise. */
     bool is_public;                    /* It needs no credentials. */
     bool reads_own_body;               /* Despite the door's `parse_body`. */
     const char *unsupported;           /* In place of `handle`: what to tell the user. */
@@ -34,7 +35,7 @@ struct route {
 struct door {
     const char *name;              /* For the logs and the audit. */
     const char *prefixes[2];       /* "/mcp" takes /mcp and /mcp/...; "" takes all. The longest match wins. */
-    const struct route *routes[4]; /* Tables that end with `{ 0 }`. The first row that fits wins. */
+    const struct route *routes[8]; /* Tables that end with `{ 0 }`. The first row that fits wins. */
     const char *unmounted;         /* One more prefix, which stays on the path. */
     visit_fn *serve_operation;     /* Adds a route for each operation that has one. */
     bool answers_head;             /* As it would a GET. */

@@ -28,6 +28,9 @@ enum websocket_close_code {
     WEBSOCKET_POLICY = 1008,
     WEBSOCKET_TOO_BIG = 1009,
     WEBSOCKET_TRY_LATER = 1013,
+    /* Open Terminal's own. */
+    WEBSOCKET_UNAUTHENTICATED = 4001,
+    WEBSOCKET_NOT_FOUND = 4004,
 };
 
 struct websocket_message {

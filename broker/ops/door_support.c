@@ -1,11 +1,15 @@
 /* door_support.c: what other products' protocols need to know or do, and our own API has no route for. */
 #include "base/json.h"
+#include "broker/access/principal.h"
 #include "broker/calls/handler.h"
 #include "broker/languages/languages.h"
 #include "broker/ops/fields.h"
 #include "broker/ops/resources.h"
 #include "broker/sandboxes/registry.h"
+#include "broker/workspaces/workspaces.h"
 #include "sandbox/changes/watcher.h"
+
+#include <string.h>
 
 /* Unlike a target, it never makes a `default` sandbox, and knows of none that has ended. */
 static void find_sandbox(struct call *call)
@@ -18,6 +22,33 @@ static void find_sandbox(struct call *call)
     json_auto_t *described = sandbox_describe(sandbox);
     call_reply(call, json_pack("{ss sO}", "access_token", sandbox->record.access_token, "limits",
                                json_object_get(described, "limits")));
+}
+
+static struct sandbox *sandbox_on_workspace(const struct call *call)
+{
+    const char *name = json_get_text(call->args, "workspace");
+    struct sandbox *sandbox = NULL;
+    while ((sandbox = registry_next(call->broker->registry, sandbox)))
+        if (sandbox->record.workspace && strcmp(sandbox->record.workspace, name) == 0 &&
+            strcmp(sandbox->record.key_id, call->principal->key_id) == 0)
+            break;
+    return sandbox;
+}
+
+static void find_workspace_sandbox(struct call *call)
+{
+    const struct sandbox *sandbox = sandbox_on_workspace(call);
+    call_reply(call, json_pack("{ss?}", "sandbox_id", sandbox ? sandbox->id : NULL));
+}
+
+/* In one step, so that requests that come together share a sandbox. */
+static void ensure_workspace_sandbox(struct call *call)
+{
+    struct error err;
+    if (sandbox_on_workspace(call) || registry_create(call->broker->registry, call->principal, call->args, &err))
+        find_workspace_sandbox(call);
+    else
+        call_fail(call, &err);
 }
 
 static void discard_sandbox(struct call *call)
@@ -63,6 +94,11 @@ static void catch_up_watches(struct call *call)
 
 static const struct field sandbox_fields[] = { SANDBOX_ID_FIELD, { 0 } };
 static const struct field find_fields[] = { { "sandbox_id", FIELD_STRING, .required = true }, { 0 } };
+static const struct field workspace_fields[] = {
+    { "workspace", FIELD_STRING, .required = true, .check = check_workspace_name },
+    { "metadata", FIELD_MAP, .item = &(const struct field){ .type = FIELD_STRING } },
+    { 0 },
+};
 static const struct field probe_fields[] = { SANDBOX_ID_FIELD,
                                              { "context_id", FIELD_STRING, .required = true },
                                              { 0 } };
@@ -71,6 +107,9 @@ static const struct field probe_fields[] = { SANDBOX_ID_FIELD,
 static const struct shape found_shape = { MEMBERS(
     { "access_token", .type = FIELD_STRING },
     { "limits", .type = FIELD_MAP }) };
+
+static const struct shape workspace_sandbox_shape = { MEMBERS(
+    { "sandbox_id", FIELD_STRING, .nullable = true }) };
 
 static const struct shape probed_shape = { MEMBERS(
     { "exists", .type = FIELD_BOOLEAN },
@@ -85,6 +124,21 @@ const struct operation door_operations[] = {
       .fields = find_fields,
       .reply = &found_shape,
       .run = find_sandbox },
+    { .name = "find_workspace_sandbox",
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_INTERNAL | OP_READ_ONLY,
+      .summary = "Name the key's sandbox on a workspace, awake or asleep.",
+      .fields = workspace_fields,
+      .reply = &workspace_sandbox_shape,
+      .run = find_workspace_sandbox },
+    { .name = "ensure_workspace_sandbox",
+      .governed_by = "create_sandbox",
+      .audience = AUDIENCE_ANY_KEY,
+      .flags = OP_IDEMPOTENT,
+      .summary = "Make a sandbox on a workspace for a user of Open WebUI, unless the key has one",
+      .fields = workspace_fields,
+      .reply = &workspace_sandbox_shape,
+      .run = ensure_workspace_sandbox },
     { .name = "discard_sandbox",
       .audience = AUDIENCE_ANY_KEY,
       .target = TARGET_SANDBOX,

@@ -190,6 +190,26 @@ static void list_ports(struct call *call)
     call_reply(call, json_pack("{sO}", "ports", ports));
 }
 
+static void on_looked(void *arg)
+{
+    struct call *call = arg;
+    auto_free struct notices *unheard = call->state;
+    notices_free(unheard);
+    json_t *ports = json_array();
+    const char *name;
+    const json_t *value;
+    json_object_foreach (call->sandbox->jail ? call->sandbox->listening : NULL, name, value)
+        json_array_append_new(ports, json_integer(strtol(name, NULL, 10)));
+    call_reply(call, json_pack("{so}", "ports", ports));
+}
+
+static void list_listening_ports(struct call *call)
+{
+    call->state = xnew(struct notices);
+    if (!ports_look(call->sandbox, call->state, on_looked, call))
+        on_looked(call);
+}
+
 static void close_port(struct call *call)
 {
     if (!is_exposed(call))
@@ -252,6 +272,15 @@ const struct operation port_operations[] = {
       .fields = list_fields,
       .reply = &ports_shape,
       .run = list_ports },
+    { .name = "list_listening_ports",
+      .governed_by = "list_ports",
+      .audience = AUDIENCE_ANY_KEY,
+      .target = TARGET_SANDBOX,
+      .flags = NEEDS_NO_JAIL | OP_READ_ONLY | OP_OBSERVES,
+      .summary = "List the ports that servers in a sandbox listen on, for Open WebUI",
+      .fields = (const struct field[]){ SANDBOX_ID_FIELD, { 0 } },
+      .reply = &(const struct shape){ MEMBERS({ "ports", ARRAY_OF(.type = FIELD_INTEGER) }) },
+      .run = list_listening_ports },
     { .name = "close_port",
       .method = "DELETE",
       .route = "/v1/sandboxes/{sandbox_id}/ports/{port}",

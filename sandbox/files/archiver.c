@@ -31,7 +31,7 @@ struct archiver {
     enum file_reach reach;
     enum archive_form form;
     struct walk walk;
-    struct strings names;
+    struct strings names, chosen;
     size_t name_bytes, begun_count;
     struct archive *archive;
     int folder_fd, file_fd;
@@ -59,6 +59,13 @@ static int check(struct archiver *self, bool succeeded)
 static enum walk_step note_name(struct walk *walk, const struct walk_entry *entry)
 {
     struct archiver *self = container_of(walk, struct archiver, walk);
+    bool is_chosen = self->chosen.count == 0, leads_to_chosen = false;
+    for (size_t i = 0; i < self->chosen.count; i++) {
+        is_chosen |= path_within(entry->path, self->chosen.items[i]);
+        leads_to_chosen |= path_within(self->chosen.items[i], entry->path);
+    }
+    if (!is_chosen)
+        return leads_to_chosen ? WALK_ON : WALK_SKIP_CHILDREN;
     mode_t mode = entry->status.st_mode;
     if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return WALK_ON;
@@ -95,6 +102,10 @@ static int begin(struct archiver *self)
         return error_set(&self->err, ERR_TOO_LARGE, "%.400s holds more than %d entries", self->path, MAX_NAMES);
     if ((errno = self->walk.error))
         return member_error(self, "");
+    errno = ENOENT;
+    for (size_t i = 0; i < self->chosen.count; i++)
+        if (!strings_contain(&self->names, self->chosen.items[i]))
+            return member_error(self, self->chosen.items[i]);
     /* GNU's tar takes a name as bytes, whatever they are. */
     struct archive *archive = self->archive = archive_write_new();
     int result =
@@ -209,6 +220,7 @@ static void discard_work(void *arg)
     fd_close(&self->folder_fd);
     fd_close(&self->root.fd);
     strings_free(&self->names);
+    strings_free(&self->chosen);
     buffer_free(&self->piece);
     free(self->path);
     free(self);
@@ -240,6 +252,11 @@ struct archiver *archiver_new(const struct file_root *root, const char *path, en
                                .folder_fd = -1,
                                .file_fd = -1 };
     return self;
+}
+
+void archiver_choose(struct archiver *self, const char *name)
+{
+    strings_add(&self->chosen, name);
 }
 
 void archiver_next(struct archiver *self)

@@ -13,6 +13,8 @@ typedef void archive_piece_fn(void *arg, const char *data, size_t size, bool is_
 
 struct archiver *archiver_new(const struct file_root *root, const char *path, enum file_reach reach,
                               enum archive_form form, archive_piece_fn *done, void *arg);
+/* Before the first piece: narrows it to the chosen paths below the folder, each of which must exist. */
+void archiver_choose(struct archiver *self, const char *name);
 /* Asks for the next piece. One at a time. */
 void archiver_next(struct archiver *self);
 /* Stops the callback. Allowed inside it; safe to repeat. */

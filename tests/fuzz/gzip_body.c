@@ -1,5 +1,5 @@
 /* A gzip body must decode alike however it is cut into chunks. The first byte is the chunk size. */
-#include "broker/doors/e2b/files/body_decoder.h"
+#include "broker/doors/body_decoder.h"
 
 #include <assert.h>
 #include <stdint.h>

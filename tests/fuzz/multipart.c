@@ -1,5 +1,5 @@
 /* A multipart body must give the same parts however it is cut into chunks. The first byte is the chunk size. */
-#include "broker/doors/e2b/files/multipart.h"
+#include "broker/doors/multipart.h"
 
 #include <assert.h>
 #include <stdint.h>

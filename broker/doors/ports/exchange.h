@@ -5,5 +5,5 @@
 #include "broker/doors/visit.h"
 
 /* Takes over the visit, whose call goes on until the request has closed. `fd` is connected to the server; it is
- * duplicated. */
+ * duplicated. A door that does not claim the port's own host passes on only the headers of the content. */
 void exchange_begin(struct visit *visit, int fd);

@@ -21,6 +21,14 @@ static const char *const not_for_the_server_to_say[] = {
     "Content-Length", "X-Request-Id", "Clear-Site-Data", "Alt-Svc", "Origin-Agent-Cluster", NULL,
 };
 
+static const char *const of_the_content[] = {
+    "Content-Type",     "Content-Encoding",
+    "Content-Language", "Content-Disposition",
+    "Content-Range",    "Accept-Ranges",
+    "Cache-Control",    "ETag",
+    "Last-Modified",    NULL,
+};
+
 static bool is_among(const char *name, const char *const *names)
 {
     while (*names && strcasecmp(name, *names) != 0)
@@ -103,4 +111,9 @@ void heads_pass_reply_header(struct http_request *request, const char *name, con
     auto_free char *passed = strcasecmp(name, "Set-Cookie") == 0 ? cookies_confine(value) : xstrdup(value);
     if (passed)
         http_add_header(request, name, passed);
+}
+
+bool heads_describes_content(const char *name)
+{
+    return is_among(name, of_the_content);
 }

@@ -18,3 +18,6 @@ bool heads_asks_for_websocket(const struct http_request *request);
 void heads_write_request(struct buffer *out, struct broker *broker, const struct http_request *request);
 /* Adds a header of the server's reply to the visitor's, unless it is about the connection or reaches past the port. */
 void heads_pass_reply_header(struct http_request *request, const char *name, const char *value);
+/* The only headers that may pass on an origin that is not the port's own. A cookie would be set on that origin, and a
+ * redirect would be followed there with the client's key. */
+bool heads_describes_content(const char *name);

@@ -1,5 +1,6 @@
 #include "broker/ops/files/archive.h"
 
+#include "base/file_name.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/ops/files/request.h"
@@ -87,6 +88,11 @@ void files_run_archive(struct call *call)
     *self = (struct packing){ .call = call,
                               .observer.changed = on_sandbox_changed,
                               .archiver = archiver_new(&root, path, files_reach_of(call), form, on_piece, self) };
+    const json_t *only = json_object_get(call->args, "only");
+    for (size_t i = 0; i < json_array_size(only); i++) {
+        auto_free char *name = file_name_bytes(json_string_value(json_array_get(only, i)));
+        archiver_choose(self->archiver, name);
+    }
     call->state = self;
     call->hooks = &hooks;
     sandbox_observe(call->sandbox, &self->observer);

@@ -10,7 +10,8 @@
 struct edit {
     struct call *call;
     struct sandbox_observer observer;
-    struct replacement replacement;
+    json_t *steps;                  /* Each is like edit_file's arguments, with a start_line and an end_line perhaps. */
+    struct replacement replacement; /* The latest step's. */
     bool has_begun;
     size_t size;
 };
@@ -19,6 +20,7 @@ static struct call *release(struct edit *self)
 {
     struct call *call = self->call;
     list_remove(&self->observer.link);
+    json_decref(self->steps);
     buffer_free(&self->replacement.old_text);
     buffer_free(&self->replacement.new_text);
     free(self);
@@ -33,12 +35,53 @@ static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox
         call_fail(release(self), &err);
 }
 
+static size_t end_of_lines(const struct buffer *text, int64_t count)
+{
+    size_t at = 0;
+    while (count > 0 && at < text->size)
+        count -= text->data[at++] == '\n';
+    return at;
+}
+
+static void set_text(struct buffer *out, const json_t *text)
+{
+    buffer_resize(out, 0);
+    buffer_append(out, json_string_value(text), json_string_length(text));
+}
+
+static int take_step(struct replacement *replacement, const json_t *step, const struct buffer *old, struct buffer *out,
+                     struct error *err)
+{
+    set_text(&replacement->old_text, json_object_get(step, "old_text"));
+    set_text(&replacement->new_text, json_object_get(step, "new_text"));
+    replacement->everywhere = json_get_bool(step, "replace_all");
+    size_t end = end_of_lines(old, json_get_integer(step, "end_line", INT64_MAX)),
+           start = end_of_lines(old, json_get_integer(step, "start_line", 1) - 1);
+    start = start < end ? start : end;
+    buffer_append(out, buffer_text(old), start);
+    struct buffer lines = { .data = (char *)buffer_text(old) + start, .size = end - start };
+    int result = replacement_apply(replacement, &lines, out, err);
+    buffer_append(out, buffer_text(old) + end, old->size - end);
+    return result;
+}
+
 static int rewrite(void *arg, const struct buffer *old, struct buffer *out, struct error *err)
 {
     struct edit *self = arg;
-    int result = replacement_apply(&self->replacement, old, out, err);
+    for (size_t i = 0; i < json_array_size(self->steps); i++) {
+        auto_buffer struct buffer so_far = *out;
+        *out = (struct buffer){ 0 };
+        const json_t *step = json_array_get(self->steps, i);
+        if (take_step(&self->replacement, step, i == 0 ? old : &so_far, out, err) == 0)
+            continue;
+        struct error cause = *err;
+        if (json_array_size(self->steps) > 1 || json_object_get(step, "start_line"))
+            error_set_code(err, cause.kind, cause.code, "replacement %zu%s: %s", i + 1,
+                           json_object_get(step, "start_line") ? ", with its start_line as line 1" : "", cause.message);
+        return -1;
+    }
     self->size = out->size;
-    return result;
+    return 0;
 }
 
 static void on_rewritten(void *arg, const struct error *err);
@@ -71,8 +114,7 @@ static void on_rewritten(void *arg, const struct error *err)
 
 void files_run_edit(struct call *call)
 {
-    const json_t *old_text = json_object_get(call->args, "old_text"),
-                 *new_text = json_object_get(call->args, "new_text");
+    json_t *steps = json_object_get(call->args, "edits");
     /* Whether a text matches tells what the file holds. */
     if (policy_denies(call->principal->policy, &(struct admission_request){ .operation = "read_file" })) {
         struct error err;
@@ -81,16 +123,14 @@ void files_run_edit(struct call *call)
         call_fail(call, &err);
         return;
     }
-    if (json_equal(old_text, new_text)) {
+    if (!steps && json_equal(json_object_get(call->args, "old_text"), json_object_get(call->args, "new_text"))) {
         call_refuse(call, ERR_INVALID, "new_text: it is the same as old_text");
         return;
     }
     struct edit *self = xnew(struct edit);
     *self = (struct edit){ .call = call,
                            .observer.changed = on_sandbox_changed,
-                           .replacement.everywhere = json_get_bool(call->args, "replace_all") };
-    buffer_append(&self->replacement.old_text, json_string_value(old_text), json_string_length(old_text));
-    buffer_append(&self->replacement.new_text, json_string_value(new_text), json_string_length(new_text));
+                           .steps = steps ? json_incref(steps) : json_pack("[O]", call->args) };
     sandbox_observe(call->sandbox, &self->observer);
     begin_next(call->sandbox);
 }

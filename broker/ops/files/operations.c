@@ -138,6 +138,22 @@ static const struct field edit_fields[] = {
     { 0 },
 };
 
+static const struct field edit_step_fields[] = {
+    { .name = "old_text", .type = FIELD_TEXT, .required = true, .min = 1 },
+    { .name = "new_text", .type = FIELD_TEXT, .required = true },
+    { .name = "replace_all", .type = FIELD_BOOLEAN },
+    { .name = "start_line", .type = FIELD_INTEGER, .min = 1, .help = "The first line to look in." },
+    { .name = "end_line", .type = FIELD_INTEGER, .min = 1, .help = "The last." },
+    { 0 },
+};
+
+static const struct field edits_fields[] = {
+    SANDBOX_ID_FIELD,
+    REQUIRED_PATH_FIELD("path"),
+    { "edits", ARRAY_OF(.type = FIELD_OBJECT, .fields = edit_step_fields), .required = true, .min = 1, .max = 100 },
+    { 0 },
+};
+
 static const struct field search_fields[] = {
     SANDBOX_ID_FIELD,
     { .name = "pattern",
@@ -186,6 +202,11 @@ static const struct field archive_fields[] = {
       .choices = archive_formats,
       .fallback = "\"tar\"",
       .help = "The kind of archive." },
+    { .name = "only",
+      .type = FIELD_ARRAY,
+      .max = 1000,
+      .item = &(const struct field){ .type = FIELD_STRING, .min = 1, .max = MAX_PATH_BYTES },
+      .help = "These paths below the folder, and nothing else." },
     READ_ONLY_FOLDERS_FIELD,
     { 0 },
 };
@@ -344,6 +365,16 @@ const struct operation file_operations[] = {
         .tool_group = TOOL_CODING,
         .tool_help = "Replace one exact piece of a text file. Line ends and permissions are kept.",
         .fields = edit_fields,
+        .reply = &edited_shape,
+        .run = files_run_edit,
+    },
+    {
+        .name = "apply_edits",
+        .governed_by = "write_file",
+        IN_SANDBOX,
+        .flags = OP_DESTRUCTIVE,
+        .summary = "Make several edits to a file for Open WebUI, all or none. The reply describes the last.",
+        .fields = edits_fields,
         .reply = &edited_shape,
         .run = files_run_edit,
     },

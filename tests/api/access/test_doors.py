@@ -55,12 +55,17 @@ def through_jupyter(user):
         return said
 
 
+def through_terminal(user):
+    return user.request("POST", "/terminal/run_code", {"code": CODE}, {"X-User-Id": "ann"})[1].decode()
+
+
 DOORS = {
     "rest": through_rest,
     "mcp": through_mcp,
     "piston": through_piston,
     "e2b": through_e2b,
     "jupyter": through_jupyter,
+    "terminal": through_terminal,
 }
 
 
@@ -89,5 +94,6 @@ def test_an_unknown_key_is_refused_and_audited_on_every_door(serve):
     assert stranger.request("GET", "/piston/api/v2/runtimes")[0] == 401
     assert stranger.request("GET", "/e2b/sandboxes", headers={"X-API-Key": stranger.key})[0] == 401
     assert stranger.request("GET", "/jupyter/api/kernels")[0] == 401
+    assert stranger.request("GET", "/terminal/files/list")[0] == 401
     assert [record.door for record in records(server, status=401, key_id=None)] == list(DOORS)
     assert stranger.key not in server.log() + json.dumps(records(server))

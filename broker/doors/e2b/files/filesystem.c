@@ -5,8 +5,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/doors/e2b/entries.h"
-#include "broker/doors/e2b/files/upload.h"
 #include "broker/doors/e2b/files/watchers.h"
+#include "broker/doors/upload.h"
 
 #include <string.h>
 
@@ -141,11 +141,42 @@ static void handle_download(struct visit *visit)
                (struct step){ .event = on_download_event, .done = on_downloaded, .downloads = true });
 }
 
+static json_t *place_upload(struct visit *visit, const char *filename, size_t earlier_files)
+{
+    const char *in_url = http_query(visit->request, "path"), *path = in_url && *in_url ? in_url : filename;
+    if (!path || !*path || (path == in_url && earlier_files > 0)) {
+        visit_refuse_with(visit, ERR_INVALID, "%s",
+                          path && *path ? "with a path in the URL, the form can hold only one file"
+                                        : "the upload names no path");
+        return NULL;
+    }
+    auto_free char *absolute = entries_absolute_path(visit->pass.home, path);
+    return json_pack("{ss so*}", "path", absolute, "attributes", entries_requested_attributes(visit->request));
+}
+
+static void answer_upload(struct visit *visit, const json_t *written)
+{
+    json_auto_t *attributes = entries_requested_attributes(visit->request);
+    json_t *entries = json_array();
+    for (size_t i = 0; i < json_array_size(written); i++) {
+        const char *path = json_get_text(json_array_get(written, i), "path");
+        json_array_append_new(entries, json_pack("{ss ss ss so*}", "name", basename(path), "type", "file", "path", path,
+                                                 "metadata", entries_metadata(attributes)));
+    }
+    visit_reply(visit, 200, entries);
+}
+
+static void handle_upload(struct visit *visit)
+{
+    static const struct upload_style style = { place_upload, answer_upload };
+    upload_begin(visit, &style);
+}
+
 #define SERVICE "/filesystem.Filesystem/"
 
 const struct route e2b_filesystem_routes[] = {
     { "GET", "/files", handle_download, .kind = PLANE_FILES },
-    { "POST", "/files", upload_handle, .kind = PLANE_FILES, .reads_own_body = true },
+    { "POST", "/files", handle_upload, .kind = PLANE_FILES, .reads_own_body = true },
     { "POST", SERVICE "Stat", handle_stat, .kind = PLANE_RPC },
     { "POST", SERVICE "ListDir", handle_list, .kind = PLANE_RPC },
     { "POST", SERVICE "MakeDir", handle_make_folder, .kind = PLANE_RPC },
@@ -160,6 +191,6 @@ const struct route e2b_filesystem_routes[] = {
 
 const struct route e2b_signed_url_routes[] = {
     { "GET", "", handle_download, .kind = PLANE_FILES },
-    { "POST", "", upload_handle, .kind = PLANE_FILES, .reads_own_body = true },
+    { "POST", "", handle_upload, .kind = PLANE_FILES, .reads_own_body = true },
     { 0 },
 };

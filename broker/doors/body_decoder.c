@@ -1,4 +1,4 @@
-#include "broker/doors/e2b/files/body_decoder.h"
+#include "broker/doors/body_decoder.h"
 
 #include "base/memory.h"
 

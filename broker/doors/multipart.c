@@ -1,4 +1,4 @@
-#include "broker/doors/e2b/files/multipart.h"
+#include "broker/doors/multipart.h"
 
 #include "base/memory.h"
 

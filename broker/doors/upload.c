@@ -1,12 +1,10 @@
-#include "broker/doors/e2b/files/upload.h"
+#include "broker/doors/upload.h"
 
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "broker/doors/e2b/entries.h"
-#include "broker/doors/e2b/files/body_decoder.h"
-#include "broker/doors/e2b/files/multipart.h"
-#include "broker/doors/e2b/planes.h"
+#include "broker/doors/body_decoder.h"
+#include "broker/doors/multipart.h"
 
 #include <string.h>
 
@@ -24,7 +22,7 @@ struct upload {
     enum progress progress;
     bool body_ended;
     size_t part_count, ignored_bytes;
-    json_t *attributes; /* For every file; may be NULL. */
+    const struct upload_style *style;
     json_t *written;
 };
 
@@ -35,7 +33,6 @@ static void upload_free(void *state)
     auto_free struct upload *self = state;
     body_decoder_destroy(&self->decoder);
     multipart_free(&self->parts);
-    json_decref(self->attributes);
     json_decref(self->written);
 }
 
@@ -49,28 +46,26 @@ static enum progress reply(struct upload *self)
 {
     if (json_array_size(self->written) == 0)
         return refuse(self, "the form has no part named \"file\"");
-    visit_reply(self->visit, 200, json_incref(self->written));
+    self->style->answer(self->visit, self->written);
     return OVER;
 }
 
 static void on_written(struct visit *visit, const json_t *written)
 {
     struct upload *self = visit->state;
-    const char *path = json_get_text(written, "path");
-    json_array_append_new(self->written, json_pack("{ss ss ss so*}", "name", basename(path), "type", "file", "path",
-                                                   path, "metadata", entries_metadata(self->attributes)));
+    json_array_append(self->written, (json_t *)written);
     self->progress = self->is_multipart ? GO_ON : reply(self);
     pump(self);
 }
 
-static enum progress begin_file(struct upload *self, const char *path, int64_t size)
+static enum progress begin_file(struct upload *self, const char *filename, int64_t size)
 {
-    if (!path || !*path)
-        return refuse(self, "the upload names no path");
-    if (utf8_valid_prefix(path, strlen(path)) < strlen(path))
+    if (filename && utf8_valid_prefix(filename, strlen(filename)) < strlen(filename))
         return refuse(self, "a file's name must be UTF-8");
-    auto_free char *absolute = entries_absolute_path(self->visit->pass.home, path);
-    visit_call(self->visit, "write_file", json_pack("{ss sO*}", "path", absolute, "attributes", self->attributes),
+    json_t *args = self->style->place(self->visit, filename, json_array_size(self->written));
+    if (!args)
+        return OVER;
+    visit_call(self->visit, "write_file", args,
                (struct step){ .done = on_written, .uploads = true, .upload_size = size });
     return WAIT_FOR_CALL;
 }
@@ -81,10 +76,7 @@ static enum progress begin_part(struct upload *self)
         return refuse(self, "a form can have at most 10,000 parts");
     if (!self->parts.name || strcmp(self->parts.name, "file") != 0)
         return GO_ON;
-    const char *path = http_query(self->visit->request, "path");
-    if (path && *path && json_array_size(self->written) > 0)
-        return refuse(self, "with a path in the URL, the form can hold only one file");
-    return begin_file(self, path && *path ? path : self->parts.filename, -1);
+    return begin_file(self, self->parts.filename, -1);
 }
 
 static enum progress pass_on(struct upload *self, const char *data, size_t size)
@@ -179,7 +171,7 @@ static void on_wants_upload(struct visit *visit)
     wake(visit->state, WAIT_FOR_CALL);
 }
 
-void upload_handle(struct visit *visit)
+void upload_begin(struct visit *visit, const struct upload_style *style)
 {
     static const struct body_reader reader = { on_chunk, on_body_ended, on_wants_upload };
     const char *encoding = http_header(visit->request, "Content-Encoding");
@@ -189,7 +181,7 @@ void upload_handle(struct visit *visit)
         .visit = visit,
         .decoder = body_decoder_new(encoding, &err),
         .is_multipart = http_header_has(visit->request, "Content-Type", "multipart/form-data"),
-        .attributes = entries_requested_attributes(visit->request),
+        .style = style,
         .written = json_array(),
     };
     visit->state = self;
@@ -201,7 +193,6 @@ void upload_handle(struct visit *visit)
         return;
     }
     if (!self->is_multipart)
-        self->progress =
-            begin_file(self, http_query(visit->request, "path"), encoding ? -1 : http_body_size(visit->request));
+        self->progress = begin_file(self, NULL, encoding ? -1 : http_body_size(visit->request));
     pump(self);
 }
