@@ -437,6 +437,31 @@ static void on_earlier_answer(struct retry_waiter *waiter, const struct answer *
     conclude(self);
 }
 
+static void admit_new(struct flight *self)
+{
+    struct call *call = &self->call;
+    struct calls *calls = call->broker->calls;
+    struct error err;
+    if (calls->refusing_code && has_flag(self, OP_RUNS_CODE)) {
+        error_set_code(&err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
+        call_fail(call, &err);
+        return;
+    }
+    /* Its answer may come before its approval, and its key must be written down before that. */
+    is_for_background(self) ? record_key(self, ask_policy) : ask_policy(self);
+}
+
+static void on_key_checked(void *arg, const struct error *err)
+{
+    struct flight *self = arg;
+    if (err && (err->kind == ERR_CONFLICT || err->kind == ERR_GONE))
+        on_earlier_answer(&self->waiter, &(struct answer){ .error = *err });
+    else if (err && has_flag(self, OP_RUNS_CODE | OP_FEEDS_CODE))
+        call_fail(&self->call, err);
+    else if (still_wanted(self))
+        admit_new(self);
+}
+
 static void admit(struct flight *self)
 {
     struct call *call = &self->call;
@@ -454,16 +479,13 @@ static void admit(struct flight *self)
         self->stage = STAGE_WAITING;
         self->waiter.answered = on_earlier_answer;
         self->retry = retries_enter(calls->retries, &request, &self->waiter);
-        if (!self->retry)
-            return;
+        if (self->retry) {
+            self->stage = STAGE_STORING;
+            retry_check(self->retry, on_key_checked, self);
+        }
+    } else {
+        admit_new(self);
     }
-    if (calls->refusing_code && has_flag(self, OP_RUNS_CODE)) {
-        error_set_code(&err, ERR_UNAVAILABLE, "draining", "the broker is shutting down");
-        call_fail(call, &err);
-        return;
-    }
-    /* Its answer may come before its approval, and its key must be written down before that. */
-    is_for_background(self) ? record_key(self, ask_policy) : ask_policy(self);
 }
 
 static void on_audit_finished(void *arg, const struct error *err)

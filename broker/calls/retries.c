@@ -11,35 +11,28 @@
 #include <string.h>
 
 #define MAX_KEY_BYTES 255
-#define MAX_REMEMBERED 100000
-#define KEEP_US (INT64_C(24) * 3600 * 1000000)
+#define KEYS_PER_TRIM 1000
 
-enum fate {
-    FATE_RUNNING,
-    FATE_FINISHED,
-    FATE_CUT_SHORT,   /* An earlier broker stopped during it. */
-    FATE_FORESTALLED, /* It was cancelled before it came. */
-};
-
+/* A key is in memory while its call runs or its answer is kept. After that only the log has it. */
 struct retry {
     struct retries *owner;
     char name[SHA256_HEX_SIZE], fingerprint[SHA256_HEX_SIZE];
     struct list waiters;
-    struct list settled_link, kept_link;
-    enum fate fate;
+    struct list kept_link;
     bool recorded;
     int64_t settled_us;
-    struct answer *answer; /* NULL once dropped. */
+    struct answer *answer; /* NULL while it runs. */
     struct holding holding;
+    retry_log_fn *checked;
+    void *checked_arg;
 };
 
 struct retries {
     struct store *store;
     struct budget *budget;
-    int64_t last_settled_us;
     struct map by_name;
-    struct list settled, kept; /* Oldest first. */
-    size_t kept_bytes, max_kept_bytes;
+    struct list kept; /* Oldest first. */
+    size_t kept_bytes, max_kept_bytes, logged_count;
 };
 
 struct retries *retries_new(struct store *store, struct budget *budget, size_t max_reply_bytes)
@@ -48,33 +41,19 @@ struct retries *retries_new(struct store *store, struct budget *budget, size_t m
     self->store = store;
     self->budget = budget;
     self->max_kept_bytes = max_reply_bytes;
-    list_init(&self->settled);
     list_init(&self->kept);
     return self;
 }
 
-static void drop_answer(struct retry *retry)
-{
-    list_remove(&retry->kept_link);
-    if (retry->answer) {
-        retry->owner->kept_bytes -= retry->holding.bytes;
-        holding_set(&retry->holding, 0);
-        json_decref(retry->answer->reply);
-        free(take_ptr(&retry->answer));
-    }
-}
-
-static void give_up_answer(struct holding *holding)
-{
-    drop_answer(container_of(holding, struct retry, holding));
-}
-
 static void retry_free(void *pointer)
 {
-    struct retry *retry = pointer;
-    drop_answer(retry);
-    list_remove(&retry->settled_link);
-    free(retry);
+    auto_free struct retry *retry = pointer;
+    list_remove(&retry->kept_link);
+    retry->owner->kept_bytes -= retry->holding.bytes;
+    holding_set(&retry->holding, 0);
+    if (retry->answer)
+        json_decref(retry->answer->reply);
+    free(retry->answer);
 }
 
 void retries_destroy(struct retries **self)
@@ -89,17 +68,25 @@ static void forget(struct retry *retry)
     retry_free(map_remove(&retry->owner->by_name, retry->name));
 }
 
+static void give_up_answer(struct holding *holding)
+{
+    forget(container_of(holding, struct retry, holding));
+}
+
 static void forget_old(struct retries *self)
 {
-    int64_t now_us = clock_unix_us(), forgotten_us = 0;
-    list_each (retry, &self->settled, struct retry, settled_link) {
-        if (now_us - retry->settled_us < KEEP_US && self->by_name.count < MAX_REMEMBERED)
+    int64_t now_us = clock_unix_us();
+    list_each (oldest, &self->kept, struct retry, kept_link) {
+        if (now_us - oldest->settled_us < RETRY_KEEP_US && self->kept_bytes <= self->max_kept_bytes)
             break;
-        forgotten_us = retry->settled_us;
-        forget(retry);
+        forget(oldest);
     }
-    if (forgotten_us)
-        retry_log_remove_until(self->store, forgotten_us);
+}
+
+static void count_logged(struct retries *self)
+{
+    if (++self->logged_count % KEYS_PER_TRIM == 0)
+        retry_log_trim(self->store);
 }
 
 static struct retry *remember(struct retries *self, const char *name, const char *fingerprint)
@@ -110,31 +97,14 @@ static struct retry *remember(struct retries *self, const char *name, const char
     snprintf(retry->fingerprint, sizeof(retry->fingerprint), "%s", fingerprint);
     holding_init(&retry->holding, self->budget, give_up_answer);
     list_init(&retry->waiters);
-    list_init(&retry->settled_link);
     list_init(&retry->kept_link);
     map_put(&self->by_name, retry->name, retry);
     return retry;
 }
 
-/* The times rise even if the clock is set back, since the log is trimmed by them. */
-static void seal(struct retry *retry, enum fate fate, int64_t at_us)
-{
-    struct retries *owner = retry->owner;
-    owner->last_settled_us = at_us > owner->last_settled_us ? at_us : owner->last_settled_us + 1;
-    retry->settled_us = owner->last_settled_us;
-    retry->fate = fate;
-    list_append(&owner->settled, &retry->settled_link);
-}
-
 int retries_recall(struct retries *self, struct error *err)
 {
-    json_auto_t *entries = retry_log_read(self->store, err);
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
-        seal(remember(self, json_get_text(entry, "name"), json_get_text(entry, "fingerprint")),
-             json_get_bool(entry, "finished") ? FATE_FINISHED : FATE_CUT_SHORT, json_get_integer(entry, "ended_us", 0));
-    }
-    return entries ? 0 : -1;
+    return retry_log_open(self->store, err);
 }
 
 static void hash_pair(char out[SHA256_HEX_SIZE], const char *first, const json_t *second)
@@ -151,26 +121,23 @@ static void name_key(char out[SHA256_HEX_SIZE], const char *key_id, const char *
     hash_pair(out, key_id, key);
 }
 
+static void refuse_mismatch(struct error *err)
+{
+    error_set_code(err, ERR_CONFLICT, "idempotency_mismatch",
+                   "this Idempotency-Key was already used for a different request");
+}
+
 static void answer_again(struct retry *retry, const char *fingerprint, struct retry_waiter *waiter)
 {
-    struct answer refusal = { 0 };
-    if (retry->fate == FATE_FORESTALLED) {
-        error_set_code(&refusal.error, ERR_CONFLICT, "cancelled", "the call was cancelled before it began");
-    } else if (strcmp(retry->fingerprint, fingerprint) != 0) {
-        error_set_code(&refusal.error, ERR_CONFLICT, "idempotency_mismatch",
-                       "this Idempotency-Key was already used for a different request");
-    } else if (retry->fate == FATE_RUNNING) {
+    if (strcmp(retry->fingerprint, fingerprint) != 0) {
+        struct answer refusal = { 0 };
+        refuse_mismatch(&refusal.error);
+        waiter->answered(waiter, &refusal);
+    } else if (retry->answer) {
+        waiter->answered(waiter, retry->answer);
+    } else {
         list_append(&retry->waiters, &waiter->link);
-        return;
-    } else if (retry->fate == FATE_CUT_SHORT) {
-        error_set_code(&refusal.error, ERR_GONE, "outcome_lost",
-                       "the broker stopped during the request with this Idempotency-Key, so its outcome was lost: it "
-                       "may have run in whole or in part, and has not been run again");
-    } else if (!retry->answer) {
-        error_set_code(&refusal.error, ERR_GONE, "reply_expired",
-                       "the request with this Idempotency-Key has already run, and its reply is no longer kept");
     }
-    waiter->answered(waiter, answer_error(&refusal) ? &refusal : retry->answer);
 }
 
 struct retry *retries_enter(struct retries *self, const struct retry_request *request, struct retry_waiter *waiter)
@@ -195,19 +162,50 @@ struct retry *retries_enter(struct retries *self, const struct retry_request *re
     return NULL;
 }
 
+static void on_looked_up(void *arg, const struct retry_entry *entry, const struct error *err)
+{
+    struct retry *self = arg;
+    struct error refusal;
+    if (!entry) {
+        self->checked(self->checked_arg, err);
+        return;
+    }
+    if (!*entry->fingerprint)
+        error_set_code(&refusal, ERR_CONFLICT, "cancelled", "the call was cancelled before it began");
+    else if (strcmp(entry->fingerprint, self->fingerprint) != 0)
+        refuse_mismatch(&refusal);
+    else if (entry->finished)
+        error_set_code(&refusal, ERR_GONE, "reply_expired",
+                       "the request with this Idempotency-Key has already run, and its reply is no longer kept");
+    else
+        error_set_code(&refusal, ERR_GONE, "outcome_lost",
+                       "the broker stopped during the request with this Idempotency-Key, so its outcome was lost: it "
+                       "may have run in whole or in part, and has not been run again");
+    self->checked(self->checked_arg, &refusal);
+}
+
+void retry_check(struct retry *self, retry_log_fn *done, void *arg)
+{
+    self->checked = done;
+    self->checked_arg = arg;
+    retry_log_find(self->owner->store, self->name, on_looked_up, self);
+}
+
 void retries_forestall(struct retries *self, const char *key_id, const char *idempotency_key)
 {
     char name[SHA256_HEX_SIZE];
     name_key(name, key_id, idempotency_key);
-    forget_old(self);
-    if (!map_get(&self->by_name, name))
-        seal(remember(self, name, ""), FATE_FORESTALLED, clock_unix_us());
+    if (map_get(&self->by_name, name))
+        return;
+    retry_log_forestall(self->store, name);
+    count_logged(self);
 }
 
 void retry_record(struct retry *self, bool synced, retry_log_fn *done, void *arg)
 {
     self->recorded = true;
     retry_log_begin(self->owner->store, self->name, self->fingerprint, synced, done, arg);
+    count_logged(self->owner);
 }
 
 void retry_settle(struct retry *self, const struct answer *answer)
@@ -223,16 +221,12 @@ void retry_settle(struct retry *self, const struct answer *answer)
         forget(self);
         return;
     }
-    seal(self, FATE_FINISHED, clock_unix_us());
-    retry_log_finish(owner->store, self->name, self->settled_us);
+    self->settled_us = clock_unix_us();
+    retry_log_finish(owner->store, self->name);
     self->answer = xnew(struct answer);
     *self->answer = *answer;
-    holding_set(&self->holding, sizeof(*answer) + json_weight(json_incref(answer->reply)));
+    holding_set(&self->holding, sizeof(*self) + sizeof(*answer) + json_weight(json_incref(answer->reply)));
     owner->kept_bytes += self->holding.bytes;
     list_append(&owner->kept, &self->kept_link);
-    list_each (oldest, &owner->kept, struct retry, kept_link) {
-        if (owner->kept_bytes <= owner->max_kept_bytes)
-            break;
-        drop_answer(oldest);
-    }
+    forget_old(owner);
 }

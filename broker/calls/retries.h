@@ -39,12 +39,15 @@ struct retry_waiter {
 
 /* Past `max_reply_bytes` or the budget, the oldest replies are dropped, and retries of them get a 410. */
 struct retries *retries_new(struct store *store, struct budget *budget, size_t max_reply_bytes);
-/* Takes up the keys of earlier brokers. Blocks, so it is for start-up. */
+/* Ends the calls that earlier brokers left unfinished. Blocks, so it is for start-up. */
 MUST_USE int retries_recall(struct retries *self, struct error *err);
 void retries_destroy(struct retries **self);
 
-/* A first use gives a handle, which needs one retry_settle. Otherwise `waiter` is answered, now or later. */
+/* A key that is not in memory gives a handle, which needs one retry_settle. Otherwise `waiter` is answered, now or
+ * later. */
 struct retry *retries_enter(struct retries *self, const struct retry_request *request, struct retry_waiter *waiter);
+/* Comes next: `done` runs exactly once, with a refusal if the log has the key or cannot be read. */
+void retry_check(struct retry *self, retry_log_fn *done, void *arg);
 /* Writes the key down, which must be done before the call takes effect. `done` runs exactly once. */
 void retry_record(struct retry *self, bool synced, retry_log_fn *done, void *arg);
 void retry_settle(struct retry *self, const struct answer *answer);

@@ -1,16 +1,18 @@
 #include "broker/calls/retry_log.h"
 
 #include "base/clock.h"
-#include "base/crypto.h"
 #include "base/memory.h"
 #include "broker/store/store.h"
 
 #include <stdio.h>
 
+#define MAX_REMEMBERED INT64_C(100000)
+/* The times rise even if the clock is set back, since the log is trimmed by them. */
+#define NOW "max(?, (SELECT coalesce(max(ended_us), 0) + 1 FROM retries))"
+
 struct change {
     struct store_job job;
     char name[SHA256_HEX_SIZE], fingerprint[SHA256_HEX_SIZE];
-    int64_t ended_us;
     retry_log_fn *done;
     void *arg;
 };
@@ -54,13 +56,13 @@ void retry_log_begin(struct store *store, const char *name, const char *fingerpr
 
 static int write_end(struct store_job *job, struct database *database, struct error *err)
 {
-    return database_run(database, err, "UPDATE retries SET finished = 1, ended_us = ? WHERE name = ?", "it",
-                        change_of(job)->ended_us, change_of(job)->name);
+    return database_run(database, err, "UPDATE retries SET finished = 1, ended_us = " NOW " WHERE name = ?", "it",
+                        clock_unix_us(), change_of(job)->name);
 }
 
-void retry_log_finish(struct store *store, const char *name, int64_t ended_us)
+void retry_log_finish(struct store *store, const char *name)
 {
-    submit(store, name, &(struct change){ .job.work = write_end, .ended_us = ended_us });
+    submit(store, name, &(struct change){ .job.work = write_end });
 }
 
 static int delete_named(struct store_job *job, struct database *database, struct error *err)
@@ -75,39 +77,79 @@ void retry_log_remove(struct store *store, const char *name)
 
 static int delete_old(struct store_job *job, struct database *database, struct error *err)
 {
-    return database_run(database, err, "DELETE FROM retries WHERE ended_us <= ?", "i", change_of(job)->ended_us);
+    (void)job;
+    return database_run(database, err,
+                        "DELETE FROM retries WHERE ended_us <= max(?, coalesce((SELECT ended_us FROM retries "
+                        "ORDER BY ended_us DESC LIMIT 1 OFFSET ?), 0))",
+                        "ii", clock_unix_us() - RETRY_KEEP_US, MAX_REMEMBERED);
 }
 
-void retry_log_remove_until(struct store *store, int64_t ended_us)
+void retry_log_trim(struct store *store)
 {
-    submit(store, "", &(struct change){ .job.work = delete_old, .ended_us = ended_us });
+    submit(store, "", &(struct change){ .job.work = delete_old });
 }
 
-struct reading {
+static int write_cancellation(struct store_job *job, struct database *database, struct error *err)
+{
+    return database_run(database, err,
+                        "INSERT INTO retries (name, fingerprint, ended_us) VALUES (?, '', " NOW
+                        ") ON CONFLICT (name) DO "
+                        "UPDATE SET fingerprint = '', ended_us = excluded.ended_us WHERE ended_us <= ?",
+                        "tii", change_of(job)->name, clock_unix_us(), clock_unix_us() - RETRY_KEEP_US);
+}
+
+void retry_log_forestall(struct store *store, const char *name)
+{
+    submit(store, name, &(struct change){ .job.work = write_cancellation });
+}
+
+static int end_unfinished(struct store_job *job, struct database *database, struct error *err)
+{
+    if (database_run(database, err, "UPDATE retries SET ended_us = " NOW " WHERE ended_us IS NULL", "i",
+                     clock_unix_us()) < 0)
+        return -1;
+    return delete_old(job, database, err);
+}
+
+int retry_log_open(struct store *store, struct error *err)
+{
+    return store_run(store, &(struct store_job){ .work = end_unfinished }, err);
+}
+
+struct lookup {
     struct store_job job;
-    json_t *entries;
+    char name[SHA256_HEX_SIZE];
+    int found;
+    struct retry_entry entry;
+    retry_log_found_fn *done;
+    void *arg;
 };
 
-static int read_entries(struct store_job *job, struct database *database, struct error *err)
+static int read_entry(struct store_job *job, struct database *database, struct error *err)
 {
-    json_t *entries = container_of(job, struct reading, job)->entries;
-    json_array_clear(entries);
-    if (database_run(database, err, "UPDATE retries SET ended_us = ? WHERE ended_us IS NULL", "i", clock_unix_us()) < 0)
-        return -1;
+    struct lookup *self = container_of(job, struct lookup, job);
     auto_statement sqlite3_stmt *row = database_query(
-        database, err, "SELECT name, fingerprint, ended_us, finished FROM retries ORDER BY ended_us", "");
-    int found = 0;
-    while ((found = database_step(database, row, err)) > 0)
-        json_array_append_new(entries,
-                              json_pack("{ss ss sI sb}", "name", column_text(row, 0), "fingerprint",
-                                        column_text(row, 1), "ended_us", (json_int_t)sqlite3_column_int64(row, 2),
-                                        "finished", sqlite3_column_int(row, 3)));
-    return found;
+        database, err,
+        "SELECT fingerprint, finished FROM retries WHERE name = ? AND (ended_us IS NULL OR ended_us > ?)", "ti",
+        self->name, clock_unix_us() - RETRY_KEEP_US);
+    self->found = database_step(database, row, err);
+    if (self->found <= 0)
+        return self->found;
+    snprintf(self->entry.fingerprint, sizeof(self->entry.fingerprint), "%s", column_text(row, 0));
+    self->entry.finished = sqlite3_column_int(row, 1);
+    return 0;
 }
 
-json_t *retry_log_read(struct store *store, struct error *err)
+static void on_read(struct store_job *job, const struct error *err)
 {
-    json_auto_t *entries = json_array();
-    struct reading reading = { .job.work = read_entries, .entries = entries };
-    return store_run(store, &reading.job, err) < 0 ? NULL : take_ptr(&entries);
+    auto_free struct lookup *self = container_of(job, struct lookup, job);
+    self->done(self->arg, self->found > 0 ? &self->entry : NULL, err);
+}
+
+void retry_log_find(struct store *store, const char *name, retry_log_found_fn *done, void *arg)
+{
+    struct lookup *self = xnew(struct lookup);
+    *self = (struct lookup){ { .work = read_entry, .done = on_read }, .done = done, .arg = arg };
+    snprintf(self->name, sizeof(self->name), "%s", name);
+    store_submit(store, &self->job);
 }

@@ -2425,6 +2425,8 @@ export interface Operations {
       path?: string;
       /** The kind of archive. Default: "tar". */
       format?: "tar" | "tar.gz" | "zip";
+      /** These paths below the folder, and nothing else. */
+      only?: string[];
       /** Also look in folders that the sandbox can only read, such as /usr. */
       read_only_folders?: boolean;
     };

@@ -8,7 +8,7 @@ from api.lasting.support import LEAN, on, stop
 
 SHELL = "echo begun; sleep 600"
 ENDLESS = {
-    "run": {"code": "import time; print('begun', flush=True); time.sleep(600)"},
+    "run": {"code": "import os, time; os.write(1, b'begun\\n'); time.sleep(600)"},
     "exec": {"command": SHELL},
     "job": {"language": "bash", "code": SHELL, "timeout_s": 60},
 }
@@ -59,6 +59,21 @@ def test_a_retry_after_a_restart_runs_nothing_and_says_why(serve, tmp_path, how,
     assert on(a_day_later, sandbox).exec("true").exit_code == 0
     with contextlib.closing(sqlite3.connect(options["state_dir"] / "state.db")) as database:
         assert database.execute("SELECT count(*) FROM retries").fetchone() == (1,)
+
+
+def test_the_last_100000_keys_are_kept_and_a_late_cancellation_hides_no_run(serve, tmp_path):
+    options = {"config": LEAN, "state_dir": tmp_path / "state"}
+    first, command = serve(**options), ("POST", "/v1/sandboxes/default/exec", {"command": "true"})
+    for key in ("older", "newer"):
+        first.call(*command, keyed(key))
+    stop(first, "terminate")
+    with contextlib.closing(sqlite3.connect(options["state_dir"] / "state.db")) as database, database:
+        (last_us,) = database.execute("SELECT max(ended_us) FROM retries").fetchone()
+        database.executemany("INSERT INTO retries VALUES (?, 'x', ?, 1)", ((n, last_us + n) for n in range(1, 100_000)))
+    second = serve(**options)
+    second.call("DELETE", "/v1/calls/newer")
+    assert second.refusal(*command, keyed("newer")).code == "reply_expired"
+    assert second.call(*command, keyed("older")).exit_code == 0
 
 
 @pytest.mark.parametrize("kind", ENDLESS)
