@@ -88,7 +88,7 @@ bool credentials_have_lapsed(const struct broker *broker, const struct sandbox_p
 void credentials_sign_link(char out[SHA256_HEX_SIZE], const char *token, const struct link_terms *terms)
 {
     auto_buffer struct buffer text = { 0 }, hex = { 0 };
-    const char *const parts[] = { "link 1", terms->expires, terms->format, terms->path };
+    const char *const parts[] = { "link 1", terms->expires, terms->format, terms->path, terms->name };
     /* With their NULs, so that no byte can move from one to the next. */
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         buffer_append(&text, parts[i], strlen(parts[i]) + 1);

@@ -49,6 +49,7 @@ bool credentials_have_lapsed(const struct broker *broker, const struct sandbox_p
 /* What a download link allows. */
 struct link_terms {
     const char *path;
+    const char *name;    /* The URL's last part, under which some programs save it. */
     const char *format;  /* Of a folder's archive; empty for a file. */
     const char *expires; /* In seconds since 1970. */
 };

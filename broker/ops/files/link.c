@@ -14,13 +14,14 @@ static void reply_with_link(struct call *call, const char *format)
 {
     int64_t expires_s = (int64_t)ceil((double)clock_unix_us() / 1e6 + json_get_number(call->args, "ttl_s", 0));
     auto_free char *expires = xasprintf("%lld", (long long)expires_s);
+    auto_free char *stem = files_name_of(call);
+    auto_free char *name = xasprintf("%s%s%s", stem, *format ? "." : "", format);
+    struct link_terms terms = { .path = files_path_of(call), .name = name, .format = format, .expires = expires };
     char signature[SHA256_HEX_SIZE], expires_at[TIMESTAMP_SIZE];
-    credentials_sign_link(signature, call->sandbox->record.access_token,
-                          &(struct link_terms){ .path = files_path_of(call), .format = format, .expires = expires });
+    credentials_sign_link(signature, call->sandbox->record.access_token, &terms);
     clock_format(expires_at, expires_s * 1000000);
 
-    /* The name is only for programs that save under a URL's last part. The secret is in the query, which no log has. */
-    auto_free char *name = files_name_of(call);
+    /* The secret is in the query, which no log has. */
     auto_buffer struct buffer url = { 0 };
     const char *base = json_get_text(call->args, "base_url");
     buffer_append_text(&url, base ? base : "");
@@ -28,7 +29,7 @@ static void reply_with_link(struct call *call, const char *format)
         buffer_resize(&url, url.size - 1);
     buffer_printf(&url, LINKS_PREFIX "/%s/", call->sandbox->id);
     percent_encode(&url, name, "");
-    buffer_printf(&url, "%s%s?path=", *format ? "." : "", format);
+    buffer_append_text(&url, "?path=");
     percent_encode(&url, files_path_of(call), "");
     buffer_printf(&url, "%s%s&expires=%s&signature=%s", *format ? "&format=" : "", format, expires, signature);
     call_record_action(call, json_pack("{ss ss}", "path", files_path_of(call), "expires_at", expires_at));

@@ -71,20 +71,49 @@ def test_an_archive_that_would_lack_something_is_refused(sandbox):
     assert sandbox.server.refusal("GET", f"{sandbox.path}/archive//usr").status == 403
 
 
-def test_a_link_needs_no_key_and_allows_nothing_else(server, sandbox):
+def test_a_link_needs_no_key_and_comes_as_an_attachment(server, sandbox):
     sandbox.put('a "report"\n.html', b"<script>")
-    sandbox.put("other", b"secret")
     stranger, link = server.with_key(None), link_to(sandbox, 'a "report"\n.html')
     status, headers, body = fetch(stranger, link)
     assert (status, body, headers["Content-Type"]) == (200, b"<script>", "application/octet-stream")
     assert headers["Content-Disposition"] == "attachment; filename*=UTF-8''a%20%22report%22%0A.html"
     assert fetch(stranger, link, Range="bytes=1-6")[::2] == (206, b"script")
     assert fetch(stranger, link, "HEAD")[1]["Content-Length"] == "8"
-    other_path = link.replace("path=" + quote('a "report"\n.html'), "path=other")
-    for changed in [other_path, link.replace("expires=", "expires=9"), link[:-1], link + "&format=zip"]:
-        assert changed != link and fetch(stranger, changed)[0] == 401
     assert link.rpartition("=")[2] not in server.log()
     assert server.refusal("POST", f"{sandbox.path}/links", {"path": "none"}).status == 404
+
+
+def test_a_link_gives_only_what_it_was_signed_for(server, sandbox):
+    sandbox.exec("mkdir d; printf given > d/f; printf secret > d/other")
+    stranger, link, folder = server.with_key(None), link_to(sandbox, "d/f"), link_to(sandbox, "d")
+    assert fetch(stranger, link)[::2] == (200, b"given")
+    (fork,) = sandbox.post("fork").sandboxes
+    changed = [link.replace("path=d%2Ff", f"path={path}") for path in ("d/other", "d", "d/f/../other", "", "d/f/")]
+    changed += [
+        link.replace("/f?", "/other?"),
+        link.replace(sandbox.id, fork["sandbox_id"]),
+        link.replace("expires=", "expires=9"),
+        link[:-1],
+        link + "&format=zip",
+        folder.replace("path=d", "path=."),
+        folder.replace("&format=zip", ""),
+    ]
+    assert {url: fetch(stranger, url)[0] for url in changed} == dict.fromkeys(changed, 401)
+    for doubled in link + "&path=d/other", link.replace("?", "?path=d/other&"), link.replace("%2Ff", "%2Ff%00/../other"):
+        status, _, body = fetch(stranger, doubled)
+        assert status in (400, 401) or body == b"given"
+    server.call("DELETE", f"/v1/sandboxes/{fork['sandbox_id']}")
+
+    sandbox.exec("ln -sf /etc/passwd d/f")
+    assert fetch(stranger, link)[0] == 403
+    sandbox.exec("rm d/f; mkdir d/f; touch d/f/inside")
+    assert fetch(stranger, link)[0] == 409
+
+
+@pytest.mark.parametrize("name", ["名 +%2F&?#;=.txt", "caf\ufffdE9", "...", "a\\b"])
+def test_a_link_works_whatever_the_name(server, sandbox, name):
+    sandbox.put(name, b"x")
+    assert fetch(server.with_key(None), link_to(sandbox, name))[::2] == (200, b"x")
 
 
 def test_a_link_ends_with_its_time_or_its_sandbox_and_outlasts_sleep(server):

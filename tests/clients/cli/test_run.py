@@ -64,6 +64,17 @@ def test_a_script_gets_its_inputs_and_its_images_and_files_come_back(either, tmp
     assert (tmp_path / "cellblock-output/out/report.bin").read_bytes() == bytes(range(256)) * 9000
 
 
+def test_a_git_tree_arrives_clean_and_untouched_inputs_are_not_saved(either, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/test.sh").write_text("#!/bin/sh\necho passed\n")
+    (tmp_path / "app/test.sh").chmod(0o755)
+    (tmp_path / "app/check").symlink_to("test.sh")
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm First"
+    subprocess.run(commit, shell=True, cwd=tmp_path / "app", check=True, env={"PATH": os.environ["PATH"]})
+    done = either("run", "-l", "bash", "-i", "app", "-c", "cd app; ./check; git status --short; echo > new")
+    assert (done.stdout, done.stderr) == ("passed\n", "cellblock: saved cellblock-output/app/new\n")
+
+
 def test_code_can_be_piped_in_and_nothing_is_made_when_nothing_is_saved(local, tmp_path):
     done = local("run", input="print('one')\n1 + 1")
     assert (done.returncode, done.stdout, done.stderr) == (0, "one\n2\n", "")
