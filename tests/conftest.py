@@ -1,8 +1,5 @@
 import contextlib
 import os
-import shlex
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -63,14 +60,5 @@ def serve():
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """A tmpfs in a mount namespace of its own: (its path inside, its path from here, cellblock run inside)."""
-    inside = tmp_path / "disk"
-    inside.mkdir()
-    script = 'mount -t tmpfs -o size=8m tmpfs "$0" && echo mounted && read -r _'
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script, inside], **pipes) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        wrapper = tmp_path / "cellblock"
-        wrapper.write_text(f'#!/bin/sh\nexec nsenter --mount -t {holder.pid} {shlex.quote(harness.BINARY)} "$@"\n')
-        wrapper.chmod(0o755)
-        yield inside, Path(f"/proc/{holder.pid}/root{inside}"), wrapper
+    with harness.own_disk(tmp_path, "-t", "tmpfs", "-o", "size=8m", "tmpfs") as disk:
+        yield disk

@@ -27,7 +27,7 @@ const struct field limit_fields[] = {
       .help = "Processes and threads together. Unless configured, 256." },
     { "disk_mb", FIELD_INTEGER, .min = 1, .max = 1 << 26,
       .help = "Its files. Up to memory_mb they are in memory; above it, or in a named workspace, they are in a folder "
-              "whose use is watched. A request that lowers only the memory keeps this in proportion. Unless "
+              "on disk. A request that lowers only the memory keeps this in proportion. Unless "
               "configured, 1024." },
     { "contexts", FIELD_INTEGER, .min = 1, .max = 1024, .internal = true,
       .help = "Contexts and checkpoints together. Unless configured, 16." },

@@ -730,6 +730,8 @@ void sandbox_open(struct sandbox *self)
         return;
     }
     struct jail_enforcement levels = jail_enforcement(self->jail);
+    if (inner->quarters->workspace && inner->quarters->workspace->is_limit_hard)
+        levels.disk = ENFORCED_HARD;
     inner->enforced =
         json_pack("{ss ss ss ss}", "memory_mb", enforcement_name(levels.memory), "cpus", enforcement_name(levels.cpus),
                   "processes", enforcement_name(levels.processes), "disk_mb", enforcement_name(levels.disk));
@@ -746,7 +748,7 @@ void sandbox_open(struct sandbox *self)
 
 static void go_on_if_whole(struct quarters *quarters)
 {
-    if (!quarters->is_ready || quarters->awaits_outlet)
+    if (!quarters->is_ready || quarters->awaits_outlet || quarters->awaits_workspace)
         return;
     if (quarters->built)
         call_built(quarters, NULL);
@@ -754,10 +756,27 @@ static void go_on_if_whole(struct quarters *quarters)
         sandbox_open(quarters->sandbox);
 }
 
+static void on_limit_enforced(void *arg, struct workspace *workspace, const struct error *none)
+{
+    (void)none;
+    struct quarters *quarters = arg;
+    quarters->awaits_workspace = false;
+    quarters->workspace = workspace;
+    if (quarters->awaited > 0)
+        on_part_gone(quarters);
+    else
+        go_on_if_whole(quarters);
+}
+
 static void on_jail_ready(void *arg)
 {
     struct quarters *quarters = arg;
     quarters->is_ready = true;
+    if (quarters->workspace && quarters->workspace->quota_fd >= 0) {
+        quarters->awaits_workspace = true;
+        workspaces_enforce_limit(quarters->sandbox->broker->workspaces, take_ptr(&quarters->workspace),
+                                 on_limit_enforced, quarters);
+    }
     go_on_if_whole(quarters);
 }
 
@@ -796,9 +815,7 @@ static int build_jail(struct quarters *quarters, struct error *err)
     struct jail_spec spec;
     profile_jail_spec(self->profile, &self->record.limits, &spec);
     if (quarters->workspace) {
-        int64_t quota_mb = quarters->workspace->quota_bytes >> 20;
-        if (quota_mb < spec.limits.disk_mb)
-            spec.limits.disk_mb = self->record.limits.disk_mb = quota_mb > 0 ? quota_mb : 1;
+        spec.limits.disk_mb = self->record.limits.disk_mb = quarters->workspace->disk_mb;
         spec.workspace_folder = quarters->workspace->folder;
     }
     self->jail = jail_new(self->broker->spawner, &spec, &events, quarters, err);
@@ -831,7 +848,8 @@ static int build_quarters(struct sandbox *self, struct error *err)
     auto_free struct quarters *quarters = xnew(struct quarters);
     *quarters = (struct quarters){ .sandbox = self, .awaits_workspace = self->record.workspace != NULL };
     if (self->record.workspace)
-        workspaces_acquire(self->broker->workspaces, self->owner, self->record.workspace, on_workspace, quarters);
+        workspaces_acquire(self->broker->workspaces, self->owner, self->record.workspace, self->record.limits.disk_mb,
+                           on_workspace, quarters);
     else if (build_jail(quarters, err) < 0)
         return -1;
     quarters->leftovers = leftovers_new(self->broker->loop);

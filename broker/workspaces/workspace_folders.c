@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/string_list.h"
 #include "base/whole_file.h"
+#include "broker/workspaces/disk_quota.h"
 #include "sandbox/files/remove.h"
 #include "sandbox/files/resolve.h"
 #include "sandbox/files/walk.h"
@@ -122,14 +123,19 @@ struct workspace *workspace_folder_acquire(const char *root, const char *key_id,
     if (room < 0 || check_format(folder, err) < 0 || make_folders(folder, 0700, err) < 0)
         return NULL;
     auto_fd int lock_fd = take_lock(folder, name, err);
-    if (lock_fd < 0 || write_format_once(folder, err) < 0 || make_folders(files, 0755, err) < 0)
+    if (lock_fd < 0 || write_format_once(folder, err) < 0)
+        return NULL;
+    auto_fd int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    auto_fd int quota_fd = disk_quota_open(folder_fd, "files");
+    if (make_folders(files, 0755, err) < 0)
         return NULL;
     futimens(lock_fd, NULL);
     struct workspace *workspace = xnew(struct workspace);
     *workspace = (struct workspace){
         .name = xstrdup(name),
         .folder = take_ptr(&files),
-        .quota_bytes = room,
+        .disk_mb = room >> 20 > 0 ? room >> 20 : 1,
+        .quota_fd = take_fd(&quota_fd),
         .lock_fd = take_fd(&lock_fd),
     };
     return workspace;
@@ -176,6 +182,18 @@ json_t *workspace_folders_list(const char *root, const char *key_id, struct erro
     return take_ptr(&descriptions);
 }
 
+static int remove_files_then_folder(int root_fd, const char *name)
+{
+    auto_fd int folder_fd = open_folder_beneath(root_fd, name);
+    if (folder_fd < 0)
+        return -1;
+    disk_quota_forget(folder_fd, "files");
+    /* The lock file goes last, so that no sweep joins in meanwhile. */
+    if (remove_tree_at(folder_fd, "files") < 0 && errno != ENOENT)
+        return -1;
+    return remove_tree_at(root_fd, name) < 0 && errno != ENOENT ? -1 : 0;
+}
+
 /* Finishes the deletions that a killed process left half done. */
 static void sweep_deleted(const char *root, int root_fd)
 {
@@ -186,18 +204,9 @@ static void sweep_deleted(const char *root, int root_fd)
     for (size_t i = 0; i < names.count; i++) {
         auto_free char *folder = path_below(root, names.items[i]);
         auto_fd int lock_fd = take_lock(folder, names.items[i], &ignored);
-        if (lock_fd >= 0 && remove_tree_at(root_fd, names.items[i]) < 0)
+        if (lock_fd >= 0 && remove_files_then_folder(root_fd, names.items[i]) < 0)
             return;
     }
-}
-
-static int remove_files_then_folder(int root_fd, const char *name)
-{
-    /* The lock file goes last, so that no sweep joins in meanwhile. */
-    auto_fd int folder_fd = open_folder_beneath(root_fd, name);
-    if (folder_fd < 0 || (remove_tree_at(folder_fd, "files") < 0 && errno != ENOENT))
-        return -1;
-    return remove_tree_at(root_fd, name) < 0 && errno != ENOENT ? -1 : 0;
 }
 
 int workspace_folder_delete(const char *root, const char *key_id, const char *name, struct error *err)

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/access/access.h"
+#include "broker/workspaces/disk_quota.h"
 #include "broker/workspaces/workspace_folders.h"
 
 #include <string.h>
@@ -119,13 +120,30 @@ static void acquire_folder(void *arg)
     request->failed = !request->workspace;
 }
 
-void workspaces_acquire(struct workspaces *self, const struct principal *owner, const char *name,
+void workspaces_acquire(struct workspaces *self, const struct principal *owner, const char *name, int64_t disk_mb,
                         workspace_acquired_fn *done, void *arg)
 {
     struct request *request = request_new(self, owner->key_id, name, arg);
+    if (disk_mb << 20 < request->limits.bytes)
+        request->limits.bytes = disk_mb << 20;
     request->limits.key_bytes = owner->quotas.disk_mb << 20;
     request->acquired = done;
     pool_run(self->loop, acquire_folder, answer, request);
+}
+
+static void set_quota(void *arg)
+{
+    struct workspace *workspace = ((struct request *)arg)->workspace;
+    workspace->is_limit_hard = disk_quota_set(workspace->quota_fd, (uint64_t)workspace->disk_mb << 20);
+}
+
+void workspaces_enforce_limit(struct workspaces *self, struct workspace *workspace, workspace_acquired_fn *done,
+                              void *arg)
+{
+    struct request *request = request_new(self, NULL, NULL, arg);
+    request->workspace = workspace;
+    request->acquired = done;
+    pool_run(self->loop, set_quota, answer, request);
 }
 
 void workspace_release(struct workspace **self)
@@ -134,6 +152,7 @@ void workspace_release(struct workspace **self)
     if (!workspace)
         return;
     futimens(workspace->lock_fd, NULL);
+    fd_close(&workspace->quota_fd);
     fd_close(&workspace->lock_fd);
     free(workspace->name);
     free(workspace->folder);

@@ -15,9 +15,11 @@ struct workspaces;
 struct workspace {
     char *name;
     char *folder; /* The host folder to mount. */
-    /* The most it may hold: the `workspaces.disk_mb` setting, or less if the key's other workspaces leave less of
-     * its disk quota. The sandbox's disk limit must not be above this. */
-    int64_t quota_bytes;
+    /* The most it may hold, and so the sandbox's disk limit: the least of what was asked for, the `workspaces.disk_mb`
+     * setting and what the key's other workspaces leave of its disk quota, but at least 1. */
+    int64_t disk_mb;
+    int quota_fd;       /* -1 unless the file system can enforce that. */
+    bool is_limit_hard; /* It does. */
     int lock_fd;
 };
 
@@ -39,8 +41,12 @@ void workspaces_destroy(struct workspaces **self);
 /* Gets either `workspace`, which it then owns, or `err`: 409 `workspace_in_use`, 403 `quota_exceeded`, 507... */
 typedef void workspace_acquired_fn(void *arg, struct workspace *workspace, const struct error *err);
 /* Makes the workspace on first use. */
-void workspaces_acquire(struct workspaces *self, const struct principal *owner, const char *name,
+void workspaces_acquire(struct workspaces *self, const struct principal *owner, const char *name, int64_t disk_mb,
                         workspace_acquired_fn *done, void *arg);
+/* Has the file system enforce the limit, and hands the workspace back, with no error. It needs a `quota_fd`. Call it
+ * once the jail is ready: on Btrfs, the files of a full workspace could not be given to the jail's user. */
+void workspaces_enforce_limit(struct workspaces *self, struct workspace *workspace, workspace_acquired_fn *done,
+                              void *arg);
 /* Call once the sandbox's processes are gone, and before answering its deletion. Clears the pointer. Safe on NULL. */
 void workspace_release(struct workspace **self);
 

@@ -2,6 +2,7 @@
 #include "base/cleanup.h"
 
 #include <fcntl.h>
+#include <linux/btrfs.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
@@ -134,8 +135,15 @@ static void add_fallocate_rules(scmp_filter_ctx filter)
     add_when(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), SCMP_A1(SCMP_CMP_MASKED_EQ, punch, keep));
 }
 
-/* Injecting input into a terminal, and the three ioctl forms of reserving space past a file's end. */
-static const uint32_t banned_ioctls[] = { TIOCSTI, TIOCLINUX, RESERVE_SPACE(40), RESERVE_SPACE(42), RESERVE_SPACE(57) };
+static const uint32_t banned_ioctls[] = {
+    /* Injecting input into a terminal */
+    TIOCSTI, TIOCLINUX,
+    /* Reserving space past a file's end */
+    RESERVE_SPACE(40), RESERVE_SPACE(42), RESERVE_SPACE(57),
+    /* A new subvolume is outside the workspace's quota, and a read-only one cannot be emptied. */
+    BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_CREATE_V2, BTRFS_IOC_SNAP_CREATE, BTRFS_IOC_SNAP_CREATE_V2,
+    BTRFS_IOC_SUBVOL_SETFLAGS
+};
 
 static bool leads_to_banned_ioctl(uint32_t prefix, uint32_t mask)
 {

@@ -1,7 +1,7 @@
 """Starts real brokers and talks to them as a client would."""
 
 from harness.client import Reply, Sandbox, Server, png_size
-from harness.process import BINARY, ROOT, cellblock, clean_environment, start_server
+from harness.process import BINARY, ROOT, cellblock, clean_environment, own_disk, start_server
 from harness.tools import client_folder, conda_env, wait_until
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "clean_environment",
     "client_folder",
     "conda_env",
+    "own_disk",
     "png_size",
     "start_server",
     "wait_until",

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -31,6 +32,21 @@ def cellblock(*arguments, env=None, input="", **options):
     done = subprocess.run(command, env=clean_environment(**(env or {})), input=input, **options)
     assert not SANITIZER_REPORT.search(str(done.stderr)), done.stderr
     return done
+
+
+@contextlib.contextmanager
+def own_disk(folder, *mount_arguments):
+    """Mounts it in a mount namespace of its own. Yields (its path inside, its path from here, cellblock run inside)."""
+    inside = folder / "disk"
+    inside.mkdir()
+    script = 'mount "$@" && echo mounted && read -r _'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script, "-", *mount_arguments, inside], **pipes) as holder:
+        assert holder.stdout.readline() == b"mounted\n"
+        wrapper = folder / "cellblock"
+        wrapper.write_text(f'#!/bin/sh\nexec nsenter --mount -t {holder.pid} {shlex.quote(BINARY)} "$@"\n')
+        wrapper.chmod(0o755)
+        yield inside, Path(f"/proc/{holder.pid}/root{inside}"), wrapper
 
 
 def _await_url(process, log_path):

@@ -90,7 +90,7 @@ static void on_upload_end(struct call *call)
     file_upload_finish(self->upload);
 }
 
-/* A workspace in a host folder has no hard limit of its own, so the upload must keep to it. */
+/* A workspace in a host folder may have no limit that holds for the broker, so the upload must keep to it. */
 static int64_t room_left(struct sandbox *sandbox)
 {
     int64_t room = (sandbox->record.limits.disk_mb << 20) - (int64_t)jail_usage(sandbox->jail).disk_bytes;

@@ -137,7 +137,7 @@ class CreateSandboxLimits(TypedDict, total=False):
     processes: int
     """Processes and threads together. Unless configured, 256."""
     disk_mb: int
-    """Its files. Up to memory_mb they are in memory; above it, or in a named workspace, they are in a folder whose use is watched. A request that lowers only the memory keeps this in proportion. Unless configured, 1024."""
+    """Its files. Up to memory_mb they are in memory; above it, or in a named workspace, they are in a folder on disk. A request that lowers only the memory keeps this in proportion. Unless configured, 1024."""
     contexts: int
     """Contexts and checkpoints together. Unless configured, 16."""
 

@@ -1533,7 +1533,7 @@ export interface Operations {
         cpus?: number;
         /** Processes and threads together. Unless configured, 256. */
         processes?: number;
-        /** Its files. Up to memory_mb they are in memory; above it, or in a named workspace, they are in a folder whose use is watched. A request that lowers only the memory keeps this in proportion. Unless configured, 1024. */
+        /** Its files. Up to memory_mb they are in memory; above it, or in a named workspace, they are in a folder on disk. A request that lowers only the memory keeps this in proportion. Unless configured, 1024. */
         disk_mb?: number;
         /** Contexts and checkpoints together. Unless configured, 16. */
         contexts?: number;

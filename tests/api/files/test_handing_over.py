@@ -99,7 +99,11 @@ def test_a_link_gives_only_what_it_was_signed_for(server, sandbox):
         folder.replace("&format=zip", ""),
     ]
     assert {url: fetch(stranger, url)[0] for url in changed} == dict.fromkeys(changed, 401)
-    for doubled in link + "&path=d/other", link.replace("?", "?path=d/other&"), link.replace("%2Ff", "%2Ff%00/../other"):
+    for doubled in (
+        link + "&path=d/other",
+        link.replace("?", "?path=d/other&"),
+        link.replace("%2Ff", "%2Ff%00/../other"),
+    ):
         status, _, body = fetch(stranger, doubled)
         assert status in (400, 401) or body == b"given"
     server.call("DELETE", f"/v1/sandboxes/{fork['sandbox_id']}")

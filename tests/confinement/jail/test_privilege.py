@@ -16,6 +16,7 @@ from confinement.jail.hosts import PYTHON, evaluate, named, output, python, read
 CLONE_FS, CLONE_NEWUSER = 0x200, 0x10000000
 KEEP_SIZE, PUNCH_HOLE = 1, 2
 RESERVE_SPACE = [0x40305828, 0x4030582A, 0x40305839]
+SUBVOLUMES = [0x5000940E, 0x50009418, 0x50009401, 0x50009417, 0x4008941A]
 BAD, BAD_STREAM = -1, socket.SOCK_STREAM | 0x100
 
 # The arguments are invalid, so a call that gets past the filter does nothing and answers with another error.
@@ -47,7 +48,7 @@ FILTERED = [
     ("ioctl", [BAD, termios.TIOCSTI], errno.EPERM),
     ("ioctl", [BAD, 1 << 32 | termios.TIOCSTI], errno.EPERM),
     ("ioctl", [BAD, termios.TIOCLINUX], errno.EPERM),
-    *[("ioctl", [BAD, request], errno.EPERM) for request in RESERVE_SPACE],
+    *[("ioctl", [BAD, request], errno.EPERM) for request in RESERVE_SPACE + SUBVOLUMES],
     ("socket", [socket.AF_VSOCK, BAD], errno.EAFNOSUPPORT),
     ("socket", [socket.AF_ALG, BAD], errno.EAFNOSUPPORT),
     ("socket", [socket.AF_PACKET, BAD], errno.EAFNOSUPPORT),
