@@ -38,3 +38,6 @@ endforeach()
 
 # scripts/build-console writes it.
 install(DIRECTORY ${CELLBLOCK_SHARE}/console DESTINATION share/cellblock OPTIONAL)
+install(CODE "if(NOT EXISTS \"${CELLBLOCK_SHARE}/console/index.html\")
+                message(WARNING \"The web console is left out. Run scripts/build-console first to have it.\")
+              endif()")

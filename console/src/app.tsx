@@ -13,7 +13,7 @@ import {
   ShieldCheck,
   Sun,
 } from "lucide-preact";
-import { useEffect, useErrorBoundary } from "preact/hooks";
+import { useEffect, useErrorBoundary, useLayoutEffect } from "preact/hooks";
 import { approvals, connection, sandboxes } from "./broker/live";
 import { isAdmin, session, signOut } from "./broker/session";
 import { Approvals } from "./screens/approvals";
@@ -51,7 +51,7 @@ function currentScreen() {
 }
 
 function useShortcuts(): void {
-  useEffect(() => {
+  useLayoutEffect(() => {
     let previous = "";
     function onKey(event: KeyboardEvent): void {
       const isTyping = (event.target as Element).closest("input, textarea, select, dialog, [contenteditable]");
@@ -80,10 +80,10 @@ function Navigation() {
           key={screen.name}
           href={linkTo([screen.name])}
           aria-current={screen === current ? "page" : undefined}
-          title={`G, then ${screen.letter.toUpperCase()}`}
+          title={`${screen.title}: G, then ${screen.letter.toUpperCase()}`}
         >
           <screen.Icon />
-          {screen.title}
+          <span>{screen.title}</span>
           {screen.name === "sandboxes" && !!sandboxes.value?.size && (
             <small>{sandboxes.value.size.toLocaleString()}</small>
           )}

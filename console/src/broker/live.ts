@@ -53,7 +53,7 @@ class Mirror {
     else if (event.type === "approval") await this.#takeApproval(event);
     else if (event.type === "call") await this.#takeCall(event);
     for (const listener of listeners) listener(event);
-    this.#redraw ??= setTimeout(() => this.#publish(), REDRAW_MS);
+    if (this.#redraw === undefined) this.#redraw = setTimeout(() => this.#publish(), REDRAW_MS);
   }
 
   #takeSandbox(sandbox: api.Sandbox): void {

@@ -23,7 +23,7 @@ export function after(...operations: string[]): Refresh {
 export function useQuery<T>(load: (signal: AbortSignal) => Promise<T>, inputs: unknown[], refresh?: Refresh): Query<T> {
   const identity = JSON.stringify(inputs);
   const [result, setResult] = useState<{ identity?: string; data?: T; error?: Error }>({});
-  const latest = useRef({ load, refresh, reload() {} });
+  const latest = useRef({ load, refresh, reload: () => {} });
   Object.assign(latest.current, { load, refresh });
 
   useEffect(() => {

@@ -18,6 +18,18 @@ function Countdown({ until }: { until: string }) {
   return <Badge tone="warn">expires in {span(Date.parse(until) - now.value)}</Badge>;
 }
 
+/** Code is also found deep in the arguments, as a job's files are, and must be as easy to read there. */
+function Argument({ value }: { value: unknown }) {
+  if (typeof value === "string" && value.includes("\n")) return <Code code={value} language="" whole />;
+  const json = JSON.stringify(value);
+  if (!value || typeof value !== "object" || !json.includes("\\n")) return <code>{visible(json)}</code>;
+  const members = Object.entries(value as Record<string, unknown>).map(
+    ([name, member]) => [JSON.stringify(name), <Argument value={member} />] as const,
+  );
+  if (Array.isArray(value)) return <div class="stack">{members.map(([, member]) => member)}</div>;
+  return <Facts of={Object.fromEntries(members.map(([name, member]) => [visible(name), member]))} />;
+}
+
 function Waiting({ approval, position }: { approval: api.Approval; position: number }) {
   const { approval_id, operation } = approval;
   const { code, command, sandbox_id, ...others } = approval.args;
@@ -35,9 +47,7 @@ function Waiting({ approval, position }: { approval: api.Approval; position: num
     await call("deny_call", { approval_id, reason: reason.current?.value || undefined }),
     tell(`Denied ${operation}.`)
   );
-  const rest = Object.entries(others).map(
-    ([name, value]) => [name, <code>{visible(JSON.stringify(value))}</code>] as const,
-  );
+  const rest = Object.entries(others).map(([name, value]) => [name, <Argument value={value} />] as const);
   return (
     <article class="card stack approval">
       <header class="row">
@@ -76,7 +86,7 @@ function Waiting({ approval, position }: { approval: api.Approval; position: num
 }
 
 export function Approvals() {
-  const waiting = approvals.value;
+  const waiting = approvals.value.toSorted((a, b) => a.requested_at.localeCompare(b.requested_at));
   return (
     <div class="page">
       <Heading title="Approvals" about="Calls that a key's policy holds back until you decide, oldest first." />

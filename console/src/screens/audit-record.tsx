@@ -51,7 +51,9 @@ export function Outcome({ record }: { record: AuditRecord }) {
   const tone = OUTCOMES[record.outcome as keyof typeof OUTCOMES] ?? "quiet";
   return (
     <>
-      <Badge tone={tone}>{record.outcome?.replaceAll("_", " ") ?? record.type}</Badge>{" "}
+      <Badge tone={tone}>
+        {record.outcome?.replaceAll("_", " ") ?? (record.type === "action" ? "done" : record.type)}
+      </Badge>{" "}
       <span class="faint">{visible(record.error_name ?? record.error ?? "")}</span>
     </>
   );

@@ -75,8 +75,10 @@ function Filters() {
       </select>
       <TextFilter name="sandbox_id" label="Sandbox id" />
       <TextFilter name="agent_id" label="Agent id" />
-      <TimeFilter name="since" label="From" />
-      <TimeFilter name="until" label="to" />
+      <div class="row">
+        <TimeFilter name="since" label="From" />
+        <TimeFilter name="until" label="to" />
+      </div>
       {FILTERS.some(setting) && (
         <Button kind="plain" action={clear}>
           Clear

@@ -42,7 +42,7 @@ function NewEnvironment() {
   return (
     <Form title="New environment" verb="Build" wide submit={submit}>
       <div class="pair">
-        <Field label="Name" hint="“data”, with nothing else, is the analyst's set.">
+        <Field label="Name" hint="“data” alone builds the usual set for analysis.">
           <input name="name" required autocomplete="off" />
         </Field>
         <Field label="Python version">

@@ -66,6 +66,8 @@ function Charts({ activity, spanS }: { activity: api.Activity; spanS: number }) 
   const at = (index: number) => points[points.length - steps + index];
   const values = (figure: Figure) => timesS.map((_, index) => at(index)?.[figure] ?? null);
   const errors = timesS.map((_, index) => (at(index)?.failed_runs ?? 0) + (at(index)?.refusals ?? 0));
+  // The step under way may have had no reading yet.
+  const memory = values("memory_bytes").map((amount, index) => (index === steps - 1 ? amount || null : amount));
   const counts = { timesS, bars: true, steps: ROUND_NUMBERS, format: (amount: number) => amount.toLocaleString() };
   const per = span(step_s * 1000);
   return (
@@ -103,7 +105,7 @@ function Charts({ activity, spanS }: { activity: api.Activity; spanS: number }) 
           timesS={timesS}
           steps={ROUND_BYTES}
           format={bytes}
-          series={[{ name: "sandboxes", tone: "accent", values: values("memory_bytes") }]}
+          series={[{ name: "sandboxes", tone: "accent", values: memory }]}
         />
       </div>
     </>

@@ -57,11 +57,11 @@ function sorted(rows: api.Sandbox[], column: string, isReversed: boolean): api.S
 function Row({ sandbox, index }: { sandbox: api.Sandbox; index: number }) {
   const used = usageOf(sandbox);
   const about = [
-    sandbox.metadata.name && sandbox.sandbox_id,
     sandbox.is_default && "default",
     sandbox.environment,
     sandbox.workspace,
     ...labelsOf(sandbox),
+    sandbox.metadata.name && sandbox.sandbox_id,
   ];
   return (
     <tr aria-rowindex={index + 2}>
@@ -159,7 +159,8 @@ export function Sandboxes() {
   }, [all, words, keyNames.value]);
   const asleep = matching.filter((sandbox) => sandbox.state === "sleeping");
   const awake = matching.filter((sandbox) => sandbox.state !== "sleeping");
-  const rows = sorted(state === "asleep" ? asleep : state === "awake" ? awake : matching, column, isReversed);
+  const busy = awake.filter((sandbox) => usageOf(sandbox)?.busy);
+  const rows = sorted(new Map(Object.entries({ busy, awake, asleep })).get(state) ?? matching, column, isReversed);
   const counted = (name: string, list: unknown[]) => (
     <>
       {name} <small>{list.length.toLocaleString()}</small>
@@ -182,6 +183,7 @@ export function Sandboxes() {
               label="State"
               options={[
                 ["", counted("All", matching)],
+                ["busy", counted("Busy", busy)],
                 ["awake", counted("Awake", awake)],
                 ["asleep", counted("Asleep", asleep)],
               ]}

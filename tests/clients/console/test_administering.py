@@ -68,6 +68,28 @@ def test_a_key_that_asks_first_has_its_whole_code_judged_and_recorded(browser, s
     assert rotated.refusal("GET", "/v1/me").status == 401
 
 
+def test_a_jobs_files_are_shown_as_code_and_a_denied_cell_returns_to_the_editor(browser, server):
+    policy = {"operations": {"any_code": {"action": "approve"}}}
+    agent = server.with_key(server.call("POST", "/v1/keys", {"policy": policy}).key)
+    page = browser.sign_in(server, "/approvals")
+    job = {"language": "python", "files": [{"name": "main.py", "content": "import os\nprint(os.name)"}]}
+    with ThreadPoolExecutor() as pool:
+        denied = pool.submit(agent.refusal, "POST", "/v1/jobs", job)
+        assert page.locator(".approval .code").innerText() == job["files"][0]["content"]
+        page.button("Deny").click()
+        assert denied.result().code == "approval_denied"
+
+    with agent.sandbox() as sandbox:
+        page = browser.sign_in(agent, f"/sandboxes/{sandbox.id}")
+        page.getByLabel("New cell").fill("6 * 7")
+        page.button("Run").click()
+        page.shows("once an admin approves it")
+        (waiting,) = server.call("GET", "/v1/approvals").approvals
+        server.call("POST", f"/v1/approvals/{waiting['approval_id']}/deny", {"reason": "too soon"})
+        page.getByRole("alert").shows("too soon")
+        assert page.getByLabel("New cell").innerText() == "6 * 7"
+
+
 @pytest.mark.conda("uv")
 def test_an_environment_is_built_with_its_log_in_view(browser, serve, build_env):  # noqa: F811
     config = {"environments": {"network": {}}, "kernel": {"preload": []}, "sandboxes": {"pool": 0}}

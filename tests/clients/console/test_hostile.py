@@ -72,17 +72,15 @@ def test_markup_runs_nothing_fetches_nothing_and_stays_in_its_frame(browser, ser
     page.link("Files").click()
     page.link("page.html").click()
     page.frameLocator("iframe").shows("inert")
-    assert canary.requests == []
+    assert canary.requests == browser.faults == []
 
     # Were markup ever to reach the page itself, its policy would stop it.
     assert "TrustedHTML" in page.evaluate("try { document.body.innerHTML = '<p>' } catch (error) { error.message }")
     assert (
         page.evaluate(f"fetch('{url}page', {{ mode: 'no-cors' }}).then(() => 'fetched', () => 'stopped')") == "stopped"
     )
-    page = browser.new_page()
-    page.goto(url)
-    assert canary.requests[0] == "/"
-    browser.new_page().goto(f"{server.url}/console")
+    browser.new_page().goto(url)
+    assert canary.requests[0] == "/", "the browser could have reached it"
 
 
 def test_a_malformed_output_spoils_no_other(browser, server, sandbox):

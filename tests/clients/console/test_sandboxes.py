@@ -12,7 +12,7 @@ pytestmark = pytest.mark.node
 
 ANALYSIS = """import pandas as pd, matplotlib.pyplot as plt
 print("looking up", flush=True)
-sales = pd.DataFrame({"region": ["north", "south"], "total": [tools.total(region="north"), 5]})
+sales = pd.DataFrame({"region": ["north", "south"], "total": [tools.total(region="north")[0], 5]})
 plt.plot(sales.total); plt.show()
 sales"""
 
@@ -88,9 +88,9 @@ def test_an_agents_cell_fills_in_live_and_downloads_as_a_notebook(browser, serve
             page.shows("waiting for the answer")
             page.locator(".printed").shows("looking up")
             assert page.locator(".author").innerText() == "analyst / planner"
-            sandbox.post(f"tool_calls/{asked.call_id}", result=1234)
+            sandbox.post(f"tool_calls/{asked.call_id}", result=[1.08, 2**60, "1.0800000000000001"])
             list(events)
-        page.locator(".tool-call").shows("1234")
+        page.locator(".tool-call").shows(f'[1.08, {2**60}, "1.0800000000000001"]')
         page.until("document.querySelector('.outputs img')?.naturalWidth > 100")
         page.frameLocator("iframe").getByRole("cell", name="south").waitFor()
 
@@ -101,8 +101,14 @@ def test_an_agents_cell_fills_in_live_and_downloads_as_a_notebook(browser, serve
         page.button("Open in JupyterLab").click()
         page.dialog.shows(f"cellblock attach {sandbox.id}.python --lab")
         page.keyboard.press("Escape")
+        page.button("Snapshot").click()
+        page.dialog.button("Save").click()
+        page.shows("Saved the snapshot")
         page.getByTitle("Its receipt").click()
         page.dialog.locator(".printed").shows("looking up")
+        page.keyboard.press("Escape")
+        page.link("Snapshots").click()
+        page.locator("tr", hasText=sandbox.id).shows("analyst")
 
 
 def test_a_cell_is_interrupted_rolled_back_and_restarted(browser, server, sandbox):
@@ -114,6 +120,9 @@ def test_a_cell_is_interrupted_rolled_back_and_restarted(browser, server, sandbo
     page.locator(".printed").shows("stuck")
     run_cell(page, "step * 100")
     page.shows("1 queued")
+    page.getByRole("link", name="Sandboxes").click()
+    page.button("Busy 1").click()
+    page.link(sandbox.id).click()
     page.button("Interrupt").click()
     page.locator(".badge").shows("KeyboardInterrupt")
     page.locator(".printed").getByText("200", exact=True).waitFor()
@@ -169,9 +178,12 @@ def test_a_server_started_in_the_terminal_opens_from_its_port(browser, server, s
     page = browser.sign_in(server, f"/sandboxes/{sandbox.id}/terminal")
     page.button("Open a terminal").click()
     page.locator(".xterm.focus").waitFor()
+    page.keyboard.insertText(r"printf '\e[38;2;200;0;0m%s\e[m\n' RE''D; ")
     page.keyboard.insertText("echo page $((6 * 7)) > index.html; python3 -m http.server 8000")
     page.keyboard.press("Enter")
     page.locator(".xterm").shows("Serving HTTP")
+    red = "[...document.querySelectorAll('.xterm-rows span')].find((each) => each.textContent === 'RED')"
+    assert page.evaluate(f"getComputedStyle({red}).color") == "rgb(200, 0, 0)"
 
     page.link("Ports").click()
     page.button("Expose a port").click()
@@ -184,3 +196,4 @@ def test_a_server_started_in_the_terminal_opens_from_its_port(browser, server, s
 
     page.link("Overview").click()
     harness.wait_until(lambda: sandbox.exec("grep -qs 'http[.]server' /proc/*/cmdline").exit_code != 0)
+    assert sandbox.get(".bash_history")[0] == 404

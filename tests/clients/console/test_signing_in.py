@@ -69,7 +69,7 @@ def test_an_empty_console_connects_an_agent_and_catches_up_after_a_restart(brows
         agent = server.with_key(settings["headers"]["Authorization"].removeprefix("Bearer "))
         run = agent.call("POST", "/v1/sandboxes/default/run", {"code": "answer = 42; 1 / 0"})
         page.shows("1 run failed")
-        assert page.locator(".chart canvas").count() == 4
+        page.locator(".chart canvas").nth(3).waitFor()
         page.link(run.sandbox_id).first().click()
         page.shows("division by zero")
         page.getByLabel("New cell").fill("answer + 1")
@@ -133,5 +133,5 @@ def test_every_screen_fits_a_narrow_window(browser, server):
         for name in [*screens, "Files", "Terminal", "Ports", "Details"]:
             page.getByRole("link", name=name).first().click()
             page.locator(".loading").waitFor(state="detached")
-            widths = "[document.body, document.querySelector('main')].map((each) => each.scrollWidth)"
+            widths = "[...document.querySelectorAll('body, main, .sidebar nav')].map((each) => each.scrollWidth)"
             assert max(page.evaluate(widths)) <= 360, name

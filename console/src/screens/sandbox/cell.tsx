@@ -26,14 +26,21 @@ function Rich({ data }: { data: Record<string, unknown> }) {
   return <Printed text={plain ?? `(${Object.keys(data).join(", ")})`} />;
 }
 
+/** The broker writes 1.08 as 1.0800000000000001. Parsing the whole would spoil large integers, and it may be cut short. */
+function withShortNumbers(json: string): string {
+  return json.replace(/"(?:\\.|[^"\\])*"?|\d+\.\d{8,}(?![\d.eE])/g, (part) =>
+    part[0] === '"' ? part : String(Number(part)),
+  );
+}
+
 function ToolCall({ call, isRunning }: { call: Output & { output_type: "tool_call" }; isRunning: boolean }) {
   if (!call.name) return <p class="faint">Further calls of tools are not shown.</p>;
-  const answer = call.error ?? call.result;
+  const answer = call.error ?? (call.result && withShortNumbers(call.result));
   return (
     <div class="tool-call">
       <Wrench />
       <code>
-        <b>{visible(call.name)}</b> {visible(call.arguments ?? "")}
+        <b>{visible(call.name)}</b> {visible(withShortNumbers(call.arguments ?? ""))}
       </code>
       <CornerDownLeft />
       {answer === undefined ? (
@@ -115,7 +122,7 @@ function Byline({ cell }: { cell: Cell }) {
 
 export function CellView({ cell, language }: { cell: Cell; language: string }) {
   return useMemo(() => {
-    if (cell.source === "note") return <p class="note">{cell.code.slice(0, 1000)}</p>;
+    if (cell.source === "note") return <p class="note">{cell.code.slice(0, 1000).replaceAll("`", "")}</p>;
     return (
       <article class={cell.running ? "cell running" : "cell"} aria-label={`Cell ${cell.execution_count ?? ""}`}>
         <Byline cell={cell} />

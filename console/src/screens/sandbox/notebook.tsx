@@ -2,6 +2,7 @@
 import type { api } from "cellblock";
 import { NotebookPen, Play, Plus } from "lucide-preact";
 import { useEffect, useRef, useState } from "preact/hooks";
+import { epoch, listen } from "../../broker/live";
 import { agent_id, call } from "../../broker/session";
 import { show } from "../../ui/dialog";
 import type { Editor } from "../../ui/editor";
@@ -80,13 +81,14 @@ function Composer({ sandbox_id, context_id, language, cells }: ComposerProps) {
   const draftKey = `${sandbox_id}.${context_id}`;
 
   async function runAsTask(code: string): Promise<void> {
-    const { task_id } = (await call("run_code", {
+    const { task_id, approval } = (await call("run_code", {
       sandbox_id,
       context_id,
       code,
       agent_id,
       background: true,
     })) as api.TaskStarted;
+    if (approval) tell("This cell runs once an admin approves it.");
     setSent((before) => [...before, task_id]);
     document.querySelector(".cells")?.scrollTo(0, Number.MAX_SAFE_INTEGER);
     try {
@@ -132,20 +134,26 @@ function Composer({ sandbox_id, context_id, language, cells }: ComposerProps) {
   );
 }
 
-/** One at a time, since each wait takes one of the browser's few connections. */
-let lastWait: Promise<unknown> = Promise.resolve();
-
 /** Fails if the cell never ran. The notebook itself shows all else, but for the reply's notices. */
-function awaitEnd(sandbox_id: string, task_id: string): Promise<void> {
-  const wait = lastWait.then(async () => {
-    let task: api.Task;
-    do task = await call("get_task", { sandbox_id, task_id, wait_s: 30, wait_for: "end" });
-    while (task.state === "running");
-    if (task.error) throw new Error(task.error.message);
-    if (task.result?.notices.length) tell(task.result.notices.join(" "));
-  });
-  lastWait = wait.catch(() => undefined);
-  return wait;
+async function awaitEnd(sandbox_id: string, task_id: string): Promise<void> {
+  // A request that waited would take one of the browser's few connections for as long as the cell runs.
+  let wake = () => {};
+  const stops = [
+    listen((event) => event.type === "call" && event.run_id === task_id && wake()),
+    epoch.subscribe(() => wake()),
+  ];
+  try {
+    for (;;) {
+      const mayHaveEnded = new Promise<void>((resolve) => (wake = resolve));
+      const { state, error, result } = await call("get_task", { sandbox_id, task_id });
+      if (error) throw new Error(error.message);
+      if (result?.notices.length) tell(result.notices.join(" "));
+      if (state !== "running") return;
+      await mayHaveEnded;
+    }
+  } finally {
+    for (const stop of stops) stop();
+  }
 }
 
 export function Notebook({ sandbox }: { sandbox: api.Sandbox }) {

@@ -76,8 +76,10 @@ export async function runShell(holder: HTMLElement, sandbox_id: string, signal: 
   signal.addEventListener("abort", () => (resizes.disconnect(), stopTheme(), terminal.dispose()));
 
   let process: { sandbox_id: string; pid: number } | undefined;
-  const hangUp = () =>
-    void (process && call("signal_process", { ...process, signal: "SIGHUP" }).catch(() => undefined));
+  function hangUp(): void {
+    if (process) call("signal_process", { ...process, signal: "SIGHUP" }).catch(() => undefined);
+    process = undefined;
+  }
   addEventListener("pagehide", hangUp, { signal });
   signal.addEventListener("abort", hangUp);
   terminal.onData(typist(async (text) => process && call("write_process", { ...process, text })));
@@ -90,7 +92,8 @@ export async function runShell(holder: HTMLElement, sandbox_id: string, signal: 
     sandbox_id,
     agent_id,
     argv: ["bash", "-i"],
-    env: { TERM: "xterm-256color" },
+    // What an operator types is not left among the agent's files.
+    env: { TERM: "xterm-256color", HISTFILE: "/dev/null" },
     terminal: size,
     timeout_s: LIFETIME_S,
   };
