@@ -23,11 +23,17 @@ _trim_at: float | None = None
 _is_prefetched = False
 
 
+def _forget_lookups() -> None:
+    """Python's cache of attribute lookups holds a reference to each name, and so changes a page for each."""
+    ctypes.pythonapi.PyType_ClearCache()
+
+
 @contextlib.contextmanager
 def noting_pages() -> Iterator[None]:
     """In a template: the pages that the block writes are those that `prefetch` will copy."""
     if (library := native_libraries.own()) is None:
         raise OSError("cellblock's library cannot be loaded")
+    _forget_lookups()
     if (witness := os.fork()) == 0:
         signal.pause()
         os._exit(0)
@@ -42,6 +48,7 @@ def noting_pages() -> Iterator[None]:
 def share() -> None:
     global _library
     if (_library := native_libraries.own()) is not None:
+        _forget_lookups()
         _library.cellblock_heap_share(_POOL_BYTES, ctypes.pythonapi.PyObject_Malloc)
 
 
@@ -74,4 +81,5 @@ def trim() -> None:
     _trim_at = None
     with contextlib.suppress(OSError):
         if _library is not None and os.stat("/proc/self/task").st_nlink - 2 == _OWN_THREADS:
+            _forget_lookups()
             _library.cellblock_heap_trim()

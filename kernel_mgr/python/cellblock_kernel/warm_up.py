@@ -7,6 +7,8 @@ import sys
 from . import heap, notices, plots
 from .kernel import Kernel
 
+# Python rewrites a function's byte code during its first runs, which a fork would pay for with a page.
+_RUNS_TO_SPECIALIZE = 16
 # Each runs if its modules are preloaded.
 _CELLS = [
     ((), "1 + 1"),
@@ -30,7 +32,7 @@ _CELLS = [
 def run(kernel: Kernel) -> None:
     *earlier, last = (code for modules, code in _CELLS if all(name in sys.modules for name in modules))
     _ask(kernel, "kernel_info_request", {})
-    for code in earlier:
+    for code in [earlier[0]] * _RUNS_TO_SPECIALIZE + earlier:
         _ask(kernel, "execute_request", {"code": code})
     with heap.noting_pages():
         _ask(kernel, "execute_request", {"code": last})
