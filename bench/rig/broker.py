@@ -85,12 +85,12 @@ class Sandbox:
 
 
 @contextlib.contextmanager
-def serve(python: str, config: dict[str, Any], state: Path | None = None) -> Iterator[Broker]:
+def serve(python: str, config: dict[str, Any], state: Path | None = None, binary: str = BINARY) -> Iterator[Broker]:
     with tempfile.TemporaryDirectory(prefix="cellblock-bench-") as name:
         folder, key = Path(name), secrets.token_hex(20)
         folder.chmod(0o711)
         (folder / "config.json").write_text(json.dumps(config))
-        command = [BINARY, "serve", "--listen", "127.0.0.1:0", "--python", python]
+        command = [binary, "serve", "--listen", "127.0.0.1:0", "--python", python]
         command += ["--state-dir", str(state or folder / "state"), "--config", f"{folder}/config.json"]
         with open(folder / "log", "w") as log:
             process = subprocess.Popen(command, env=clean_environment(CELLBLOCK_API_KEY=key), stderr=log)
