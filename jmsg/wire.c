@@ -20,22 +20,31 @@
 
 static const char *const part_names[JMSG_PART_COUNT] = { "header", "parent header", "metadata", "content" };
 
-void jmsg_sign(char out[JMSG_SIGNATURE_SIZE], const char *key, const struct jmsg_frame parts[JMSG_PART_COUNT])
+/* Kept, because looking the algorithms up costs more than signing a message. */
+static EVP_MAC_CTX *hmac_state(void)
 {
+    static _Thread_local EVP_MAC_CTX *state;
+    if (state)
+        return state;
     char digest_name[] = "SHA256";
     OSSL_PARAM parameters[] = { OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, digest_name, 0),
                                 OSSL_PARAM_construct_end() };
     EVP_MAC *mac = EVP_MAC_fetch(NULL, "HMAC", NULL);
-    EVP_MAC_CTX *state = mac ? EVP_MAC_CTX_new(mac) : NULL;
-    bool signed_all = state && EVP_MAC_init(state, (const unsigned char *)key, strlen(key), parameters);
+    state = mac ? EVP_MAC_CTX_new(mac) : NULL;
+    EVP_MAC_free(mac);
+    return state && EVP_MAC_CTX_set_params(state, parameters) ? state : NULL;
+}
+
+void jmsg_sign(char out[JMSG_SIGNATURE_SIZE], const char *key, const struct jmsg_frame parts[JMSG_PART_COUNT])
+{
+    EVP_MAC_CTX *state = hmac_state();
+    bool signed_all = state && EVP_MAC_init(state, (const unsigned char *)key, strlen(key), NULL);
     for (size_t i = 0; i < JMSG_PART_COUNT; i++)
         signed_all = signed_all && EVP_MAC_update(state, parts[i].data, parts[i].size);
     unsigned char digest[SHA256_DIGEST_LENGTH] = { 0 };
     size_t size = 0;
     signed_all = signed_all && EVP_MAC_final(state, digest, &size, sizeof(digest));
     assert(signed_all && "OpenSSL fails here only when it is out of memory");
-    EVP_MAC_CTX_free(state);
-    EVP_MAC_free(mac);
 
     auto_buffer struct buffer hex = { 0 };
     hex_encode(&hex, digest, sizeof(digest));

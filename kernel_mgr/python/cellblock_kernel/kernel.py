@@ -27,19 +27,6 @@ from .wire import Channel, DirectSession, Message, Wire
 LAST_MESSAGES_S = 0.1
 
 
-def _make_traits_plain(owner: Any) -> None:
-    """Traits are a fifth of a short cell's time. Those that nobody sets up or watches become attributes.
-
-    `owner` is the only instance of a class of ours.
-    """
-    for name, trait in owner.traits().items():
-        is_watched = name in owner._trait_notifiers or name in owner._trait_validators or name in ("config", "parent")
-        if name in owner._trait_values and not is_watched and not trait.metadata.get("config"):
-            if inspect.getattr_static(type(owner), name) is trait:
-                setattr(type(owner), name, None)
-                vars(owner)[name] = owner._trait_values.pop(name)
-
-
 class Kernel(IPythonKernel):
     shell_class = Type(Shell)
     wire: Wire
@@ -67,8 +54,6 @@ class Kernel(IPythonKernel):
         plots.install(self.shell)
         charts.install(self.shell)
         spawn.install(self.shell)
-        for part in (self, self.shell, self.shell.displayhook, self.shell.display_formatter):
-            _make_traits_plain(part)
         return self
 
     @functools.cached_property
