@@ -5,8 +5,6 @@ import os
 import shutil
 import sqlite3
 
-FLOOD = "for _ in range(1000): print(('x' * 99 + '\\n') * 1000, end='')\nprint('the last', 'line')"
-
 # Each is as large as a usual plot, and far quicker to make.
 FIGURES = """import base64, io, random
 from PIL import Image, ImageDraw

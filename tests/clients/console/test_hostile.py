@@ -2,13 +2,14 @@
 
 import pytest
 from api.environments.building import Index
-from clients.console.loads import FIGURES, FLOOD, add_sleepers
+from clients.console.loads import FIGURES, add_sleepers
 
 import harness
 
 pytestmark = pytest.mark.node
 
 MARKUP = "<img src=x onerror=alert(1)><b id=planted>"
+FLOOD = "for _ in range(1000): print(('x' * 99 + '\\n') * 1000, end='')\nprint('the last', 'line')"
 MOST_ELEMENTS = 2000
 ELEMENTS = "document.querySelectorAll('*').length"
 
