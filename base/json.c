@@ -137,10 +137,15 @@ json_t *json_parse_within(const char *data, size_t size, size_t max_depth, size_
     json_error_t fault;
     json_t *value =
         json_loadb(mended ? mended : data, size, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
-    if (!value)
-        error_set_code(err, ERR_INVALID, "invalid_json", "invalid JSON at line %d, column %d: %s", fault.line,
-                       fault.column, fault.text);
-    return value;
+    if (value)
+        return value;
+    /* jansson quotes the token at fault, which may be a secret's value. */
+    char *quotation = strstr(fault.text, " near '");
+    if (quotation && json_error_code(&fault) != json_error_duplicate_key)
+        *quotation = '\0';
+    error_set_code(err, ERR_INVALID, "invalid_json", "invalid JSON at line %d, column %d: %s", fault.line, fault.column,
+                   fault.text);
+    return NULL;
 }
 
 size_t json_weight(const json_t *value)

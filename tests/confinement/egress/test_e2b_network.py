@@ -51,6 +51,9 @@ def test_a_rule_sets_its_headers_and_all_of_it_outlasts_sleep_and_a_fork(broker,
     fork = harness.Sandbox(broker, sandbox.post("fork").sandboxes[0]["sandbox_id"])
     done = fork.exec(f"curl -s -H 'X-Key: mine' {tls_site.url}/hello; env")
     assert done.stdout.startswith("hello") and "s3cret" not in done.stdout and reached(fork, site) == [False]
+    for path in sandbox.path, f"/e2b/sandboxes/{sandbox.id}", "/e2b/v2/sandboxes", "/v1/audit/export":
+        status, told = broker.request("GET", path)
+        assert status == 200 and b"s3cret" not in told, path
     assert (tls_site.seen[-1].get_all("X-Key"), tls_site.seen[-1]["X-Team"]) == (["s3cret"], "red")
 
 

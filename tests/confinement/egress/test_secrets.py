@@ -26,7 +26,9 @@ def tunnel(entry):
     return connection
 
 def secure(entry):
-    return ssl.create_default_context().wrap_socket(tunnel(entry), server_hostname="localhost")
+    context = ssl.create_default_context()
+    context.verify_flags |= ssl.VERIFY_X509_STRICT  # As from Python 3.13.
+    return context.wrap_socket(tunnel(entry), server_hostname="localhost")
 
 def exchange(connection, text):
     connection.sendall(text.encode())
@@ -50,6 +52,7 @@ def hosts(new_tls_site, site, tmp_path_factory):
     network = {"allow": ["localhost:*", "127.0.0.1:*"]}
     made.config = LEAN | {
         "log_level": "debug",
+        "audit": {"transcripts": True},
         "egress": {"ca_file": str(made.roots)},
         "profiles": {"open": {"network": network}, "keyed": {"network": network, "secrets": [made.secret]}},
     }
@@ -110,12 +113,14 @@ def test_nodes_fetch_sends_the_value_over_tls_and_to_loopback(hosts):
     mounts = [{"host": str(harness.conda_env("node22")), "inside": "/opt/node"}]
     config = hosts.config | {"profiles": {"standard": hosts.config["profiles"]["keyed"] | {"mounts": mounts}}}
     script = """for (const url of process.argv.slice(1))
-        console.log(await (await fetch(url, {headers: {authorization: `Bearer ${process.env.TOKEN}`}})).text())"""
+        for (const authorization of [`Basic ${btoa(`me:${process.env.TOKEN}`)}`, `Bearer ${process.env.TOKEN}`])
+            console.log(await (await fetch(url, {headers: {authorization}})).text())"""
     with harness.start_server(config=config) as server, server.sandbox() as sandbox:
         urls = f"{hosts.api.url}/hello {hosts.plain.url}/hello"
         done = sandbox.exec(f"/opt/node/bin/node --input-type=module -e {shlex.quote(script)} {urls}")
-    assert done.stdout == "hello\nhello\n", done
-    assert hosts.plain.seen[-1]["Authorization"] == BEARER
+    assert done.stdout == "hello\n" * 4, done
+    for server in hosts.api, hosts.plain:
+        assert [each["Authorization"] for each in server.seen[-2:]] == [BASIC, BEARER]
 
 
 def test_a_profiles_secret_needs_no_request_and_the_model_is_told(broker, hosts):
@@ -266,6 +271,33 @@ holds(token[::-1]), holds({VALUE[::-1]!r}), holds('PRIVATE KEY'[::-1])"""
         assert fetch_hello(copy, hosts) == "401"
     with broker.sandbox(snapshot_id=snapshot.snapshot_id, secrets=[hosts.secret]) as copy:
         assert copy.run(f"requests.get('{hosts.api.url}/hello', headers=bearer).text").text == "'hello'"
+
+
+def test_the_value_is_in_no_receipt_transcript_or_remembered_reply(broker, hosts):
+    body = {"profile": "open", "secrets": [hosts.secret]}
+    made = broker.call("POST", "/v1/sandboxes", body, {"Idempotency-Key": "with a secret"})
+    sandbox = harness.Sandbox(broker, made.sandbox_id)
+    done = sandbox.exec(f'curl -v -H "Authorization: Bearer $TOKEN" {hosts.api.url}/hello')
+    transcript = broker.call("GET", f"/v1/transcripts/{done.run_id}")
+    assert transcript.stdout == "hello" and "Bearer cellblock-secret-" in transcript.stderr
+    broker.call("DELETE", sandbox.path)
+
+    policy = {"operations": {"create_sandbox": {"action": "deny"}}}
+    user = broker.with_key(broker.call("POST", "/v1/keys", {"name": "denied", "policy": policy}).key)
+    assert user.refusal("POST", "/v1/sandboxes", body).code == "policy_denied"
+    told = [made, done, transcript, broker.call("GET", f"/v1/receipts/{done.run_id}"), user.call("GET", "/v1/audit")]
+    assert "create_sandbox" in str(told[-1]) and VALUE not in str(told) + broker.log()
+    assert not any(VALUE.encode() in each.read_bytes() for each in broker.state_dir.glob("*.db*"))
+
+
+@pytest.mark.parametrize("written", ['"hunter2\\x"', '"hunter2\n"', "hunter2", '"a" "hunter2"', '["hunter2"]'])
+def test_a_slip_in_the_json_around_a_value_does_not_repeat_it(broker, written, tmp_path):
+    secrets = '{"secrets": [{"name": "TOKEN", "hosts": ["localhost"], "value": %s}]}' % written
+    refusal = broker.refusal("POST", "/v1/sandboxes", secrets.encode())
+    assert refusal.status == 400 and "hunter" not in refusal.message
+    (tmp_path / "config.json").write_text('{"profiles": {"standard": %s}}' % secrets)
+    done = harness.cellblock("doctor", "--config", tmp_path / "config.json")
+    assert "line 1" in done.stdout + done.stderr and "hunter" not in done.stdout + done.stderr
 
 
 def test_secrets_outlast_sleep_a_fork_a_restart_and_a_kill_and_go_with_the_sandbox(hosts, tmp_path):
