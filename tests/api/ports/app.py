@@ -11,6 +11,7 @@ RAW = {
     "/not-http": b"SSH-2.0-OpenSSH\r\n",
     "/silent-close": b"",
     "/huge-head": b"HTTP/1.1 200 OK\r\nX-Big: " + b"a" * 60000 + b"\r\n\r\n",
+    "/long-head": b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nX-Long: " + b"a" * 23000 + b"\r\n\r\n",
     "/endless-hints": b"HTTP/1.1 103 Early Hints\r\n\r\n" * 1000,
     "/unasked-upgrade": b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n",
     "/two-lengths": b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",

@@ -23,9 +23,12 @@ class Port:
         self.address, self.exposed, self.host = server.address, exposed, urlsplit(exposed["url"]).netloc
         self.token = {"X-Cellblock-Token": exposed.get("token")}
 
+    def connect(self):
+        return http.client.HTTPConnection(*self.address, timeout=90)
+
     @contextlib.contextmanager
     def open(self, path="/", method="GET", body=None, headers=None):
-        with contextlib.closing(http.client.HTTPConnection(*self.address, timeout=90)) as connection:
+        with contextlib.closing(self.connect()) as connection:
             connection.request(method, path, body, {"Host": self.host} | (self.token if headers is None else headers))
             with contextlib.closing(connection.getresponse()) as response:
                 yield response
