@@ -59,7 +59,7 @@ def test_an_installation_still_works_after_it_is_moved(folder):
 
 
 # The package goes into overlays in a mount namespace, so that the machine itself stays as it is. There, a script
-# that logs its arguments stands in for systemctl.
+# stands in for systemctl. scripts/test-cgroup-v2 makes the same upgrade under the real one.
 INSTALL_AND_USE = """
 set -e
 mount -t tmpfs tmpfs layers
@@ -68,15 +68,15 @@ for name in usr etc var; do
     mount -t overlay overlay -o "lowerdir=/$name,upperdir=layers/$name,workdir=layers/$name.work" /$name
 done
 mount -t tmpfs tmpfs /run
+cp --remove-destination "$1/tests/deploy/install/systemctl" /usr/bin
+cp "$1/tests/deploy/install/try-upgrade" .
 mount -t tmpfs tmpfs "$1"
+ip link set lo up
 dpkg="dpkg --no-triggers --force-unsafe-io"  # Indexing every man page and syncing take most of the time.
 mkdir -p /run/systemd/system
-rm -f /usr/bin/systemctl
-printf '#!/bin/sh\\necho "$@" >> %s/systemctl.log\\n' "$PWD" > /usr/bin/systemctl
-chmod +x /usr/bin/systemctl
 $dpkg -i cellblock_*.deb >&2
-echo upgrade >> systemctl.log
-$dpkg -i cellblock_*.deb >&2
+echo "The installation asked for: $(</run/systemctl.log)."
+./try-upgrade cellblock_*.deb
 dpkg -L cellblock | grep -x /usr/share/doc/cellblock/copyright
 dpkg -L cellblock | grep -x /usr/share/cellblock/console/main.js
 job="/usr/bin/cellblock run --input sales.csv job.py"
@@ -84,18 +84,19 @@ job="/usr/bin/cellblock run --input sales.csv job.py"
 (cd user && HOME=$PWD setpriv --reuid nobody --regid "$2" --clear-groups $job > output)
 $dpkg -r cellblock >&2
 test ! -e /usr/bin/cellblock
+test ! -e /run/cellblock.pid
 """
 
 
 @pytest.mark.root
 @pytest.mark.node
-def test_the_debian_package_works_for_root_and_for_an_ordinary_user(folder):
+def test_the_debian_package_works_for_root_and_for_an_ordinary_user_and_its_upgrade_loses_nothing(folder):
     run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder, umask=0o077)
     (folder / "layers").mkdir()
     places = job_folder(folder / "root"), job_folder(folder / "user", "nobody")
     group = str(pwd.getpwnam("nobody").pw_gid)
-    run("unshare", "--mount", "bash", "-c", INSTALL_AND_USE, "-", ROOT, group, cwd=folder, env=clean_environment())
+    apart = "unshare", "--mount", "--net", "--pid", "--kill-child", "--mount-proc"
+    said = run(*apart, "bash", "-c", INSTALL_AND_USE, "-", ROOT, group, cwd=folder, env=clean_environment())
     for place in places:
         assert_job_done((place / "output").read_text(), place)
-    first, later = (folder / "systemctl.log").read_text().split("upgrade\n")
-    assert "start" not in first and "try-restart cellblock.service" in later
+    assert "The installation asked for: daemon-reload." in said and "The upgrade lost nothing" in said
