@@ -48,9 +48,23 @@ need_node() {
     done
 }
 
+# Usage: need_unpacked PACKAGE...
+need_unpacked() {
+    local package folder
+    for package in "$@"; do
+        folder=$tools/debian/$package
+        [ ! -d "$folder" ] || continue
+        as_root apt-get -qq -o DPkg::Lock::Timeout=600 update
+        rm -rf "$folder.new" && mkdir -p "$folder.new"
+        (cd "$folder.new" && apt-get -qq -o APT::Sandbox::User=root download "$package" && dpkg-deb -x ./*.deb .)
+        mv "$folder.new" "$folder"
+    done
+}
+
 # Usage: install_needs FILE...
 install_needs() {
     apt_install $(needed apt "$@")
+    need_unpacked $(needed unpacked "$@")
     need_conda $(needed conda "$@")
     [ -z "$(needed node "$@")$(needed npm "$@")" ] || need_node $(needed npm "$@" | sed 's#^#tests/harness/npm/#')
     if [ -n "${CI:-}" ] && [ ${#lacks[@]} -gt 0 ]; then

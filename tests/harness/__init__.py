@@ -2,7 +2,7 @@
 
 from harness.client import Reply, Sandbox, Server, png_size
 from harness.process import BINARY, ROOT, cellblock, clean_environment, own_disk, start_server
-from harness.tools import client_folder, conda_env, wait_until
+from harness.tools import client_folder, conda_env, unpacked, wait_until
 
 __all__ = [
     "BINARY",
@@ -17,5 +17,6 @@ __all__ = [
     "own_disk",
     "png_size",
     "start_server",
+    "unpacked",
     "wait_until",
 ]

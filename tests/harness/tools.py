@@ -23,6 +23,14 @@ def conda_env(name):
     return prefix
 
 
+def unpacked(package):
+    """The folder that a Debian package was unpacked into."""
+    _check_declared("unpacked", package)
+    folder = TOOLS / "debian" / package
+    assert folder.is_dir(), f"{folder} is missing: scripts/test unpacks it"
+    return folder
+
+
 def client_folder(name):
     """tests/harness/npm/NAME, with its npm packages. Mark the test with `node`."""
     _check_declared("npm", name)

@@ -64,7 +64,8 @@ def port(tmp_path_factory):
         start_app(sandbox)
         port = ProxiedPort(server, sandbox.post("ports", port=8000))
         port.folder = folder
-        with subprocess.Popen(["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as nginx:
+        program = harness.unpacked("nginx") / "usr/sbin/nginx"
+        with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as nginx:
             try:
                 harness.wait_until(lambda: (folder / "nginx.pid").exists() or nginx.poll() is not None)
                 yield port
