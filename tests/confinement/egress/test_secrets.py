@@ -292,10 +292,10 @@ def test_the_value_is_in_no_receipt_transcript_or_remembered_reply(broker, hosts
 
 @pytest.mark.parametrize("written", ['"hunter2\\x"', '"hunter2\n"', "hunter2", '"a" "hunter2"', '["hunter2"]'])
 def test_a_slip_in_the_json_around_a_value_does_not_repeat_it(broker, written, tmp_path):
-    secrets = '{"secrets": [{"name": "TOKEN", "hosts": ["localhost"], "value": %s}]}' % written
+    secrets = '{"secrets": [{"name": "TOKEN", "hosts": ["localhost"], "value": ' + written + "}]}"
     refusal = broker.refusal("POST", "/v1/sandboxes", secrets.encode())
     assert refusal.status == 400 and "hunter" not in refusal.message
-    (tmp_path / "config.json").write_text('{"profiles": {"standard": %s}}' % secrets)
+    (tmp_path / "config.json").write_text('{"profiles": {"standard": ' + secrets + "}}")
     done = harness.cellblock("doctor", "--config", tmp_path / "config.json")
     assert "line 1" in done.stdout + done.stderr and "hunter" not in done.stdout + done.stderr
 
