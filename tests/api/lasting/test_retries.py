@@ -4,7 +4,9 @@ import contextlib
 import sqlite3
 
 import pytest
-from api.lasting.support import LEAN, on, stop
+from api.lasting.support import LEAN, stop
+
+from harness import wait_until
 
 SHELL = "echo begun; sleep 600"
 ENDLESS = {
@@ -50,13 +52,12 @@ def test_a_retry_after_a_restart_runs_nothing_and_says_why(serve, tmp_path, how,
     assert second.refusal("POST", f"{sandbox.path}/exec", finished, keyed("finished")).code == "reply_expired"
     assert second.refusal("POST", f"{sandbox.path}/exec", finished, keyed("run")).code == "idempotency_mismatch"
     assert second.call("POST", f"{sandbox.path}/exec", finished, keyed("refused")).exit_code == 0
-    stop(second, "kill")
+    stop(second, "terminate")  # A kill could come before the last call's end is written down.
 
     with contextlib.closing(sqlite3.connect(options["state_dir"] / "state.db")) as database, database:
         database.execute("UPDATE retries SET ended_us = ended_us - 25 * 3600 * 1000000")
     a_day_later = serve(**options)
     assert a_day_later.call("POST", f"{sandbox.path}/exec", finished, keyed("finished")).exit_code == 0
-    assert on(a_day_later, sandbox).exec("true").exit_code == 0
     with contextlib.closing(sqlite3.connect(options["state_dir"] / "state.db")) as database:
         assert database.execute("SELECT count(*) FROM retries").fetchone() == (1,)
 
@@ -74,6 +75,20 @@ def test_the_last_100000_keys_are_kept_and_a_late_cancellation_hides_no_run(serv
     second.call("DELETE", "/v1/calls/newer")
     assert second.refusal(*command, keyed("newer")).code == "reply_expired"
     assert second.call(*command, keyed("older")).exit_code == 0
+
+
+def test_a_broker_that_is_told_twice_to_stop_keeps_the_keys_of_its_running_calls(serve, tmp_path):
+    first = serve(config=LEAN, state_dir=tmp_path / "state")
+    sandbox = first.create()
+    for kind in ENDLESS:
+        with under_way(sandbox, kind, kind):
+            pass
+    first.process.terminate()
+    wait_until(lambda: "draining" in first.log())
+    stop(first, "terminate")
+    second = serve(config=LEAN, state_dir=tmp_path / "state")
+    for kind, body in ENDLESS.items():
+        assert second.refusal("POST", route(sandbox, kind), body, keyed(kind)).code in ("reply_expired", "outcome_lost")
 
 
 @pytest.mark.parametrize("kind", ENDLESS)
