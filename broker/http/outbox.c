@@ -3,9 +3,11 @@
 #include "base/json.h"
 #include "base/list.h"
 #include "base/memory.h"
+#include "broker/http/json_writer.h"
 
 /* A few milliseconds of writing. */
 #define INLINE_BYTES ((size_t)256 << 10)
+#define PART_BYTES ((size_t)64 << 10)
 #define BYTES_PER_VALUE 16
 /* More than a stream that is paced ever needs. */
 #define KEPT_CAPACITY_BYTES ((size_t)3 << 20)
@@ -24,10 +26,10 @@ struct outbox {
 struct dump_job {
     struct list link;
     struct outbox *outbox; /* NULL once it is destroyed. */
-    json_t *value;
-    size_t weight;
-    bool finished;
-    struct buffer text; /* The pool's, until it has finished. */
+    size_t weight, dumped_bytes;
+    bool is_in_pool;            /* The next two are then the pool's. */
+    struct json_writer *writer; /* NULL once it has written the last part. */
+    struct buffer part;
     struct buffer behind;
 };
 
@@ -48,50 +50,70 @@ bool outbox_defers(const json_t *value)
     return total > INLINE_BYTES;
 }
 
-static void append_line(struct buffer *out, const json_t *value)
+static size_t ready_size(const struct outbox *self)
 {
-    json_append(out, value, 0);
-    buffer_append_text(out, "\n");
+    return self->queue.size - self->queue_start;
 }
 
-static void dump(void *arg)
+static struct dump_job *first_job(const struct outbox *self)
 {
-    struct dump_job *job = arg;
-    append_line(&job->text, job->value);
-    json_decref(job->value);
+    return list_empty(&self->dumps) ? NULL : container_of(self->dumps.next, struct dump_job, link);
 }
 
 static void job_free(struct dump_job *job)
 {
     list_remove(&job->link);
-    buffer_free(&job->text);
+    json_writer_destroy(&job->writer);
+    buffer_free(&job->part);
     buffer_free(&job->behind);
     free(job);
 }
 
-static void on_dumped(void *arg)
+static void dump_part(void *arg)
 {
-    struct dump_job *finished = arg;
-    struct outbox *self = finished->outbox;
-    finished->finished = true;
+    struct dump_job *job = arg;
+    if (json_writer_write(job->writer, &job->part, PART_BYTES)) {
+        buffer_append_text(&job->part, "\n");
+        json_writer_destroy(&job->writer);
+    }
+}
+
+static void on_part_dumped(void *arg);
+
+/* The text is made only as fast as it leaves, or a large reply would be in memory twice. */
+static void dump_if_low(struct outbox *self)
+{
+    struct dump_job *job = first_job(self);
+    if (!job || job->is_in_pool || ready_size(self) > PART_BYTES)
+        return;
+    job->is_in_pool = true;
+    pool_run(self->loop, dump_part, on_part_dumped, job);
+}
+
+static void on_part_dumped(void *arg)
+{
+    struct dump_job *job = arg;
+    struct outbox *self = job->outbox;
+    job->is_in_pool = false;
     if (!self) {
-        job_free(finished);
+        job_free(job);
         return;
     }
-    list_each (job, &self->dumps, struct dump_job, link) {
-        if (!job->finished)
-            break;
+    job->dumped_bytes += job->part.size;
+    if (self->queue.size == 0) {
+        buffer_free(&self->queue);
+        self->queue = job->part;
+        job->part = (struct buffer){ 0 };
+    }
+    buffer_append(&self->queue, buffer_text(&job->part), job->part.size);
+    buffer_free(&job->part);
+    if (!job->writer) {
         self->held_bytes -= job->weight + job->behind.size;
-        if (self->queue.size == 0) {
-            buffer_free(&self->queue);
-            self->queue = job->text;
-            job->text = (struct buffer){ 0 };
-        }
-        buffer_append(&self->queue, job->text.data, job->text.size);
         buffer_append(&self->queue, buffer_text(&job->behind), job->behind.size);
         job_free(job);
-        self->filled(self->arg);
     }
+    dump_if_low(self);
+    self->filled(self->arg);
 }
 
 void outbox_write(struct outbox *self, const void *data, size_t size)
@@ -109,21 +131,24 @@ void outbox_write_json_line(struct outbox *self, const json_t *value)
 {
     if (!outbox_defers(value)) {
         auto_buffer struct buffer line = { 0 };
-        append_line(&line, value);
+        json_append(&line, value, 0);
+        buffer_append_text(&line, "\n");
         outbox_write(self, line.data, line.size);
         return;
     }
     struct dump_job *job = xnew(struct dump_job);
-    /* Copying is many times quicker than escaping, and leaves the caller free to change the original. */
-    *job = (struct dump_job){ .outbox = self, .value = json_deep_copy(value), .weight = json_weight(value) };
+    *job = (struct dump_job){ .outbox = self, .writer = json_writer_new(value), .weight = json_weight(value) };
     list_append(&self->dumps, &job->link);
     self->held_bytes += job->weight;
-    pool_run(self->loop, dump, on_dumped, job);
+    dump_if_low(self);
 }
 
 size_t outbox_size(const struct outbox *self)
 {
-    return self->queue.size - self->queue_start + self->held_bytes;
+    const struct dump_job *job = first_job(self);
+    /* The weight is an estimate, and a line that has not ended must count for something. */
+    size_t dumped = !job ? 0 : job->dumped_bytes < job->weight ? job->dumped_bytes : job->weight - 1;
+    return ready_size(self) + self->held_bytes - dumped;
 }
 
 size_t outbox_memory(const struct outbox *self)
@@ -133,7 +158,7 @@ size_t outbox_memory(const struct outbox *self)
 
 const char *outbox_ready(const struct outbox *self, size_t *size)
 {
-    *size = self->queue.size - self->queue_start;
+    *size = ready_size(self);
     return buffer_text(&self->queue) + self->queue_start;
 }
 
@@ -141,11 +166,12 @@ void outbox_consume(struct outbox *self, size_t size)
 {
     self->queue_start += size;
     /* Only once more has left than remains, so that moving the rest stays linear. */
-    if (self->queue_start >= self->queue.size - self->queue_start) {
+    if (self->queue_start >= ready_size(self)) {
         self->queue_peak = outbox_memory(self) - self->held_bytes;
         buffer_consume(&self->queue, self->queue_start);
         self->queue_start = 0;
     }
+    dump_if_low(self);
     if (self->queue.size > 0)
         return;
     self->queue_peak = 0;
@@ -167,7 +193,7 @@ void outbox_destroy(struct outbox **self)
     list_each (job, &outbox->dumps, struct dump_job, link) {
         list_remove(&job->link);
         job->outbox = NULL;
-        if (job->finished)
+        if (!job->is_in_pool)
             job_free(job);
     }
     buffer_free(&outbox->queue);

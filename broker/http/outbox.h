@@ -13,7 +13,7 @@ struct outbox;
 struct outbox *outbox_new(uv_loop_t *loop, event_fn *filled, void *arg);
 void outbox_destroy(struct outbox **self);
 
-/* Both copy. */
+/* Both copy, but a value's strings and numbers may be shared: replace them, and do not set them. */
 void outbox_write(struct outbox *self, const void *data, size_t size);
 void outbox_write_json_line(struct outbox *self, const json_t *value);
 /* Whether that line would go to the pool. */

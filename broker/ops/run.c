@@ -203,6 +203,12 @@ static void on_cancel(struct call *call)
     cell_cancel(self->cell, json_get_bool(call->args, "background") || access_check(call->principal, true, &halt) < 0);
 }
 
+/* A task keeps only text as it comes, and MCP listens only to report progress. */
+static bool streams_results(const struct call *call)
+{
+    return call_has_listener(call) && !json_get_bool(call->args, "background") && strcmp(call->door, "mcp") != 0;
+}
+
 static struct cell_request request_from(const struct execution *execution)
 {
     const struct call *call = execution->call;
@@ -214,6 +220,7 @@ static struct cell_request request_from(const struct execution *execution)
                                   .extras = json_object_get(args, "extras"),
                                   .argv = json_object_get(args, "argv"),
                                   .filename = json_get_text(args, "filename"),
+                                  .streams_results = streams_results(call),
                                   .run_id = call->run_id,
                                   .deadline_ms = execution_deadline_ms(execution),
                                   .timeout_s = execution->timeout_s,

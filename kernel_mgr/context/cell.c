@@ -512,9 +512,10 @@ static json_t *options_of(const struct cell_request *request)
 {
     if (request->frontend_request)
         return json_object();
-    return json_pack("{s:O*, s:O*, s:O*, s:O*, s:o*}", "env", request->env, "stdin", request->stdin_text, "extras",
-                     request->extras, "argv", request->argv, "filename",
-                     request->filename ? json_text(request->filename) : NULL);
+    return json_pack("{s:O*, s:O*, s:O*, s:O*, s:o*, s:o*}", "env", request->env, "stdin", request->stdin_text,
+                     "extras", request->extras, "argv", request->argv, "filename",
+                     request->filename ? json_text(request->filename) : NULL, "streams_results",
+                     request->streams_results ? json_true() : NULL);
 }
 
 struct cell *context_submit(struct context *self, const struct cell_request *request,

@@ -14,6 +14,7 @@ struct cell_request {
     json_t *extras;       /* Optional array of "data" and "chart". */
     json_t *argv;         /* Optional array of strings. */
     const char *filename; /* Optional. */
+    bool streams_results; /* The caller gets each as it comes, so the kernel must not stop once a reply is full. */
     const char *run_id;   /* Optional; for the log. */
     json_t *author;       /* Optional; see history_sign. */
     uint64_t deadline_ms; /* On clock_monotonic_ms; 0 means none. */

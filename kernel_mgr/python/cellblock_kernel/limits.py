@@ -9,6 +9,8 @@ from . import notices
 from .encoding import to_json, to_utf8
 
 _WORST_BYTES_PER_CHARACTER = 4
+# The broker counts at least this much for a result, besides its content.
+_RESULT_BYTES = 300
 
 
 @dataclass
@@ -33,11 +35,6 @@ class Limits:
         if len(value) <= 2 * end:
             return self.clip(repr(value))
         return self.clip(repr(value[:end] + value[-end:]), len(value) - 2 * end)
-
-    @property
-    def displays_bytes(self) -> int:
-        """The broker holds a reply several times over while it writes it out."""
-        return self.results_bytes // 4
 
     def _size_of(self, value: Any) -> int:
         """Encoding what is plainly too large would take seconds, and as much memory again."""
@@ -67,7 +64,7 @@ class Limits:
 
 
 class DisplayBudget:
-    """Ends a call's displays once they have filled their share of its reply. The one that crosses it is sent."""
+    """Ends a call's displays once they have filled its reply. The one that crosses the limit is sent."""
 
     def __init__(self) -> None:
         self._limit: int | None = None
@@ -80,8 +77,11 @@ class DisplayBudget:
     def clear(self) -> None:
         self._spent = self._left_out = 0
 
-    def spend(self, size: int) -> None:
-        self._spent += size
+    def spend(self, bundle: dict[str, Any]) -> None:
+        """Counts no more than the broker does, so that what would fit is never refused."""
+        if self._limit is not None:
+            sizes = (len(value if isinstance(value, str) else to_json(value)) for value in bundle.values())
+            self._spent += _RESULT_BYTES + sum(sizes)
 
     def refuses(self) -> bool:
         """If so, it counts one display as left out."""
@@ -94,7 +94,7 @@ class DisplayBudget:
             notices.mark_truncated()
             notices.add(
                 "displays_left_out",
-                f"The cell's displays reached the limit of {self._limit} bytes, so the last {self._left_out} were "
+                f"The cell's displays reached the limit of {self._limit} bytes, so {self._left_out} later ones were "
                 "left out. Show less, or save it to files.",
             )
         self.begin_call(None)

@@ -90,9 +90,8 @@ class Shell(ZMQInteractiveShell):
         self._cell_label = (self.options or {}).get("filename") or f"<cell {self.execution_count}>"
         self.display_formatter.extras = (self.options or {}).get("extras") or []
         self.display_formatter.last_chart = None
-        self.kernel.wire.displays.begin_call(
-            self.kernel.wire.limits.displays_bytes if self.options is not None else None
-        )
+        is_one_reply = self.options is not None and not self.options.get("streams_results")
+        self.kernel.wire.displays.begin_call(self.kernel.wire.limits.results_bytes if is_one_reply else None)
 
     def run_source(self, source: str, store_history: bool, silent: bool) -> None:
         source = source.removeprefix("\ufeff").replace("\r\n", "\n")

@@ -106,8 +106,6 @@ class Channel:
 
     def send(self, kind: str, content: Any, parent: Message, metadata: Message, route: list[Any], buffers: Any) -> None:
         parts = self.wire.signer.pack(kind, content, parent, metadata)
-        if kind == "display_data":
-            self.wire.displays.spend(sum(map(len, parts)))
         self._send_frames([*route, *parts, *buffers])
 
     def _send_frames(self, frames: list[Any]) -> None:
@@ -138,12 +136,15 @@ class Publisher(Channel):
             if kind in _BUNDLES:
                 print(content["data"].get("text/plain", ""))
             return
-        if kind == "display_data" and self.wire.displays.refuses():
+        # A figure has been drawn by now, and is likely what the cell was for. The broker makes room for it.
+        if kind == "display_data" and "image/png" not in content["data"] and self.wire.displays.refuses():
             return
         if kind == "clear_output":
             self.wire.displays.clear()
         if kind in _BUNDLES:
             content = {**content, "data": self.wire.limits.fit_bundle(content["data"])}
+        if kind == "display_data":
+            self.wire.displays.spend(content["data"])
         if kind in _OUTPUTS:
             self.wire.streams.flush()
         with interrupts.Deferred(), self.lock:

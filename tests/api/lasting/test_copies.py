@@ -1,4 +1,4 @@
-from api.lasting.support import forks_of, state
+from api.lasting.support import LEAN, forks_of, state
 
 
 def test_a_sandbox_goes_back_to_a_snapshot_and_others_start_from_it(server):
@@ -41,3 +41,14 @@ def test_forks_are_made_all_or_none(server):
         assert user.refusal("POST", f"{sandbox.path}/fork", {"count": 101}).status == 400
         assert len(user.call("GET", "/v1/sandboxes").sandboxes) == 1
         assert [state(fork) for fork in forks_of(sandbox, count=2)] == ["running"] * 2
+
+
+def test_a_fork_into_a_hundred(serve):
+    sandbox = serve(config=LEAN).create()
+    sandbox.run("rows = [0]; _ = open('f', 'w').write('a')")
+    forks = forks_of(sandbox, count=100)
+    assert len({fork.id for fork in forks}) == 100
+    forks[0].run("rows.append(1); _ = open('f', 'w').write('b')")
+    seen = [each.run("rows, open('f').read()").text for each in (forks[0], forks[-1], sandbox)]
+    assert seen == ["([0, 1], 'b')", "([0], 'a')", "([0], 'a')"]
+    assert {fork.get("f") for fork in forks[1:]} == {(200, b"a")}

@@ -211,11 +211,23 @@ def test_a_format_over_the_limit_is_left_out_with_a_notice(shared_sandbox):
 
 def test_displays_end_when_they_have_filled_the_reply(shared_sandbox):
     flood = "for _ in range(1000): display({'text/html': 'x' * 1_000_000}, raw=True); display(1)\n"
-    reply = shared_sandbox.run(flood + "'the value'")
+    reply = shared_sandbox.run(flood + "import matplotlib.pyplot as plt; plt.plot([1]); plt.show(); 'the value'")
     assert reply.truncated and reply.text == "'the value'" and "displays_left_out" in reply.notice_codes
-    assert "the last 1983 were left out" in " ".join(reply.notices)
+    assert "1933 later ones were left out" in " ".join(reply.notices) and len(reply.images) == 1
     cleared = shared_sandbox.run(flood + "from IPython.display import clear_output; clear_output(); display(2)")
     assert ([result["text"] for result in cleared.results], cleared.notices) == (["2"], [])
+
+
+def test_a_reply_has_all_displays_that_fit_and_a_stream_has_more(serve):
+    sandbox = serve(config={"kernel": {"results_bytes": 1 << 20, "preload": []}}).create()
+    shape = {'語"\n': [[], {}, [None, True, 1.5, {"": "\0"}]]}
+    show = f"lambda n: display({{'text/html': str(n).ljust(50_000, '\"'), 'application/json': {shape}}}, raw=True)"
+    expected = [(str(n).ljust(50_000, '"'), shape) for n in range(40)]  # Escaping doubles them, which must not count.
+    reply = sandbox.run(f"show = {show}\nfor n in range(20): show(n)")
+    assert [(result["html"], result["json"]) for result in reply.results] == expected[:20] and not reply.truncated
+    with sandbox.stream("run", {"Prefer": "lossless"}, code="for n in range(40): show(n)") as events:
+        results = [event.result for event in events if event.type == "result"]
+    assert [(result["html"], result["json"]) for result in results] == expected
 
 
 def test_a_wide_table_keeps_its_columns(shared_sandbox):
