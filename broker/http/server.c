@@ -1083,6 +1083,9 @@ static enum MHD_Result step_request(void *server, struct MHD_Connection *handle,
     if (!self) {
         *context = self = request_new(connection_of(handle), method);
         dispatch(self);
+        /* A client without TCP_NODELAY holds its body until the head is acknowledged, which Linux puts off by 40 ms. */
+        if (self->body.size != 0)
+            setsockopt(self->connection->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
     }
     if (self->reply.state == REPLY_DROPPED)
         return MHD_NO;
