@@ -15,8 +15,7 @@ import threading
 import time
 from typing import Any
 
-from . import heap
-from .native_libraries import OWN_LIBRARY
+from . import heap, native_libraries
 
 # A template's pid is above these, unless the host would not let the spawner choose it.
 _COMMON_PIDS = 30_000
@@ -28,7 +27,8 @@ _random_states: list[int] = []
 
 def serve_forks(request_fd: int) -> None:
     """Returns only in a new process, confined in its sandbox."""
-    join = ctypes.CDLL(OWN_LIBRARY)
+    join = ctypes.CDLL(native_libraries.OWN_LIBRARY)
+    native_libraries.own()  # Loaded after the freeze, it would pass for native code that a job has loaded.
     _find_random_states()
     gc.collect()
     gc.freeze()

@@ -114,6 +114,16 @@ def test_what_a_fork_cannot_take_up_gets_a_real_interpreter(job):
     assert job("python", code).stdout == "False\n"
 
 
+@pytest.mark.parametrize(
+    ("code", "is_finalized"),
+    [("pass", False), ("import pandas", False), ("many = [[] for _ in range(300_000)]", True)],
+)
+def test_a_small_program_is_spared_taking_the_interpreter_apart(job, code, is_finalized):
+    """That would double the cost of a job."""
+    tripwire = "from ctypes import pythonapi\npythonapi.Py_AtExit(pythonapi.abort)\n"
+    assert job("python", tripwire + code).signal == ("SIGABRT" if is_finalized else None)
+
+
 def test_jobs_share_no_random_state(job):
     code = (
         "import multiprocessing, pandas, numpy, random, tempfile, uuid\n"

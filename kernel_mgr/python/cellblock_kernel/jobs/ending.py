@@ -17,18 +17,26 @@ from importlib.machinery import ExtensionFileLoader
 from typing import NoReturn
 
 # Past this, listing the program's objects would take a share of its memory.
-_MOST_NEW_BLOCKS = 200_000
+_MOST_NEW_OBJECTS = 200_000
 _PLAIN_FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
 _HARMLESS = (io.StringIO, io.BytesIO)
 
 _flush_c_streams = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(("fflush", ctypes.CDLL(None)))
-_template_blocks = 0
+_template_collections = 0
 
 
 def note_template() -> None:
-    global _template_blocks
-    gc.collect()
-    _template_blocks = sys.getallocatedblocks()
+    global _template_collections
+    _template_collections = _collections()
+
+
+def _collections() -> int:
+    return sum(generation["collections"] for generation in gc.get_stats())
+
+
+def _new_objects() -> int:
+    """An estimate from the collector's counters. Asking the allocator would touch all of the template's heap."""
+    return gc.get_count()[0] + (_collections() - _template_collections) * gc.get_threshold()[0]
 
 
 def end(failure: BaseException | None) -> NoReturn:
@@ -86,7 +94,7 @@ def _flush() -> bool:
 
 def _needs_finalizing() -> bool:
     """Whether the program left an object with a finalizer, or loaded native code, which may have one of its own."""
-    if sys.getallocatedblocks() - _template_blocks > _MOST_NEW_BLOCKS:
+    if _new_objects() > _MOST_NEW_OBJECTS:
         return True
     objects = gc.get_objects()  # The template's are frozen, and so not among them.
     kinds = {

@@ -126,7 +126,7 @@ def _set_variables(entries: list[bytes]) -> None:
 def _start_cold(order: _Order) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execve(order.argv[0], order.argv, dict(entry.split(b"=", 1) for entry in order.variables))
+    os.execve(order.argv[0], order.argv, dict(entry.partition(b"=")[::2] for entry in order.variables))
 
 
 def _become_main(argv: list[str], pristine: dict[str, object]) -> Callable[[], object]:
