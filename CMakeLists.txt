@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(cellblock VERSION 0.1.0 LANGUAGES C DESCRIPTION "A self-hosted code interpreter for AI agents")
+project(cellblock VERSION 0.2.0 LANGUAGES C DESCRIPTION "A self-hosted code interpreter for AI agents")
 
 option(CELLBLOCK_SANITIZE "Build with ASan and UBSan" OFF)
 option(CELLBLOCK_FUZZ "Build the libFuzzer targets (needs clang)" OFF)

@@ -7,4 +7,4 @@ configMapGenerator:
   - {name: proxy-config, files: [haproxy.cfg]}
 images:
   # Build deploy/container, push it to your registry, and name it here.
-  - {name: cellblock, newName: cellblock, newTag: 0.1.0}
+  - {name: cellblock, newName: cellblock, newTag: 0.2.0}
