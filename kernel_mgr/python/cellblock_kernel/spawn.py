@@ -204,7 +204,7 @@ def load(
     from .saving.namespace import Loading
 
     for stream in (sys.stdout, sys.stderr):  # As in a forked child, so that workers' lines stay whole.
-        stream.reconfigure(write_through=False, line_buffering=True)  # type: ignore[union-attr]
+        stream.reconfigure(write_through=False, line_buffering=True)  # type: ignore[attr-defined]
     whole = memoryview(mmap.mmap(fd, 0, access=mmap.ACCESS_COPY))
     os.close(fd)
     namespace = vars(sys.modules["__main__"])
