@@ -1,4 +1,3 @@
-#include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/terminal_text.h"
@@ -9,13 +8,14 @@
 #include "broker/cli/commands/flags.h"
 #include "broker/cli/print.h"
 #include "broker/cli/run/case_files.h"
+#include "broker/cli/run/local_files.h"
 
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_INPUT_BYTES = 6 << 20, EXIT_SIGNAL_BASE = 128 };
+enum { EXIT_SIGNAL_BASE = 128 };
 
 struct job_flags {
     const char *language, *code, *input, *profile, *cases;
@@ -24,62 +24,16 @@ struct job_flags {
     bool json;
 };
 
-static int read_input(const char *path, struct buffer *out, struct error *err)
-{
-    bool is_stdin = strcmp(path, "-") == 0;
-    if ((is_stdin ? fd_read_all(STDIN_FILENO, MAX_INPUT_BYTES, out, err)
-                  : file_read(path, MAX_INPUT_BYTES, out, err)) == 0)
-        return 0;
-    err->kind = ERR_INVALID;
-    return -1;
-}
-
-/* A path beneath the program's folder, or else beneath the current one, keeps its shape; any other only its name. */
-static const char *name_inside(const char *path, const char *program)
-{
-    const char *slash = strrchr(program, '/');
-    size_t folder_size = slash ? (size_t)(slash - program) + 1 : 0;
-    const char *name = strncmp(path, program, folder_size) == 0 ? path + folder_size : path;
-    return name[0] == '/' || strstr(name, "../") ? strrchr(name, '/') + 1 : name;
-}
-
-static int add_file(json_t *files, const char *path, const char *program, struct error *err)
-{
-    auto_buffer struct buffer saved = { 0 };
-    auto_buffer struct buffer converted = { 0 };
-    auto_buffer struct buffer encoded = { 0 };
-    if (read_input(path, &saved, err) < 0)
-        return -1;
-    const struct buffer *content = &saved;
-    if (path == program) {
-        utf8_from_saved_file(&converted, buffer_text(&saved), saved.size);
-        content = &converted;
-    }
-    bool is_text = utf8_valid_prefix(buffer_text(content), content->size) == content->size;
-    if (!is_text) {
-        base64_encode(&encoded, content->data, content->size);
-        content = &encoded;
-    }
-    json_t *name = strcmp(path, "-") == 0 ? NULL : json_text(name_inside(path, program));
-    json_array_append_new(files, json_pack("{s:o*,s:o,s:s}", "name", name, "content",
-                                           json_bytes(buffer_text(content), content->size), "encoding",
-                                           is_text ? "utf8" : "base64"));
-    return 0;
-}
-
 static int add_program(json_t *args, const struct job_flags *flags, const struct strings *operands, struct error *err)
 {
-    json_t *files = json_array(), *program_args = json_array();
+    json_t *files = local_files_read(flags->code ? NULL : operands->items[0], &flags->files, err);
+    if (!files)
+        return -1;
+    json_t *program_args = json_array();
     json_object_set_new(args, "files", files);
     json_object_set_new(args, "args", program_args);
-    const char *program = flags->code ? "" : operands->items[0];
     if (flags->code)
         json_object_set_new(args, "code", json_text(flags->code));
-    else if (add_file(files, program, program, err) < 0)
-        return -1;
-    for (size_t i = 0; i < flags->files.count; i++)
-        if (add_file(files, flags->files.items[i], program, err) < 0)
-            return -1;
     for (size_t i = flags->code ? 0 : 1; i < operands->count; i++)
         json_array_append_new(program_args, json_text(operands->items[i]));
     return 0;
@@ -90,7 +44,7 @@ static int add_stdin(json_t *args, const char *path, struct error *err)
     if (!path && isatty(STDIN_FILENO))
         return 0;
     auto_buffer struct buffer input = { 0 };
-    if (read_input(path ? path : "-", &input, err) < 0)
+    if (local_input_read(path ? path : "-", &input, err) < 0)
         return error_wrap(err, "stdin");
     if (utf8_valid_prefix(buffer_text(&input), input.size) < input.size)
         return error_set(err, ERR_INVALID, "stdin is not UTF-8 text: pass such data with --file");

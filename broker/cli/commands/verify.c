@@ -8,6 +8,7 @@
 #include "broker/audit/verifier.h"
 #include "broker/cli/commands/commands.h"
 #include "broker/cli/commands/subcommand.h"
+#include "broker/cli/run/local_files.h"
 #include "broker/cli/run/source_text.h"
 #include "broker/store/store.h"
 
@@ -20,7 +21,7 @@
 
 struct check {
     const char *public_key_path, *code_path, *reply_path, *transcript_path;
-    struct strings expected_paths;
+    struct strings expected_paths, file_paths;
     double after_seq;
     EVP_PKEY *key;
 };
@@ -35,6 +36,7 @@ struct input {
 static void check_free(struct check *self)
 {
     strings_free(&self->expected_paths);
+    strings_free(&self->file_paths);
     EVP_PKEY_free(self->key);
 }
 
@@ -118,7 +120,7 @@ static int compare_hash(const json_t *record, const char *member, const char *sh
     return error_set(err, ERR_INVALID, "%s does not match the receipt's %s", path, member);
 }
 
-static int compare_code(const char *path, const json_t *record, struct error *err)
+static int compare_text(const char *path, const json_t *record, struct error *err)
 {
     auto_buffer struct buffer saved = { 0 }, text = { 0 };
     if (file_read(path, MAX_WHOLE_FILE_BYTES, &saved, err) < 0)
@@ -141,6 +143,23 @@ static int compare_code(const char *path, const json_t *record, struct error *er
     return compare_hash(record, "code_sha256", sha256, path, err);
 }
 
+static int compare_code(const struct check *self, const json_t *record, struct error *err)
+{
+    if (self->file_paths.count == 0 && compare_text(self->code_path, record, err) == 0)
+        return 0;
+    const char *operation = json_get_text(record, "operation");
+    if (!operation || strcmp(operation, "run_job") != 0)
+        return self->file_paths.count ? error_set(err, ERR_INVALID, "--file goes with a job, and this is none") : -1;
+    json_auto_t *files = local_files_read(self->code_path, &self->file_paths, err);
+    if (!files)
+        return -1;
+    char sha256[SHA256_HEX_SIZE];
+    digest_code(sha256, files);
+    if (compare_hash(record, "code_sha256", sha256, self->code_path, err) == 0)
+        return 0;
+    return error_wrap(err, "a job's hash also covers its files' names, and each --file in order");
+}
+
 static int compare_transcript(const char *path, const json_t *record, struct error *err)
 {
     json_auto_t *transcript = read_json_file(path, err);
@@ -151,7 +170,7 @@ static int compare_transcript(const char *path, const json_t *record, struct err
 
 static int compare_files(const struct check *self, const json_t *record, struct error *err)
 {
-    if (self->code_path && compare_code(self->code_path, record, err) < 0)
+    if (self->code_path && compare_code(self, record, err) < 0)
         return -1;
     if (self->transcript_path && compare_transcript(self->transcript_path, record, err) < 0)
         return -1;
@@ -226,6 +245,7 @@ int cli_verify(int argc, char **argv)
         { "public-key", 0, "FILE", "the broker's public key (default: from the state folder)",
           .text = &check.public_key_path },
         { "code", 0, "FILE", "the receipt must be for this code", .text = &check.code_path },
+        { "file", 0, "FILE", "and for this --file of `cellblock job` (repeatable)", .list = &check.file_paths },
         { "reply", 0, "FILE", "the receipt must be for this JSON reply", .text = &check.reply_path },
         { "transcript", 0, "FILE", "the receipt must be for this JSON transcript", .text = &check.transcript_path },
         { "expect", 0, "RECEIPT", "the export must hold this receipt (repeatable)", .list = &check.expected_paths },
@@ -246,6 +266,8 @@ int cli_verify(int argc, char **argv)
         return code;
     if (check.after_seq > 1e18)
         return usage_error(&usage, "--after takes the number of a record");
+    if (check.file_paths.count > 0 && !check.code_path)
+        return usage_error(&usage, "--file goes with --code");
     struct error err;
     if (!(check.key = load_key(check.public_key_path, server.state_dir, &err)))
         return usage_error(&usage, "%s", err.message);

@@ -195,6 +195,21 @@ def test_verify_reads_a_script_as_run_does(keeping, sandbox, tmp_path, saved):
     assert "code_sha256" in harness.cellblock(*command, input=receipt).stderr
 
 
+@pytest.mark.parametrize("encoding, others", [("utf-8", []), ("utf-8-sig", ["data"]), ("utf-16", [])])
+def test_verify_reads_a_program_as_job_does(keeping, tmp_path, encoding, others):
+    program = tmp_path / "main.py"
+    program.write_bytes("print('é')\r\n".encode(encoding))
+    (tmp_path / "data").write_bytes(b"\xff")
+    files = [word for name in others for word in ("--file", tmp_path / name)]
+    run_id = json.loads(cli(keeping, "job", "--json", *files, program, check=True).stdout)["run_id"]
+    receipt = json.dumps(keeping.call("GET", f"/v1/receipts/{run_id}"))
+    command = ["verify", "-", "--state-dir", keeping.state_dir, "--code", program, *files]
+    assert harness.cellblock(*command, input=receipt).returncode == 0
+    assert harness.cellblock(*command, "--file", program, input=receipt).returncode == 1
+    program.write_bytes("print('e')\r\n".encode(encoding))
+    assert "code_sha256" in harness.cellblock(*command, input=receipt).stderr
+
+
 def test_what_the_first_release_signed_still_verifies(tmp_path):
     """released_audit/ holds the output of that release's own commands."""
     (tmp_path / "code").write_text("echo out; exit 3")
