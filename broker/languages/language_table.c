@@ -31,6 +31,12 @@ static int check_file_name(const json_t *value, struct error *err)
     return 0;
 }
 
+static int check_entry_name(const json_t *value, struct error *err)
+{
+    return strchr(json_string_value(value), '/') ? error_set(err, ERR_INVALID, "must be a name with no folder") : 0;
+}
+
+static const struct field entry_name = { .type = FIELD_STRING, .min = 1, .check = check_entry_name };
 static const struct field word = { .type = FIELD_STRING };
 static const struct field alias = { .type = FIELD_STRING, .min = 1, .max = MAX_NAME_BYTES };
 static const struct field pattern = { .type = FIELD_STRING, .check = check_absolute };
@@ -45,6 +51,7 @@ static const char *const interrupt_modes[] = { "signal", "message", NULL };
     { .name = "signal_first", .type = FIELD_BOOLEAN }, \
     { .name = "after_interrupt", .type = FIELD_STRING }, \
     { .name = "set_stdin", .type = FIELD_STRING }, \
+    { .name = "start_files", .type = FIELD_ARRAY, .item = &entry_name, .max = 32 }, \
     { .name = "save", .type = FIELD_STRING }, \
     { .name = "load", .type = FIELD_STRING }, \
     { .name = "init", .type = FIELD_STRING }, \

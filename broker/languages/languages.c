@@ -260,6 +260,9 @@ static void fill_kernel_spec(const json_t *kernel, struct kernel_spec *out)
     out->interrupt_by_message = interrupt && strcmp(interrupt, "message") == 0;
     out->signal_first = json_get_bool(kernel, "signal_first");
     out->raw_output = json_get_bool(kernel, "raw_output");
+    const json_t *start_files = json_object_get(kernel, "start_files");
+    for (size_t i = 0; i < json_array_size(start_files); i++)
+        strings_add(&out->start_files, json_string_value(json_array_get(start_files, i)));
     out->save_code = xstrdup(json_get_text(kernel, "save"));
     out->load_code = xstrdup(json_get_text(kernel, "load"));
     out->init_code = xstrdup(json_get_text(kernel, "init"));

@@ -8,8 +8,10 @@
 #include "sandbox/wire/spec.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define PYTHON "python"
 
@@ -21,7 +23,8 @@ struct entry {
 
 struct contexts {
     struct list entries;
-    struct context *spare; /* The default Python context, started in the pool and not yet asked for. */
+    struct context *spare;    /* The default Python context, started in the pool and not yet asked for. */
+    struct list other_spares; /* Entries like it for other languages, until any context is made. */
     struct context *helper;
     unsigned helper_borrows;
     contexts_watch_fn *changed;
@@ -43,6 +46,7 @@ struct contexts *contexts_new(void)
 {
     struct contexts *self = xnew(struct contexts);
     list_init(&self->entries);
+    list_init(&self->other_spares);
     return self;
 }
 
@@ -98,13 +102,33 @@ int sandbox_check_room(const struct sandbox *self, const char *context_id, struc
     return 0;
 }
 
-void sandbox_add_context(struct sandbox *self, const char *context_id, struct context *context)
+static struct entry *add_entry(struct list *entries, const char *context_id, struct context *context)
 {
     struct entry *entry = xnew(struct entry);
     entry->id = xstrdup(context_id);
     entry->context = context;
-    list_append(&self->contexts->entries, &entry->link);
+    list_append(entries, &entry->link);
+    return entry;
+}
+
+void sandbox_add_context(struct sandbox *self, const char *context_id, struct context *context)
+{
+    const struct entry *entry = add_entry(&self->contexts->entries, context_id, context);
     self->contexts->changed(self->contexts->changed_arg, entry->id, context);
+}
+
+static void remove_entry(struct entry *entry, const char *reason)
+{
+    list_remove(&entry->link);
+    context_destroy(&entry->context, reason);
+    free(entry->id);
+    free(entry);
+}
+
+static void remove_entries(struct list *entries, const char *reason)
+{
+    list_each (entry, entries, struct entry, link)
+        remove_entry(entry, reason);
 }
 
 static struct context *make_context(struct sandbox *self, const char *id, const struct kernel_spec *kernel,
@@ -132,6 +156,32 @@ static struct context *take_spare(struct sandbox *self, const char *context_id, 
     return take_ptr(spare);
 }
 
+/* Code cannot replace the workspace, which is a mount, and no link in it is followed. */
+static bool has_start_file(const struct sandbox *self, const struct kernel_spec *kernel)
+{
+    for (size_t i = 0; i < kernel->start_files.count; i++) {
+        auto_free char *path = xasprintf("." SANDBOX_WORKSPACE "/%s", kernel->start_files.items[i]);
+        struct stat status;
+        if (fstatat(jail_root_fd(self->jail), path, &status, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT)
+            return true;
+    }
+    return false;
+}
+
+/* Only one that is as a kernel started now would be. The rest give their memory back. */
+static struct context *take_other_spare(struct sandbox *self, const char *context_id, const struct kernel_spec *kernel,
+                                        const char *cwd)
+{
+    struct context *taken = NULL;
+    list_each (entry, &self->contexts->other_spares, struct entry, link) {
+        if (strcmp(entry->id, context_id) == 0 && strcmp(entry->id, kernel->language) == 0 &&
+            (!cwd || strcmp(cwd, SANDBOX_WORKSPACE) == 0) && !has_start_file(self, kernel))
+            taken = take_ptr(&entry->context);
+        remove_entry(entry, "it was not needed");
+    }
+    return taken;
+}
+
 struct context *sandbox_new_context(struct sandbox *self, const char *context_id, const char *language, const char *cwd,
                                     struct error *err)
 {
@@ -139,7 +189,9 @@ struct context *sandbox_new_context(struct sandbox *self, const char *context_id
     if (profile_kernel_spec(self->profile, self->broker->languages, language, &kernel, err) < 0 ||
         sandbox_check_room(self, context_id, err) < 0)
         return NULL;
-    struct context *context = take_spare(self, context_id, &kernel, cwd);
+    struct context *context = take_other_spare(self, context_id, &kernel, cwd);
+    if (!context)
+        context = take_spare(self, context_id, &kernel, cwd);
     if (!context)
         context = make_context(self, context_id, &kernel, cwd);
     sandbox_add_context(self, context_id, context);
@@ -175,10 +227,26 @@ void sandbox_adapt_spare(struct sandbox *self)
 {
     const struct sandbox_record *record = &self->record;
     bool moved = strcmp(record->home, SANDBOX_WORKSPACE) != 0;
-    if (!self->contexts->spare || (!moved && json_object_size(record->env) == 0))
+    if (!moved && json_object_size(record->env) == 0)
+        return;
+    sandbox_end_other_spares(self);
+    if (!self->contexts->spare)
         return;
     json_auto_t *env = env_of_sandbox(record, self->profile);
     context_set_env(self->contexts->spare, env, moved ? record->home : NULL);
+}
+
+void sandbox_start_other_spare(struct sandbox *self, const struct kernel_spec *kernel, context_done_fn *started,
+                               void *arg)
+{
+    struct context *context = make_context(self, kernel->language, kernel, NULL);
+    add_entry(&self->contexts->other_spares, kernel->language, context);
+    context_start(context, started, arg);
+}
+
+void sandbox_end_other_spares(struct sandbox *self)
+{
+    remove_entries(&self->contexts->other_spares, "it was not needed");
 }
 
 struct context *sandbox_borrow_helper(struct sandbox *self, struct error *err)
@@ -196,14 +264,6 @@ void sandbox_return_helper(struct sandbox *self)
         context_destroy(&self->contexts->helper, "its work was done");
 }
 
-static void remove_entry(struct entry *entry, const char *reason)
-{
-    list_remove(&entry->link);
-    context_destroy(&entry->context, reason);
-    free(entry->id);
-    free(entry);
-}
-
 void sandbox_remove_context(struct sandbox *self, const char *context_id, const char *reason)
 {
     struct entry *entry = find(self, context_id);
@@ -219,8 +279,8 @@ void contexts_destroy(struct contexts **pointer, const char *reason)
     auto_free struct contexts *self = take_ptr(pointer);
     if (!self)
         return;
-    list_each (entry, &self->entries, struct entry, link)
-        remove_entry(entry, reason);
+    remove_entries(&self->entries, reason);
+    remove_entries(&self->other_spares, reason);
     if (self->spare)
         context_destroy(&self->spare, reason);
     if (self->helper)

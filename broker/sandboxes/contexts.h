@@ -9,6 +9,7 @@
 
 struct context;
 struct contexts;
+struct kernel_spec;
 struct sandbox;
 
 /* For a field, such as a context's id: [A-Za-z0-9_-]{1,64} */
@@ -48,3 +49,8 @@ MUST_USE int sandbox_start_spare(struct sandbox *self,
 void sandbox_stand_by(struct sandbox *self, bool stands_by);
 /* Gives that context the home and `env` of the record that the sandbox has been claimed with. */
 void sandbox_adapt_spare(struct sandbox *self);
+/* Starts another language's default context ahead of its use. It serves only as the sandbox's first context, and only
+ * with the default home and no `env`. `started` runs exactly once. */
+void sandbox_start_other_spare(struct sandbox *self, const struct kernel_spec *kernel,
+                               void (*started)(void *arg, json_t *reply, const struct error *err), void *arg);
+void sandbox_end_other_spares(struct sandbox *self);

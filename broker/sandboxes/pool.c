@@ -20,6 +20,10 @@ struct pool {
     /* One at a time. Referenced until its kernel has started, even if it is taken meanwhile. */
     struct sandbox *filling;
     bool template_settled;
+    json_t *languages;           /* As configured. */
+    struct kernel_spec *kernels; /* Those of them that can run, Python aside. */
+    size_t kernel_count;
+    struct sandbox *warming; /* Like `filling`, for one of those kernels. */
 };
 
 /* It has the pool's reference to its sandbox. */
@@ -28,6 +32,7 @@ struct place {
     struct sandbox_observer observer;
     struct pool *pool;
     struct sandbox *sandbox;
+    size_t kernels_begun;
 };
 
 static struct sandbox *vacate(struct place *place, uint64_t refill_ms)
@@ -63,6 +68,28 @@ static void on_kernel_started(void *arg, json_t *reply, const struct error *err)
     sandbox_unref(&sandbox);
 }
 
+static void on_other_kernel_started(void *arg, json_t *reply, const struct error *err)
+{
+    (void)reply;
+    struct pool *self = arg;
+    if (err && !self->warming->owner && self->warming->state != SANDBOX_ENDED && err->kind != ERR_GONE)
+        log_warning("pool_failed", "cause", err->message);
+    sandbox_unref(&self->warming);
+    timer_start(self->refill, 0);
+}
+
+/* One at a time, since each keeps a core busy. */
+static void start_other_kernel(struct pool *self)
+{
+    list_each (place, &self->places, struct place, link) {
+        if (self->warming || place->kernels_begun == self->kernel_count)
+            continue;
+        self->warming = sandbox_ref(place->sandbox);
+        sandbox_start_other_spare(place->sandbox, &self->kernels[place->kernels_begun++], on_other_kernel_started,
+                                  self);
+    }
+}
+
 static void on_refill(void *arg)
 {
     struct pool *self = arg;
@@ -72,6 +99,7 @@ static void on_refill(void *arg)
     if (self->count >= self->size) {
         list_each (place, &self->places, struct place, link)
             sandbox_stand_by(place->sandbox, true);
+        start_other_kernel(self);
         return;
     }
     struct error err;
@@ -99,24 +127,53 @@ static void on_template_settled(void *arg)
     timer_start(self->refill, 0);
 }
 
-struct pool *pool_new(struct broker *broker, const struct profile *profile)
+struct pool *pool_new(struct broker *broker)
 {
     struct pool *self = xnew(struct pool);
     *self = (struct pool){ .broker = broker, .refill = timer_new(broker->loop, on_refill, self) };
     list_init(&self->places);
-    pool_set_profile(self, profile);
     return self;
 }
 
-void pool_set_profile(struct pool *self, const struct profile *profile)
+static void forget_languages(struct pool *self)
 {
-    if (profile == self->profile)
+    while (self->kernel_count > 0)
+        kernel_spec_free(&self->kernels[--self->kernel_count]);
+    free(take_ptr(&self->kernels));
+    json_decref(take_ptr(&self->languages));
+}
+
+static void choose_languages(struct pool *self, const json_t *languages)
+{
+    forget_languages(self);
+    self->languages = json_deep_copy(languages);
+    self->kernels = xcalloc(json_array_size(languages) + 1, sizeof *self->kernels);
+    json_auto_t *seen = json_pack("{sb}", "python", true);
+    for (size_t i = 0; i < json_array_size(languages); i++) {
+        const char *name = json_string_value(json_array_get(languages, i));
+        struct kernel_spec *kernel = &self->kernels[self->kernel_count];
+        struct error err;
+        if (profile_kernel_spec(self->profile, self->broker->languages, name, kernel, &err) < 0) {
+            log_warning("pool_language_skipped", "cause", err.message);
+        } else if (json_object_get(seen, kernel->language)) {
+            kernel_spec_free(kernel);
+        } else {
+            json_object_set_new(seen, kernel->language, json_true());
+            self->kernel_count++;
+        }
+    }
+}
+
+void pool_set_kind(struct pool *self, const struct profile *profile, const json_t *languages)
+{
+    if (profile == self->profile && json_equal(languages, self->languages))
         return;
     size_t size = self->size;
     pool_resize(self, 0);
     self->size = size;
     self->profile = profile;
     self->template_settled = false;
+    choose_languages(self, languages);
     struct error err;
     if (profile_warm(profile, self->broker, on_template_settled, self, &err) < 0)
         log_warning("pool_failed", "cause", err.message);
@@ -134,8 +191,10 @@ void pool_resize(struct pool *self, size_t size)
 void pool_destroy(struct pool **pointer)
 {
     auto_free struct pool *self = take_ptr(pointer);
-    if (self)
-        timer_destroy(&self->refill);
+    if (!self)
+        return;
+    timer_destroy(&self->refill);
+    forget_languages(self);
 }
 
 bool pool_fits(const struct pool *self, const struct profile *profile, const struct sandbox_record *record)
@@ -161,6 +220,9 @@ struct sandbox *pool_take_ready(struct pool *self)
 
 size_t pool_count(const struct pool *self)
 {
-    const struct sandbox *filling = self->filling;
-    return self->count - (filling && !filling->owner && filling->state != SANDBOX_ENDED);
+    size_t count = 0;
+    list_each (place, &self->places, struct place, link)
+        count += place->sandbox != self->filling && place->sandbox != self->warming &&
+                 place->kernels_begun == self->kernel_count;
+    return count;
 }

@@ -5,10 +5,10 @@
 
 struct pool;
 
-/* Starts the profile's template, then fills up in the background. */
-struct pool *pool_new(struct broker *broker, const struct profile *profile);
-/* Unless it has that profile already, ends its sandboxes and fills up with the other kind. */
-void pool_set_profile(struct pool *self, const struct profile *profile);
+struct pool *pool_new(struct broker *broker);
+/* Unless it is of that kind already, ends its sandboxes, starts the profile's template, and fills up in the background.
+ * Once it is full, each sandbox also starts a kernel for each name in the array `languages`. */
+void pool_set_kind(struct pool *self, const struct profile *profile, const json_t *languages);
 /* Also ends the sandboxes that are over. */
 void pool_resize(struct pool *self, size_t size);
 /* Call after kernel_host_destroy, with the pool empty and the loop run out. */
@@ -20,5 +20,5 @@ bool pool_fits(const struct pool *self, const struct profile *profile, const str
 struct sandbox *pool_take(struct pool *self);
 /* The same, but only one that is whole and idle, so that its jail can be moved to another sandbox. */
 struct sandbox *pool_take_ready(struct pool *self);
-/* How many have a started kernel. */
+/* How many have started all their kernels. */
 size_t pool_count(const struct pool *self);

@@ -22,10 +22,14 @@
 #define RETRY_AFTER_S 1
 #define LULL_MS 1000
 
+static const struct field language_field = { .type = FIELD_STRING, .min = 1, .max = 64 };
+
 const struct field registry_settings[] = {
     { "max", FIELD_INTEGER, .min = 1, .max = 60000, .fallback = "1000",
       .help = "How many live sandboxes and running jobs there may be." },
     { "pool", FIELD_INTEGER, .max = 256, .fallback = "4", .help = "Sandboxes kept ready, with a started kernel." },
+    { "pool_languages", FIELD_ARRAY, .item = &language_field, .max = 8, .fallback = "[]",
+      .help = "Languages besides Python whose kernels each pooled sandbox starts in advance." },
     { "idle_s", FIELD_NUMBER, .max = YEAR_S,
       .help = "If set, idle sandboxes end after this long instead of sleeping; 0 means never. Without it, one that is "
               "not durable ends after an idle hour. The default sandbox of `cellblock mcp` has none." },
@@ -105,8 +109,8 @@ void registry_warm(struct registry *self, size_t pool_size)
     struct error err;
     const struct profile *standard = profiles_choose(self->broker->profiles, NULL, NULL, &err);
     if (!self->pool)
-        self->pool = pool_new(self->broker, standard);
-    pool_set_profile(self->pool, standard);
+        self->pool = pool_new(self->broker);
+    pool_set_kind(self->pool, standard, json_object_get(self->settings, "pool_languages"));
     pool_resize(self->pool, pool_size);
 }
 

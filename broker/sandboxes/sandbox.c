@@ -866,6 +866,7 @@ static void take_quarters(struct sandbox *self, struct sandbox *donor)
     timer_start(quarters->taken, 0);
     self->jail = take_ptr(&donor->jail);
     self->contexts = take_ptr(&donor->contexts);
+    sandbox_end_other_spares(self); /* The files that they keep in /tmp are about to be replaced. */
     file_tracker_destroy(&donor->tracker);
     sandbox_end(donor, "deleted", "its jail went to another sandbox");
 }

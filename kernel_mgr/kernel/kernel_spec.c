@@ -19,6 +19,7 @@ void kernel_spec_copy(struct kernel_spec *out, const struct kernel_spec *spec)
     out->preload = copy_strings(&spec->preload);
     out->allowed_imports = json_deep_copy(spec->allowed_imports);
     out->argv = copy_strings(&spec->argv);
+    out->start_files = copy_strings(&spec->start_files);
     out->save_code = xstrdup(spec->save_code);
     out->load_code = xstrdup(spec->load_code);
     out->init_code = xstrdup(spec->init_code);
@@ -36,6 +37,7 @@ void kernel_spec_free(struct kernel_spec *self)
     strings_free(&self->preload);
     json_decref(self->allowed_imports);
     strings_free(&self->argv);
+    strings_free(&self->start_files);
     free(self->save_code);
     free(self->load_code);
     free(self->init_code);

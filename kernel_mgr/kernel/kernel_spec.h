@@ -21,8 +21,9 @@ struct kernel_spec {
 
     /* For any other kernel. In each item, {connection_file} is replaced. */
     struct strings argv;
-    bool tcp;                  /* It cannot bind ipc sockets, so it uses the sandbox's own loopback. */
-    bool interrupt_by_message; /* An interrupt_request on control, in place of SIGINT. */
+    struct strings start_files; /* Names in the home folder that it reads only as it starts. */
+    bool tcp;                   /* It cannot bind ipc sockets, so it uses the sandbox's own loopback. */
+    bool interrupt_by_message;  /* An interrupt_request on control, in place of SIGINT. */
     bool signal_first; /* Beside that, SIGINT for code that waits, where the message stops only code that runs. */
     bool raw_output;   /* What it writes to descriptors 1 and 2 is output that iopub does not repeat. */
     /* Optional code that sets or removes one environment variable, for a call's `env`. {name} and {value} are replaced

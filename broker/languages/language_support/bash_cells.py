@@ -1,30 +1,23 @@
-"""bash_kernel, changed so that a cell behaves like a script.
+"""The kernel of a bash context, in which a cell behaves like a script. Usage: bash_cells.py CONNECTION_FILE"""
 
-bash_kernel types a cell into a terminal line by line. That merges stderr into stdout, lets a command that reads stdin
-eat the lines after it, and turns tabs into completion. Here the cell is a file that the same shell sources.
-"""
+from __future__ import annotations
 
 import json
 import os
 import re
 import shlex
-import signal
-import tempfile
+import sys
 import time
-import uuid
-from pathlib import Path
-from typing import Any, BinaryIO
+from functools import partial
+from typing import BinaryIO, NoReturn
 
-import pexpect
-from bash_kernel.display import build_cmds, extract_contents
-from bash_kernel.kernel import BashKernel
-from ipykernel.kernelapp import IPKernelApp
+from bash_displays import take_display
+from bash_shell import Shell
+from jupyter_wire import PROTOCOL_VERSION, Message, Wire, failure
 
-SETUP = Path(__file__).with_suffix(".sh")
 HEX_WORD = re.compile(r"cellblock-hex:([0-9a-f]*)")
 SAVE_REQUEST = re.compile(r"cellblock-(save|load) (\S+)")
 SAVE_FORMAT = 1
-REPORT_RETRY_S = 1
 PIPE_WAIT_S = 10
 
 
@@ -43,24 +36,57 @@ def open_pipe(path: str, flags: int) -> BinaryIO:
     return open(fd, "wb") if flags == os.O_WRONLY else open(fd, "rb")
 
 
-class ScriptKernel(BashKernel):  # type: ignore[misc]
-    silent = True
-
-    def __init__(self, **kwargs: Any) -> None:
-        self.folder = Path(os.environ.pop("IPYTHONDIR"))
-        super().__init__(**kwargs)
-        self.bashwrapper.child.delaybeforesend = None
-        places = f"__cellblock_folder={shlex.quote(str(self.folder))} __cellblock_stderr=/proc/{os.getpid()}/fd/2"
-        # The display helpers announce a file on stderr, which no longer passes through this process.
-        helpers = build_cmds().replace(">&2", ">/dev/tty")
-        self.run_script(f"{places}; source {shlex.quote(str(SETUP))}\n{helpers}", "")
+class Kernel:
+    def __init__(self, connection_file: str) -> None:
+        self.shell = Shell()
+        self.wire = Wire(connection_file)
+        self.shell.set_up()
         self.given = self.describe_shell()
+        self.version = self.shell.output_of('builtin printf %s "${BASH_VERSION%%[!0-9.]*}"')
+        self.execution_count = 0
+
+    def serve(self) -> NoReturn:
+        shell = {
+            "kernel_info_request": self.describe,
+            "execute_request": self.execute,
+            "complete_request": self.complete,
+            "inspect_request": lambda _: {"found": False, "data": {}, "metadata": {}},
+            "is_complete_request": lambda _: {"status": "unknown"},
+            "history_request": lambda _: {"history": []},
+            "comm_info_request": lambda _: {"comms": {}},
+        }
+        self.wire.serve(shell, {"kernel_info_request": self.describe, "interrupt_request": self.interrupt})
+
+    def describe(self, _request: Message) -> Message:
+        language = {"name": "bash", "codemirror_mode": "shell", "mimetype": "text/x-sh", "file_extension": ".sh"}
+        return {
+            "protocol_version": PROTOCOL_VERSION,
+            "implementation": "cellblock",
+            "implementation_version": "1",
+            "language_info": language | {"version": self.version},
+            "banner": f"GNU bash {self.version}",
+            "help_links": [],
+        }
+
+    def interrupt(self, _request: Message) -> Message:
+        self.shell.interrupt()
+        return {}
+
+    def complete(self, request: Message) -> Message:
+        end = request["content"]["cursor_pos"]
+        word = re.split(r"""[\s;=|&("'<>]""", request["content"]["code"][:end])[-1]
+        if word.startswith("$"):
+            searches = [f"-v -P '$' -- {shlex.quote(word[1:])}"]
+        else:
+            searches = [f"{kind} -- {shlex.quote(word)}" for kind in ("-d -S /", "-f", "-c")[: 2 if "/" in word else 3]]
+        found = set(self.shell.output_of("; ".join(f"builtin compgen {search}" for search in searches)).splitlines())
+        matches = sorted(name for name in found if f"{name}/" not in found)
+        return {"matches": matches, "cursor_start": end - len(word), "cursor_end": end, "metadata": {}}
 
     def describe_shell(self) -> dict[str, str]:
         """The command that would make each variable, function and alias, or set the folder and the options."""
-        self.run_script('__cellblock_list >|"$__cellblock_folder/list"', "")
-        words = os.fsdecode((self.folder / "list").read_bytes()).split("\0")
-        return dict(zip(words[::2], words[1::2], strict=False))
+        words = self.shell.output_of("__cellblock_list").split("\0")
+        return {words[index - 1]: words[index] for index in range(1, len(words), 2)}
 
     def save(self, path: str) -> None:
         """Only what cells have changed, so that a new sandbox's own environment holds."""
@@ -77,77 +103,45 @@ class ScriptKernel(BashKernel):  # type: ignore[misc]
             save = json.load(pipe)
         if save["format"] != SAVE_FORMAT:
             raise ValueError(f"the save has format {save['format']}, and this version reads format {SAVE_FORMAT}")
-        (self.folder / "saved").write_bytes(os.fsencode("\n".join(save["commands"])))
-        self.run_script('builtin source "$__cellblock_folder/saved"', "")
+        script = self.shell.write("saved", os.fsencode("\n".join(save["commands"])))
+        self.shell.run(f"builtin source {script}")
         self.execution_count = save["count"]
 
-    def save_or_load(self, action: str, path: str) -> dict[str, Any]:
+    def show(self, request: Message, terminal_line: bytes) -> None:
         try:
-            (self.save if action == "save" else self.load)(path)
+            if display := take_display(terminal_line):
+                self.wire.publish(request, "display_data", display)
         except (OSError, ValueError) as error:
-            return {"status": "error", "ename": type(error).__name__, "evalue": str(error), "traceback": []}
-        return {"status": "ok", "execution_count": self.execution_count, "payload": [], "user_expressions": {}}
+            print(f"display: {error}", file=sys.stderr, flush=True)
 
-    def process_output(self, output: str) -> None:
-        """Takes the rich results from the terminal. The rest of its text is the shell's notes on jobs."""
-        if not self.silent:
-            for content in extract_contents(output)[1]:
-                self.send_response(self.iopub_socket, "display_data", content)
+    def run_silently(self, code: str) -> int:
+        if saving := SAVE_REQUEST.fullmatch(code):
+            (self.save if saving[1] == "save" else self.load)(saving[2])
+            return 0
+        return self.shell.run(decode_hex_words(code))
 
-    def read_status(self) -> int:
-        """Also passes over the extra prompts that repeated interrupts leave. One of those can swallow the question."""
-        shell = self.bashwrapper.child
-        while True:
-            token = uuid.uuid4().hex
-            shell.sendline(f"__cellblock_report {token}")
-            if shell.expect([rf"{token}:(\d+);", pexpect.TIMEOUT], timeout=REPORT_RETRY_S) == 0:
-                status = int(shell.match[1])
-                shell.expect(self.bashwrapper.ps1_re, timeout=None)
-                return status
-
-    def run_script(self, code: str, stdin: str) -> int:
-        self.folder.mkdir(exist_ok=True)
-        # An interactive shell answers a failed expansion by dropping one command and going on, so the cell is made one
-        # command. The empty function lets it hold nothing else, and leaves no trace under `set -x`.
-        (self.folder / "cell").write_bytes(f"{{ __cellblock_begin() {{ :; }}; {code}\n\n}}\n".encode())
-        (self.folder / "stdin").write_bytes(stdin.encode())
-        folder, ours = shlex.quote(str(self.folder)), f"/proc/{os.getpid()}/fd"
-        usual = signal.signal(signal.SIGINT, lambda *_: self.bashwrapper.child.sendintr())
-        try:
-            command = f"builtin source {folder}/cell <{folder}/stdin >>{ours}/1 2>>{ours}/2"
-            self.bashwrapper.run_command(command, timeout=None)
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            return self.read_status()
-        except pexpect.EOF:
-            # The variables went with the shell. Dying tells the broker so; a quiet restart would hide it.
-            self.bashwrapper.child.close()
-            os._exit(self.bashwrapper.child.exitstatus or 1)
-        finally:
-            signal.signal(signal.SIGINT, usual)
-
-    def do_execute(
-        self,
-        code: str,
-        silent: bool,
-        store_history: bool = True,
-        user_expressions: object = None,
-        allow_stdin: bool = False,
-    ) -> dict[str, Any]:
-        self.silent = silent
-        if silent and (request := SAVE_REQUEST.fullmatch(code)):
-            return self.save_or_load(request[1], request[2])
+    def run_cell(self, request: Message) -> int:
+        code = request["content"]["code"]
+        self.execution_count += 1
+        self.wire.publish(request, "execute_input", {"code": code, "execution_count": self.execution_count})
         code = code.removeprefix("\ufeff")
         if code.partition("\n")[0].endswith("\r"):
             code = code.replace("\r\n", "\n")
-        options = self.get_parent("shell").get("metadata", {}).get("cellblock", {})
-        status = self.run_script(decode_hex_words(code) if silent else code, options.get("stdin") or "")
-        if status == 0:
-            return {"status": "ok", "execution_count": self.execution_count, "payload": [], "user_expressions": {}}
-        error = {"ename": "ExitError", "evalue": f"exit status {status}", "traceback": []}
-        self.send_response(self.iopub_socket, "error", error)
+        stdin = request["metadata"].get("cellblock", {}).get("stdin") or ""
+        return self.shell.run(code, stdin, partial(self.show, request))
+
+    def execute(self, request: Message) -> Message:
+        content = request["content"]
+        try:
+            status = self.run_silently(content["code"]) if content.get("silent") else self.run_cell(request)
+            if status == 0:
+                return {"execution_count": self.execution_count, "payload": [], "user_expressions": {}}
+            error = {"ename": "ExitError", "evalue": f"exit status {status}", "traceback": []}
+        except (OSError, ValueError) as cause:
+            error = failure(cause)
+        self.wire.publish(request, "error", error)
         return {"status": "error", "execution_count": self.execution_count, **error}
 
 
-# IPython would otherwise put a profile in the workspace.
-os.environ["IPYTHONDIR"] = tempfile.mkdtemp(prefix="cellblock-bash-")
-IPKernelApp.launch_instance(kernel_class=ScriptKernel, capture_fd_output=False)
+if __name__ == "__main__":
+    Kernel(sys.argv[1]).serve()

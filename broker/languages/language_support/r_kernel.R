@@ -53,6 +53,8 @@ local({
   set_stdin <- function(text) {
     if (!is.null(console)) try(close(console), silent = TRUE)
     console <<- NULL
+    # A command may have emptied /tmp, and IRkernel needs this folder too.
+    input_path <<- file.path(tempdir(check = TRUE), basename(input_path))
     try(cat(text, file = input_path), silent = TRUE)
   }
 

@@ -9,6 +9,8 @@ import builtins
 import sys
 import types
 
+from .deferred_imports import is_deferred
+
 _MACHINERY = frozenset({"cellblock_kernel", "IPython", "ipykernel", "jupyter_client", "traitlets", "linecache"})
 _PATCHED_MODULES = (
     *("ast", "base64", "datetime", "hashlib", "io", "json", "os", "posixpath"),
@@ -39,7 +41,7 @@ def install() -> None:
         if type(value) is types.FunctionType and "os" in value.__globals__:  # `exists` calls `os.stat`, and so on.
             vars(views["posixpath"])[key] = _with_globals(value, os=views["os"])
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in _MACHINERY:
+        if name.partition(".")[0] in _MACHINERY and not is_deferred(module):
             members = vars(module)
             for key, value in list(members.items()):
                 if type(value) is types.ModuleType and value.__name__ in views:

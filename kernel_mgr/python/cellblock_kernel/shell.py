@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import functools
 import os
 import sys
 from types import CodeType, ModuleType
@@ -22,6 +23,7 @@ from . import (
     chart_pictures,
     class_sources,
     commands,
+    deferred_imports,
     interrupts,
     magics,
     packages,
@@ -245,6 +247,15 @@ class Shell(ZMQInteractiveShell):
     def init_display_formatter(self) -> None:
         self.display_formatter = Formatter(parent=self)
         self.configurables.append(self.display_formatter)
+
+    def init_completer(self) -> None:
+        if not deferred_imports.is_deferred(sys.modules.get("IPython.core.completer")):
+            super().init_completer()
+
+    @functools.cached_property
+    def Completer(self) -> Any:
+        super().init_completer()
+        return vars(self)["Completer"]
 
     def init_environment(self) -> None:
         """ipykernel would ask every program for colours."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
 import os
@@ -9,7 +10,7 @@ import runpy
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from . import environment, settling, template, user_site
+from . import deferred_imports, environment, settling, template, user_site
 from .native_libraries import OWN_LIBRARY
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ def _run_ours(preloads: list[str] | None) -> NoReturn:
     os.set_inheritable(BROKER_FD, False)
     # Start-up makes many objects and little garbage. Frozen, they are never scanned, so forks keep sharing them.
     gc.disable()
-    kernel = _build_kernel()
+    with deferred_imports.deferring() if preloads is None else contextlib.nullcontext():
+        kernel = _build_kernel()
     from . import lifecycle, own_library
 
     own_library.install()

@@ -10,7 +10,7 @@ needs_conda = pytest.mark.conda("kernels")
 needs_ijava = pytest.mark.conda("ijava")
 LANGUAGES = [
     pytest.param("javascript", marks=needs_conda),
-    pytest.param("bash", marks=needs_conda),
+    "bash",
     "r",
     pytest.param("java", marks=needs_ijava),
 ]
@@ -268,7 +268,6 @@ def test_an_interrupt_that_finds_no_javascript_waiting_is_kept_for_the_next_awai
     assert shared_sandbox.run(code, language="js").error_name == "InterruptError"
 
 
-@needs_conda
 @pytest.mark.parametrize(
     ("code", "output"),
     [
@@ -290,7 +289,6 @@ def test_what_ends_a_bash_script_fails_the_cell_and_keeps_the_state(shared_sandb
     assert (after.stdout, after.stderr) == ('a "b" v /tmp function\n', "")
 
 
-@needs_conda
 def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_sandbox):
     code = (
         "\ufeffcd /tmp; PS1=x; leave() { exit 5; }\r\ncat\r\ncat <<END\r\n\ttab!! "
@@ -303,12 +301,18 @@ def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_sandbox):
     assert (after.stdout, after.error, after.state_lost) == ("/tmp\n", None, False)
 
 
-@needs_conda
 def test_a_bash_background_job_outlives_a_timeout_and_ends_quietly(shared_sandbox):
     shared_sandbox.run("sleep 100 & sleeper=$!", language="bash")
     assert shared_sandbox.run("sleep 100", language="bash", timeout_s=1).timed_out
     reply = shared_sandbox.run("kill -0 $sleeper && echo alive; true & sleep 0.2; /bin/true", language="bash")
     assert (reply.stdout, reply.stderr) == ("alive\n", "")
+
+
+def test_bash_shows_rich_results_and_says_what_is_no_image(shared_sandbox):
+    code = r"""printf '\x89PNG' | display; echo '<b>é</b>' | displayHTML; echo text | display; yes | head -n 1"""
+    reply = shared_sandbox.run(code, language="bash")
+    assert (reply.results[0]["png"], reply.results[1]["html"], len(reply.results)) == ("iVBORw==", "<b>é</b>\n", 2)
+    assert (reply.stdout, reply.stderr) == ("y\n", "display: its input is not a PNG, JPEG, GIF or WebP image\n")
 
 
 @needs_conda

@@ -27,6 +27,15 @@ def test_they_share_variables_and_the_agent_gets_a_notice_but_no_output(sandbox,
     assert sandbox.run("pass").notices == []
 
 
+def test_a_person_completes_names_in_a_bash_context(sandbox, attach):
+    sandbox.run("mkdir -p my/folder; touch my/file; my_word=1; my_command() { :; }", language="bash")
+    person = attach(sandbox, "bash")
+    assert person.ask("kernel_info").language_info["name"] == "bash"
+    cases = {"ls my/f": ["my/file", "my/folder/"], "echo $my_": ["$my_word"], "true; my_c": ["my_command"]}
+    for code, matches in cases.items():
+        assert person.ask("complete", code=code, cursor_pos=len(code)).matches == matches
+
+
 def test_replies_go_only_to_the_frontend_that_asked(sandbox, attach):
     one, other = attach(sandbox), attach(sandbox)
     request = one.start("input('name? ')")

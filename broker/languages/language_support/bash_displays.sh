@@ -1,0 +1,10 @@
+# Commands that show their stdin as a rich result. Each takes an optional display id. See bash_displays.py.
+__cellblock_display() {
+    local file
+    file=$(command mktemp -p "$__cellblock_folder") && command cat >|"$file" &&
+        builtin printf '\ncellblock-display %s %s %s\n' "$1" "$file" "${2-}" >/dev/tty
+}
+
+display() { __cellblock_display image "$@"; }
+displayHTML() { __cellblock_display text/html "$@"; }
+displayJS() { __cellblock_display text/javascript "$@"; }
