@@ -118,7 +118,7 @@ static void run_command(struct visit *visit)
     json_t *args =
         json_pack("{s[sss] so ss s{si si} si}", "argv", "bash", "-c", command, "env", env, "cwd",
                   action_path(visit, "cwd"), "terminal", "columns", 200, "rows", 50, "timeout_s", LONGEST_COMMAND_S);
-    wait_new(visit, program_start(visit, command, args), &waiting, on_waited);
+    wait_new(visit, program_launch(visit, command, args), &waiting, on_waited);
 }
 
 /* On NULL the visit has been refused. */

@@ -103,7 +103,7 @@ static void forget_oldest(struct terminal_door *door, const char *sandbox_id)
         program_forget(oldest);
 }
 
-struct program *program_start(struct visit *visit, const char *command, json_t *args)
+struct program *program_launch(struct visit *visit, const char *command, json_t *args)
 {
     struct terminal_door *door = visit->shared;
     forget_oldest(door, action_sandbox_id(visit));

@@ -41,7 +41,7 @@ struct program {
 };
 
 /* Steals `args`, those of start_process. Watch it at once. A shell is killed after a minute with no watcher. */
-struct program *program_start(struct visit *visit, const char *command, json_t *args);
+struct program *program_launch(struct visit *visit, const char *command, json_t *args);
 /* A command, or else a running shell, of that sandbox. */
 struct program *program_find(const struct terminal_door *door, const char *sandbox_id, const char *id, bool is_command);
 /* Whether it has started, in the visit's own sandbox and chat. */

@@ -61,7 +61,7 @@ static void open_shell(struct visit *visit)
     visit->free_state = opening_free;
     json_t *args = json_pack("{s[s] s{ss} ss s{si si}}", "argv", "bash", "env", "TERM", "xterm-256color", "cwd",
                              action_folder(visit), "terminal", "columns", 80, "rows", 24);
-    program_watch(program_start(visit, NULL, args), &self->watcher, &events);
+    program_watch(program_launch(visit, NULL, args), &self->watcher, &events);
 }
 
 static void list_shells(struct visit *visit)

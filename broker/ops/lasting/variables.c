@@ -1,4 +1,4 @@
-/* state.c: a Python context's variables: listing them, forking them, and rolling them back to a checkpoint. */
+/* variables.c: a Python context's variables: listing them, forking them, and rolling them back to a checkpoint. */
 #include "base/crypto.h"
 #include "base/json.h"
 #include "broker/calls/handler.h"

@@ -1,4 +1,4 @@
-#include "broker/ops/snapshots.h"
+#include "broker/ops/lasting/snapshots.h"
 
 #include "base/json.h"
 #include "base/memory.h"

@@ -1,11 +1,11 @@
-/* lasting.c: putting a sandbox to sleep, copying it into a snapshot or into forks, and going back to a save. */
+/* saves.c: putting a sandbox to sleep, copying it into a snapshot or into forks, and going back to a save. */
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/calls/handler.h"
 #include "broker/ops/fields.h"
+#include "broker/ops/lasting/snapshots.h"
 #include "broker/ops/resources.h"
 #include "broker/ops/shapes.h"
-#include "broker/ops/snapshots.h"
 #include "broker/sandboxes/keeper.h"
 #include "broker/sandboxes/registry.h"
 #include "kernel_mgr/context/context_saves.h"
