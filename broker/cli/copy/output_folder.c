@@ -45,7 +45,8 @@ PRINTF_LIKE(2, 3) static void tally_add(struct tally *self, const char *format, 
     auto_free char *item = xvasprintf(format, arguments);
     va_end(arguments);
     for (char *at = item; *at; at++)
-        *at = (unsigned char)*at < ' ' ? '?' : *at;
+        if ((unsigned char)*at < ' ')
+            *at = '?';
     if (self->text.size < NOTE_BYTES)
         buffer_printf(&self->text, "%s%.*s", self->text.size ? ", " : "", NOTE_BYTES, item);
     else

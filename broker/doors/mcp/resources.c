@@ -95,7 +95,7 @@ static bool is_text(const struct buffer *content, const char *media_type)
     if (content->size > MAX_TEXT_BYTES || (media_type && strcmp(media_type, "application/pdf") == 0))
         return false;
     for (size_t i = 0; i < content->size; i++)
-        if ((unsigned char)content->data[i] < ' ' && !memchr("\t\n\r", content->data[i], 3))
+        if ((unsigned char)content->data[i] < ' ' && !(content->data[i] && strchr("\t\n\r", content->data[i])))
             return false;
     return utf8_valid_prefix(buffer_text(content), content->size) == content->size;
 }

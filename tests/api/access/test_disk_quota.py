@@ -11,6 +11,7 @@ import harness
 
 pytestmark = pytest.mark.root
 
+LEAN = {"sandboxes": {"pool": 0}, "kernel": {"preload": []}}
 MIB = 1 << 20
 FORMATS = {
     "btrfs": ("mkfs.btrfs -q -R quota", "loop"),
@@ -28,7 +29,7 @@ def host(tmp_path_factory):
     subprocess.run(f"truncate -s 1G image && {make} image", shell=True, cwd=folder, check=True)
     with (
         harness.own_disk(folder, "-o", options, folder / "image") as (inside, outside, binary),
-        harness.start_server(state_dir=inside / "state", binary=binary, config={"sandboxes": {"pool": 0}}) as server,
+        harness.start_server(state_dir=inside / "state", binary=binary, config=LEAN) as server,
     ):
         server.workspaces = outside / "state/workspaces" / server.call("GET", "/v1/me").key_id
         yield server

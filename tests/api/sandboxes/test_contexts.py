@@ -22,6 +22,10 @@ def test_a_reply_has_the_documented_shape(sandbox):
         "truncated": False,
         "state_lost": False,
         "files": ["out.txt"],
+        "more_files": 0,
+        "deleted_files": [],
+        "more_deleted_files": 0,
+        "files_incomplete": False,
         "notices": [],
         "notice_codes": [],
     }
