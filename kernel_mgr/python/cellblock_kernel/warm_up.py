@@ -60,7 +60,7 @@ def _make_traits_plain(kernel: Kernel) -> None:
             if name in owner._trait_values and name not in watched and inspect.getattr_static(kind, name) is trait
         ]
         if not kind.__module__.startswith(__package__):  # The code may make other instances.
-            owner.__class__ = kind = type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__})
+            owner.__class__ = kind = type(kind.__name__, (kind,), {"__module__": kind.__module__})
         for name in names:
             setattr(kind, name, None)
             vars(owner)[name] = owner._trait_values.pop(name)
