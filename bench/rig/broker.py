@@ -34,7 +34,10 @@ def clean_environment(**extra: str) -> dict[str, str]:
 
 
 class Broker:
-    """One connection, kept alive."""
+    """One connection, kept alive. The one that `serve` gives also has the server's process and its log."""
+
+    process: subprocess.Popen[bytes]
+    log: Path
 
     def __init__(self, pid: int, port: int, key: str) -> None:
         self.pid, self.port, self.key = pid, port, key
@@ -103,7 +106,9 @@ def serve(python: str, config: dict[str, Any], state: Path | None = None, binary
             return int(found[1]) if found else None
 
         try:
-            yield Broker(process.pid, wait_until(announced_port), key)
+            broker = Broker(process.pid, wait_until(announced_port), key)
+            broker.process, broker.log = process, folder / "log"
+            yield broker
         finally:
             process.terminate()
             process.wait()

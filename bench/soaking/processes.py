@@ -1,14 +1,14 @@
-"""What a broker holds, and killing its kernels and its template."""
+"""What a broker holds, and killing its kernels, its templates and its spawner."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import random
+import re
 import signal
 from pathlib import Path
-
-from rig import machine
 
 
 def read(pid: int, name: str) -> str:
@@ -59,6 +59,12 @@ def kill_python(broker: int, depth: int, chance: random.Random) -> bool:
     return False
 
 
+def kill_spawner(broker: int) -> None:
+    children = [int(child) for child in read(broker, f"task/{broker}/children").split()]
+    (spawner,) = (pid for pid in children if read(pid, "cmdline").startswith("cellblock-spawner"))
+    os.kill(spawner, signal.SIGKILL)
+
+
 def cgroup_count(sandboxed: int) -> int:
     """The groups beside that of one sandbox, in each hierarchy that has such."""
     count = 0
@@ -68,7 +74,16 @@ def cgroup_count(sandboxed: int) -> int:
     return count
 
 
-def levels(broker: int) -> dict[str, float]:
+def descriptors(pid: int) -> collections.Counter[str]:
+    """By what they lead to, with numbers left out."""
+    kinds: collections.Counter[str] = collections.Counter()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            kinds[re.sub(r"[0-9a-f]{8,}|\d+", "N", os.readlink(link))] += 1
+    return kinds
+
+
+def levels(broker: int) -> dict[str, int]:
     family = descendants(broker)
     helpers = [pid for pid in family if read(pid, "cmdline").startswith("cellblock-spawner")]
     return {
@@ -76,5 +91,4 @@ def levels(broker: int) -> dict[str, float]:
         "Processes": len(family),
         "Mounts": sum(len(read(pid, "mountinfo").splitlines()) for pid in [broker, *helpers]),
         "cgroups": cgroup_count(next(pid for pid in family if depth_below(pid, broker) == 2)),
-        "Memory in MB": round(sum(machine.process_memory_mb(pid, "RssAnon") for pid in [broker, *helpers]), 1),
     }

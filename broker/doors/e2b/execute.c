@@ -144,14 +144,31 @@ static void finish(struct visit *visit, const json_t *error)
     http_stream_end(visit->request);
 }
 
-/* E2B's replies have no notices, so those about output that never reached the stream go to stderr. */
-static void admit_lost_output(struct visit *visit, const json_t *reply)
+static bool tells_of_a_loss(const json_t *reply, size_t index)
 {
+    static const enum notice_code losses[] = { NOTICE_RESULT_TOO_LARGE, NOTICE_RESULTS_LEFT_OUT, NOTICE_OUTPUT_MISSING,
+                                               NOTICE_MESSAGE_DROPPED,  NOTICE_VARIABLES_LOST,   NOTICE_NOT_RESTORED,
+                                               NOTICE_LOAD_FAILED };
+    for (size_t i = 0; i < COUNT_OF(losses); i++)
+        if (notice_is(reply, index, losses[i]))
+            return true;
+    return false;
+}
+
+/* E2B's replies have no notices, so those about lost output and variables go to stderr. */
+static void admit_losses(struct visit *visit, const json_t *reply)
+{
+    /* With neither of these, the client asked for a restart, or the cell's own error says it. */
+    bool is_news =
+        json_array_size(json_object_get(reply, "notices")) > 0 || json_is_object(json_object_get(reply, "restored"));
+    if (is_news && json_get_bool(reply, "state_lost")) {
+        json_auto_t *line = json_string("[Some or all earlier variables and imports are gone.]\n");
+        add_text(visit, "stderr", line);
+    }
     size_t index = 0;
     const json_t *notice = NULL;
     json_array_foreach (json_object_get(reply, "notices"), index, notice) {
-        if (notice_is(reply, index, NOTICE_RESULT_TOO_LARGE) || notice_is(reply, index, NOTICE_RESULTS_LEFT_OUT) ||
-            notice_is(reply, index, NOTICE_OUTPUT_MISSING) || notice_is(reply, index, NOTICE_MESSAGE_DROPPED)) {
+        if (tells_of_a_loss(reply, index)) {
             json_auto_t *line = json_textf("[%s]\n", json_string_value(notice));
             add_text(visit, "stderr", line);
         }
@@ -160,7 +177,7 @@ static void admit_lost_output(struct visit *visit, const json_t *reply)
 
 static void on_done(struct visit *visit, const json_t *reply)
 {
-    admit_lost_output(visit, reply);
+    admit_losses(visit, reply);
     finish(visit, json_object_get(reply, "error"));
 }
 

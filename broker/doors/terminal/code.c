@@ -66,9 +66,12 @@ static json_t *describe_run(const json_t *run)
                       json_get_text(error, "traceback"));
         add_text(reply, "error", failure.data, failure.size);
     }
-    /* That one names a tool that this door does not have. */
+    if (json_get_bool(run, "state_lost"))
+        json_array_append_new(json_object_get(reply, "notices"),
+                              json_string("Some or all earlier variables and imports are gone."));
+    /* Those name tools that this door does not have. */
     json_array_foreach (json_object_get(run, "notices"), index, item)
-        if (!notice_is(run, index, NOTICE_PORT_LISTENING))
+        if (!notice_is(run, index, NOTICE_PORT_LISTENING) && !notice_is(run, index, NOTICE_RESTORE_AVAILABLE))
             json_array_append(json_object_get(reply, "notices"), item);
     return reply;
 }

@@ -12,6 +12,7 @@
 #define KEPT_OUTPUT_BYTES (64 << 10)
 #define KEPT_COMMAND_BYTES 4096
 #define MAX_ENDED_PER_SANDBOX 64
+#define MAX_ENDED_PER_KEY 1024
 #define ENDED_KEPT_MS (3600 * 1000)
 #define UNWATCHED_SHELL_MS 60000
 
@@ -92,21 +93,30 @@ static void on_ended(struct chain *chain, int status, const json_t *reply, const
     timer_start(self->expiry, self->command && self->pid ? ENDED_KEPT_MS : 0);
 }
 
-static void forget_oldest(struct terminal_door *door, const char *sandbox_id)
+/* The key's limit also clears away the commands of sandboxes that have ended. */
+static void forget_oldest(const struct visit *visit)
 {
-    size_t count = 0;
-    struct program *oldest = NULL;
-    list_each (program, &door->programs, struct program, link)
-        if (program->exit && strcmp(sandbox_of(program), sandbox_id) == 0 && count++ == 0)
-            oldest = program;
-    if (count >= MAX_ENDED_PER_SANDBOX)
-        program_forget(oldest);
+    struct terminal_door *door = visit->shared;
+    size_t key_count = 0, sandbox_count = 0;
+    struct program *oldest_of_key = NULL, *oldest_of_sandbox = NULL;
+    list_each (program, &door->programs, struct program, link) {
+        if (!program->exit || program->chain.principal != visit->chain.principal)
+            continue;
+        if (key_count++ == 0)
+            oldest_of_key = program;
+        if (strcmp(sandbox_of(program), action_sandbox_id(visit)) == 0 && sandbox_count++ == 0)
+            oldest_of_sandbox = program;
+    }
+    if (sandbox_count >= MAX_ENDED_PER_SANDBOX)
+        program_forget(oldest_of_sandbox);
+    else if (key_count >= MAX_ENDED_PER_KEY)
+        program_forget(oldest_of_key);
 }
 
 struct program *program_launch(struct visit *visit, const char *command, json_t *args)
 {
     struct terminal_door *door = visit->shared;
-    forget_oldest(door, action_sandbox_id(visit));
+    forget_oldest(visit);
     struct program *self = xnew(struct program);
     *self = (struct program){ .created_us = clock_unix_us(),
                               .output.limit = KEPT_OUTPUT_BYTES,

@@ -86,6 +86,20 @@ def test_replies_have_every_key_that_the_python_sdk_requires(server, client):
     assert list(events)[-1] == "end_of_execution"
 
 
+def test_variables_that_were_lost_between_calls_are_named_on_stderr_once(server):
+    client = Client(server)
+
+    def stderr():
+        return "".join(event["text"] for event in client.execute("1") if event["type"] == "stderr")
+
+    client.execute("numbers = (n for n in range(3))")
+    server.call("POST", f"/v1/sandboxes/{client.sandbox.sandboxID}/sleep", {})
+    said = stderr()
+    assert "variables and imports are gone" in said and "numbers" in said
+    assert stderr() == ""
+    server.call("DELETE", f"/v1/sandboxes/{client.sandbox.sandboxID}")
+
+
 def test_the_end_of_a_sandbox_does_not_drift(server, client):
     url = f"/e2b/sandboxes/{client.sandbox.sandboxID}"
     assert len({server.call("GET", url).endAt for _ in range(5)}) == 1

@@ -86,6 +86,13 @@ def test_each_chat_has_its_variables_and_plots_become_files(user):
     assert "language" in user.tool("run_code", code="1", language="cobol").detail
 
 
+def test_a_crash_says_that_variables_are_gone_and_offers_no_tool_that_is_not_here(user):
+    assert user.tool("run_code", code="numbers = (n for n in range(3))").error is None
+    died = user.tool("run_code", code="import os; os.abort()")
+    notices = " ".join(died.notices + user.tool("run_code", code="1").notices)
+    assert "variables and imports are gone" in notices and "restore_context" not in notices
+
+
 def test_the_oldest_chat_makes_way_and_is_told(serve):
     ann = User(serve(config={"limits": {"contexts": 2}}))
     for chat in "abc":
