@@ -32,7 +32,10 @@ class Client:
         self.stage, self.chance, self.calls_per_sandbox = stage, random.Random(seed), calls_per_sandbox
         self.wire, self.epoch = Wire(stage), stage.epoch
         self.subjects: list[Subject] = []
-        through = functools.partial(functools.partial, self.run_cell)
+
+        def through(door: cells.Door) -> Act:
+            return functools.partial(self.run_cell, door)
+
         weights: dict[Act, float] = {
             through(cells.rest): 30,
             through(cells.stream): 10,

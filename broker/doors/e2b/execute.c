@@ -90,8 +90,8 @@ static void admit_skipped_output(struct visit *visit)
     send_text(visit, "stderr",
               json_textf("\n[%lld bytes of output and %lld results were left out: they came faster than they were "
                          "read]\n",
-                         (long long)(json_get_integer(skipped, "stdout_bytes", 0) +
-                                     json_get_integer(skipped, "stderr_bytes", 0)),
+                         (long long)json_get_integer(skipped, "stdout_bytes", 0) +
+                             json_get_integer(skipped, "stderr_bytes", 0),
                          (long long)json_get_integer(skipped, "results", 0)));
 }
 
