@@ -1,5 +1,6 @@
 import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -10,11 +11,20 @@ from harness.contract import Contract  # noqa: E402
 
 # scripts/test lists here what this machine lacks: conda, node or root.
 LACKING = os.environ.get("CELLBLOCK_TEST_LACKS", "").split()
-REASONS = {"conda": "needs micromamba", "node": "needs Node.js 20 or micromamba", "root": "needs root"}
+REASONS = {
+    "conda": "needs micromamba",
+    "node": "needs Node.js 20 or micromamba",
+    "root": "needs root",
+    "loop": "needs a loop device and a kernel with Btrfs",
+}
+
+
+def can_mount_btrfs_images():
+    return os.path.exists("/dev/loop-control") and "btrfs" in Path("/proc/filesystems").read_text()
 
 
 def pytest_collection_modifyitems(items):
-    lacking = LACKING + ["root"] * (os.geteuid() != 0)
+    lacking = LACKING + ["root"] * (os.geteuid() != 0) + ["loop"] * (not can_mount_btrfs_images())
     for item in items:
         for need in lacking:
             if item.get_closest_marker(need):

@@ -9,7 +9,7 @@ import pytest
 
 import harness
 
-pytestmark = pytest.mark.root
+pytestmark = [pytest.mark.root, pytest.mark.loop]
 
 LEAN = {"sandboxes": {"pool": 0}, "kernel": {"preload": []}}
 MIB = 1 << 20
