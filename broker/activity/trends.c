@@ -101,9 +101,9 @@ static double quantile_ms(const struct series *self, double share)
 
 static void sum_up_last_point(struct series *self)
 {
-    struct point *last = last_point(self);
-    if (!last)
+    if (list_empty(&self->points))
         return;
+    struct point *last = last_point(self);
     last->p50_ms = quantile_ms(self, 0.5);
     last->p95_ms = quantile_ms(self, 0.95);
 }
@@ -112,9 +112,8 @@ static void sum_up_last_point(struct series *self)
 static struct point *point_at(struct series *self, size_t span, int64_t now_s)
 {
     int64_t step = now_s / spans[span].step_s;
-    struct point *last = last_point(self);
-    if (last && last->step >= step)
-        return last;
+    if (!list_empty(&self->points) && last_point(self)->step >= step)
+        return last_point(self);
     sum_up_last_point(self);
     memset(self->bands, 0, sizeof(self->bands));
     list_each (point, &self->points, struct point, link) {

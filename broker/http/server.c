@@ -1219,7 +1219,9 @@ void http_server_stop_listening(struct http_server *self)
 {
     /* Connections that are still in the queue would be reset, and look as if their requests might have run. */
     MHD_run(self->daemon);
-    auto_fd int listen_fd = MHD_quiesce_daemon(self->daemon);
+    int listen_fd = MHD_quiesce_daemon(self->daemon);
+    if (listen_fd >= 0)
+        close(listen_fd);
     wake_daemon(self);
 }
 

@@ -86,8 +86,8 @@ static int open_named(struct save_folder *folder, struct storage *storage, const
         if (result == 0 || err->kind != ERR_NOT_FOUND)
             return result;
     }
-    return error_set_code(err, ERR_NOT_FOUND, "snapshot_not_found", "there is no snapshot with the id or name \"%s\"",
-                          which);
+    error_set_code(err, ERR_NOT_FOUND, "snapshot_not_found", "there is no snapshot with the id or name \"%s\"", which);
+    return -1;
 }
 
 static json_t *read_manifest(const struct save_folder *folder, struct error *err)

@@ -139,7 +139,7 @@ json_t *flags_time(const char *text, int direction)
     static const double unit_s[] = { 1, 60, 3600, 86400 };
     char *end = NULL;
     double count = text ? strtod(text, &end) : 0;
-    const char *unit = count > 0 && count <= 1e6 && *end && !end[1] ? strchr(units, *end) : NULL;
+    const char *unit = end && count > 0 && count <= 1e6 && *end && !end[1] ? strchr(units, *end) : NULL;
     if (!unit)
         return json_text(text);
     int64_t unix_us = clock_unix_us() + direction * (int64_t)(count * unit_s[unit - units] * 1e6);
