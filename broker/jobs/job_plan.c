@@ -254,6 +254,8 @@ struct stage_plan stage_plan_for_case(const struct job_plan *job, size_t index)
     read_case_limits(job, index, &self.limits, &(struct error){ 0 }); /* job_plan_read has seen it succeed. */
     self.overflow_kills[OUTPUT_STDOUT] |= job_plan_is_scored(job);
     self.input = json_incref(case_member(job, index, "stdin"));
+    /* Solutions are written for judges that give them a file: they ask for its size, or map it. */
+    self.input_is_file = job_plan_is_scored(job);
     json_t *values = common_values(&self);
     add_file_values(values, job);
     json_object_set_new(values, "args", list_or_none(case_member(job, index, "args")));

@@ -26,6 +26,7 @@ struct stage_plan {
     size_t command_count;
     struct strings env;
     json_t *input; /* A string, or NULL. */
+    bool input_is_file;
     struct stage_limits limits;
     size_t output_limit;
     bool overflow_kills[2]; /* By enum output_stream: in place of keeping the head and the tail of the rest. */

@@ -182,6 +182,7 @@ static void start_step(struct stage *self, struct template *template)
         .envp = self->plan.env.items,
         .input = json_string_value(self->plan.input),
         .input_size = json_string_length(self->plan.input),
+        .input_is_file = self->plan.input_is_file,
         .timeout_ms = limits->wall_ms > self->duration_ms ? limits->wall_ms - self->duration_ms : 1,
         .cpu_limit_s = limits->cpu_ms ? (unsigned)(limits->cpu_ms / 1000) + 1 : 0,
         .stack_bytes = (uint64_t)limits->stack_mb << 20,

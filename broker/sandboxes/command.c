@@ -24,6 +24,7 @@
 #define KILL_GRACE_MS 2000
 
 enum phase { RUNNING, KILLED, EXITED };
+enum input_kind { INPUT_NONE, INPUT_PIPE, INPUT_FILE }; /* As in cellblock_kernel/jobs/program.py. */
 
 struct output {
     struct command *command;
@@ -242,22 +243,35 @@ static void on_deadline(void *arg)
     kill_tree(self);
 }
 
-static int script_file(const struct command_spec *spec, struct error *err)
+/* F_SEAL_WRITE would also refuse a shared mapping that only reads, before Linux 6.7. */
+static int sealed_file(const char *name, const char *data, size_t size, struct error *err)
 {
-    auto_fd int fd = memfd_create("script", MFD_CLOEXEC);
-    if (fd < 0 || fd_write_all(fd, spec->script, spec->script_size) < 0 || lseek(fd, 0, SEEK_SET) < 0)
-        return error_errno(err, "hold the code in memory");
+    auto_fd int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || fd_write_all(fd, data, size) < 0 || lseek(fd, 0, SEEK_SET) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+        return error_errno(err, "hold the %s in memory", name);
     return take_fd(&fd);
+}
+
+static enum input_kind input_kind_of(const struct command_spec *spec)
+{
+    if (spec->input_size && spec->input_is_file)
+        return INPUT_FILE;
+    return spec->input_size || spec->keep_input_open ? INPUT_PIPE : INPUT_NONE;
 }
 
 /* Fills `theirs` with the program's ends. */
 static int open_streams(struct command *self, const struct command_spec *spec, int theirs[], struct error *err)
 {
     int ends[2];
-    if (spec->script && (theirs[3] = script_file(spec, err)) < 0)
+    if (spec->script && (theirs[3] = sealed_file("script", spec->script, spec->script_size, err)) < 0)
         return -1;
     if (self->on_terminal)
         return 0;
+    /* A fork's stdin brings its order, so it gets the file beside that. */
+    int *file = &theirs[spec->template ? 3 : STDIN_FILENO];
+    if (input_kind_of(spec) == INPUT_FILE && (*file = sealed_file("input", spec->input, spec->input_size, err)) < 0)
+        return -1;
     if (self->input.size || spec->keep_input_open) {
         if (jail_pipe(self->jail, ends, err) < 0)
             return -1;
@@ -301,7 +315,7 @@ static void append_order(struct buffer *input, const struct command_spec *spec)
     while (spec->argv[count])
         count++;
     auto_strings struct strings head = { 0 };
-    strings_addf(&head, "%u %d %zu", spec->cpu_limit_s, spec->input_size || spec->keep_input_open, count);
+    strings_addf(&head, "%u %d %zu", spec->cpu_limit_s, (int)input_kind_of(spec), count);
     char *const *lists[] = { head.items, spec->argv, spec->envp };
     auto_buffer struct buffer order = { 0 };
     for (size_t i = 0; i < COUNT_OF(lists); i++)
@@ -333,7 +347,8 @@ struct command *command_start(uv_loop_t *loop, struct jail *jail, const struct c
         self->outputs[i] = (struct output){ .command = self, .fd = -1, .text.limit = spec->output_limit };
     if (spec->template)
         append_order(&self->input, spec);
-    buffer_append(&self->input, spec->input, spec->input_size);
+    if (input_kind_of(spec) == INPUT_PIPE)
+        buffer_append(&self->input, spec->input, spec->input_size);
     if (spawn(self, spec, err) < 0)
         command_destroy(&self);
     else if (spec->timeout_ms)

@@ -19,6 +19,7 @@ struct command_spec {
     const char *input; /* Fed to stdin, which is then closed unless `keep_input_open`. */
     size_t input_size;
     bool keep_input_open;
+    bool input_is_file; /* In place of a pipe. Not with `keep_input_open` or a terminal. */
     const char *script; /* If set, readable on descriptor 3, also as /dev/fd/3. */
     size_t script_size;
     unsigned short pty_columns, pty_rows; /* If set, it runs on a terminal, and all output is OUTPUT_STDOUT. */

@@ -83,6 +83,29 @@ def test_only_space_at_the_ends_is_ignored(job):
     assert verdicts(job("bash", "cat", cases=cases)) == ["accepted"] * len(same) + ["wrong_answer"] * len(different)
 
 
+MEASURES_STDIN = """
+import mmap, os, sys
+print(os.fstat(0).st_size, mmap.mmap(0, 0, access=mmap.ACCESS_READ)[:2], sorted(os.listdir('/proc/self/fd')))
+print(len(os.read(0, os.fstat(0).st_size)), sys.stdin.seek(0), input(), len(open('/dev/stdin').read()))
+for change in lambda: os.pwrite(0, b'x', 0), lambda: os.ftruncate(0, 1 << 30):
+    try:
+        change()
+    except PermissionError:
+        print('refused')
+print('launch_jobs' in open('/proc/self/cmdline').read())
+"""
+
+
+@pytest.mark.parametrize("limits", [{}, {"stack_mb": 8}], ids=["forked", "cold"])
+def test_a_cases_stdin_is_a_file_that_it_cannot_change(job, limits):
+    inputs = ["12\n", "34\n" * 100_000]
+    reply = job("python", MEASURES_STDIN, cases=[{"stdin": text} for text in inputs], limits=limits)
+    assert [(case["stdout"], case["stderr"]) for case in reply.cases] == [
+        (f"3 b'12' ['0', '1', '2', '3']\n3 0 12 3\nrefused\nrefused\n{not limits}\n", ""),
+        (f"300000 b'34' ['0', '1', '2', '3']\n300000 0 34 300000\nrefused\nrefused\n{not limits}\n", ""),
+    ]
+
+
 def test_a_case_finds_nothing_of_the_one_before_or_of_its_answer(job):
     code = """
         cat data; ls . /tmp /var/tmp /dev/shm; grep -ls 'sleep' /proc/*/comm

@@ -28,6 +28,7 @@ _SETTINGS_FILES = frozenset({".local", ".config", ".matplotlib", ".fonts", "matp
 _SETTINGS_VARIABLES = ("HOME", "TZ", "XDG_")
 _MODULE_SUFFIXES = tuple(all_suffixes())
 _SIZE_DIGITS = 10  # As in broker/sandboxes/command.c.
+_NO_STDIN, _PIPE_STDIN, _FILE_STDIN = range(3)  # The same. The file comes on the broker's descriptor.
 _FILE_INPUT = 257  # Py_file_input
 
 _open_file = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("fopen", ctypes.CDLL(None)))
@@ -43,7 +44,7 @@ class _Order(NamedTuple):
     argv: list[str]
     variables: list[bytes]  # NAME=value
     cpu_s: int
-    has_input: bool
+    stdin_kind: int
 
 
 def await_program() -> Callable[[], object]:
@@ -63,11 +64,11 @@ def await_program() -> Callable[[], object]:
     ending.note_template()
 
     template.serve_forks(startup.BROKER_FD)
-    os.close(startup.BROKER_FD)
     order = _read_order()
     if order.cpu_s:
         resource.setrlimit(resource.RLIMIT_CPU, (order.cpu_s, order.cpu_s + 1))
-    _open_stdin(order.has_input)
+    _open_stdin(order.stdin_kind)
+    os.close(startup.BROKER_FD)
     try:
         _check_files()
         _set_variables([entry for entry in order.variables if entry not in own_variables])
@@ -86,16 +87,18 @@ def _read_exactly(size: int) -> bytes:
 def _read_order() -> _Order:
     """It comes on stdin, ahead of the program's input."""
     head, *words = _read_exactly(int(_read_exactly(_SIZE_DIGITS))).split(b"\0")[:-1]
-    cpu_s, has_input, count = map(int, head.split())
-    return _Order([os.fsdecode(word) for word in words[:count]], words[count:], cpu_s, bool(has_input))
+    cpu_s, stdin_kind, count = map(int, head.split())
+    return _Order([os.fsdecode(word) for word in words[:count]], words[count:], cpu_s, stdin_kind)
 
 
-def _open_stdin(has_input: bool) -> None:
-    if not has_input:
+def _open_stdin(kind: int) -> None:
+    if kind == _NO_STDIN:
         null = os.open(os.devnull, os.O_RDWR)
         os.dup2(null, 0)
         os.close(null)
         return
+    if kind == _FILE_STDIN:
+        os.dup2(startup.BROKER_FD, 0)
     # The template's object remembers that /dev/null can seek.
     raw = io.FileIO(0, closefd=False)
     raw.name = "<stdin>"
