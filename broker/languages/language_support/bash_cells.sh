@@ -38,6 +38,29 @@ __cellblock_failed() {
     [[ $- != *e* || $BASHPID != "$$" ]] || __cellblock_leave "$1"
 }
 
+# Every variable but those that bash keeps for itself. compgen leaves out one that has no value yet, as after
+# `declare -A table`.
+__cellblock_names() {
+    {
+        builtin compgen -v
+        builtin set -f
+        IFS=$'\n'
+        for __cellblock_line in $(builtin declare -p); do
+            if [[ $__cellblock_line =~ ^declare\ -[[:alpha:]]+\ ([[:alnum:]_]+)$ ]]; then
+                builtin printf '%s\n' "${BASH_REMATCH[1]}"
+            fi
+        done
+    } | while IFS= builtin read -r __cellblock_name; do
+        case $__cellblock_name in
+        BASH | BASHOPTS | BASHPID | BASH_ALIASES | BASH_ARGC | BASH_ARGV | BASH_ARGV0 | BASH_CMDS | BASH_COMMAND) ;;
+        BASH_LINENO | BASH_MONOSECONDS | BASH_REMATCH | BASH_SOURCE | BASH_SUBSHELL | BASH_VERSINFO | BASH_VERSION) ;;
+        BASH_XTRACEFD | EPOCHREALTIME | EPOCHSECONDS | FUNCNAME | HISTCMD | LINENO | PIPESTATUS | RANDOM | SRANDOM) ;;
+        _ | __cellblock_name) ;;
+        *) builtin printf '%s\n' "$__cellblock_name" ;;
+        esac
+    done
+}
+
 # Functions that were cut short still have their locals. Removing each in turn ends with the global beneath them.
 __cellblock_describe() {
     for _ in {1..64}; do
@@ -53,11 +76,8 @@ __cellblock_carry_on() {
     builtin set +eux
     __cellblock_status=$1
     {
-        builtin compgen -v | while IFS= builtin read -r __cellblock_name; do
-            case $__cellblock_name in
-            BASH* | FUNCNAME | LINENO | RANDOM | SRANDOM | EPOCH* | HISTCMD | PIPESTATUS | _ | __cellblock_name) ;;
-            *) __cellblock_describe "$__cellblock_name" ;;
-            esac
+        __cellblock_names | while IFS= builtin read -r __cellblock_name; do
+            __cellblock_describe "$__cellblock_name"
         done
         builtin shopt -p
         builtin declare -f
@@ -76,10 +96,9 @@ __cellblock_list() (
     builtin shopt -po allexport noclobber noglob pipefail
     builtin printf '\0folder\0builtin cd -- %q\0umask\0' "$PWD"
     builtin umask -p
-    builtin compgen -v | while IFS= builtin read -r __cellblock_name; do
+    __cellblock_names | while IFS= builtin read -r __cellblock_name; do
         case $__cellblock_name in
-        BASH* | FUNCNAME | LINENO | RANDOM | SRANDOM | SECONDS | EPOCH* | HISTCMD | PIPESTATUS | SHELLOPTS | PWD) ;;
-        DIRSTACK | GROUPS | IFS | _ | __cellblock_*) ;;
+        DIRSTACK | GROUPS | IFS | PWD | SECONDS | SHELLOPTS | __cellblock_*) ;;
         *)
             builtin printf '\0-v %s\0builtin unset -v %s\n' "$__cellblock_name" "$__cellblock_name"
             builtin declare -p "$__cellblock_name"

@@ -78,7 +78,8 @@ class Shell:
             os._exit(self._bash.exitstatus or 1)
 
     def output_of(self, command: str) -> str:
-        self.run(f"{{ {command}; }} >|{self.folder}/output")
+        """Without its stderr, where a cell's `set -x` would trace it."""
+        self.run(f"{{ {command}; }} >|{self.folder}/output 2>/dev/null")
         with open(f"{self.folder}/output", "rb") as file:
             return os.fsdecode(file.read())
 

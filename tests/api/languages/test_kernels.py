@@ -280,13 +280,14 @@ def test_an_interrupt_that_finds_no_javascript_waiting_is_kept_for_the_next_awai
 )
 def test_what_ends_a_bash_script_fails_the_cell_and_keeps_the_state(shared_sandbox, code, output):
     before = """word='a "b"'; declare -A table=([k]=v); cd /tmp; sleep 100 & child=$!
-        break_off() { local word=inner; echo $absent; }"""
+        EPOCHS=10; unset seen; declare -A seen; break_off() { local word=inner; echo $absent; }"""
     shared_sandbox.run(before, language="bash")
     reply = shared_sandbox.run(f"{code}\necho after", language="bash")
     assert (reply.error_name, reply.stdout, reply.state_lost) == ("ExitError", output, False)
-    check = 'kill $child && echo "$word" ${table[k]} $PWD $(type -t break_off) $absent; cd /workspace'
+    check = """kill $child && echo "$word" ${table[k]} $PWD $(type -t break_off) $absent; cd /workspace
+        echo $EPOCHS; declare -p seen"""
     after = shared_sandbox.run(check, language="bash")
-    assert (after.stdout, after.stderr) == ('a "b" v /tmp function\n', "")
+    assert (after.stdout, after.stderr) == ('a "b" v /tmp function\n10\ndeclare -A seen\n', "")
 
 
 def test_a_bash_cell_is_a_script_whose_exit_spares_the_shell(shared_sandbox):
@@ -313,6 +314,8 @@ def test_bash_shows_rich_results_and_says_what_is_no_image(shared_sandbox):
     reply = shared_sandbox.run(code, language="bash")
     assert (reply.results[0]["png"], reply.results[1]["html"], len(reply.results)) == ("iVBORw==", "<b>é</b>\n", 2)
     assert (reply.stdout, reply.stderr) == ("y\n", "display: its input is not a PNG, JPEG, GIF or WebP image\n")
+    offered = shared_sandbox.run("printenv NOTEBOOK_BASH_KERNEL_CAPABILITIES", language="bash")
+    assert offered.stdout == "image,html,javascript\n"
 
 
 @needs_conda

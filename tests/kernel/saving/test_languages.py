@@ -49,6 +49,19 @@ greet() { echo "hi $1"; }; export -f greet; alias ll='echo long'; shopt -s nullg
     assert (reply.execution_count, reply.notices, lost_names(reply)) == (2, [], [])
 
 
+def test_bash_keeps_what_has_no_value_yet_or_is_named_like_its_own(sandbox):
+    run_and_await_save(sandbox, "declare -A seen; declare -i sum; EPOCHS=10; BASH_ENV=/dev/null", language="bash")
+    sleep(sandbox)
+    reply = sandbox.run("seen[a]=1; seen[b]=2; sum=1+2; echo ${seen[a]} $sum $EPOCHS $BASH_ENV", language="bash")
+    assert (reply.stdout, reply.stderr) == ("1 3 10 /dev/null\n", "")
+
+
+def test_bash_does_not_trace_a_save(sandbox):
+    run_and_await_save(sandbox, "set -x", language="bash")
+    reply = sandbox.run("true", language="bash")
+    assert (reply.stderr, reply.notices) == ("++ true\n", [])
+
+
 def test_javascript_comes_back_empty_and_says_so(sandbox):
     sandbox.run("let total = 1", language="javascript")
     sleep(sandbox)
