@@ -136,7 +136,8 @@ static void print_operation(const struct operation *row)
     printf("\n## %s\n\n", row->name);
     if (row->method)
         printf("`%s %s`\n\n", row->method, row->route);
-    printf("%s.%s%s", row->summary, row->audience == AUDIENCE_ADMIN ? " Admins only." : "",
+    bool has_full_stop = row->summary[strlen(row->summary) - 1] == '.';
+    printf("%s%s%s%s", row->summary, has_full_stop ? "" : ".", row->audience == AUDIENCE_ADMIN ? " Admins only." : "",
            row->flags & OP_STREAMS ? " It can stream." : "");
     if (row->tool_group != TOOL_NONE)
         printf(" An MCP tool of the group `%s`.", mcp_tool_group_name(row->tool_group));
