@@ -10,6 +10,8 @@
 
 #define LONGEST_COMMAND_S 86400
 #define GRACE_MS 3000
+/* When the shell ends, its terminal hangs up on what it started with &, often before nohup has taken effect. */
+#define WITHOUT_HANGUPS "trap '' HUP; exec bash -c \"$0\""
 
 /* A visit that waits for a command. */
 struct wait {
@@ -116,7 +118,7 @@ static void run_command(struct visit *visit)
     json_t *env = json_pack("{ss ss ss}", "TERM", "dumb", "PAGER", "cat", "GIT_PAGER", "cat");
     json_object_update(env, json_object_get(visit->params, "env"));
     json_t *args =
-        json_pack("{s[sss] so ss s{si si} si}", "argv", "bash", "-c", command, "env", env, "cwd",
+        json_pack("{s[ssss] so ss s{si si} si}", "argv", "bash", "-c", WITHOUT_HANGUPS, command, "env", env, "cwd",
                   action_path(visit, "cwd"), "terminal", "columns", 200, "rows", 50, "timeout_s", LONGEST_COMMAND_S);
     wait_new(visit, program_launch(visit, command, args), &waiting, on_waited);
 }

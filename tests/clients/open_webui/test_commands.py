@@ -33,6 +33,12 @@ def test_a_command_gives_its_output_and_exit_code(user):
     assert user.send("POST", "/execute", b"[]").http == user.shell("true", wait="soon").http == 400
 
 
+def test_what_a_command_starts_in_the_background_outlives_it(user):
+    assert user.shell("mkfifo line; cat line >heard 2>&1 &").exit_code == 0
+    assert user.shell("echo hello >line", wait=20).exit_code == 0
+    wait_until(lambda: user.tool("read_file", path="heard").content == "hello\n")
+
+
 def test_a_running_command_takes_input_and_gives_what_is_new(user):
     asking = user.shell('stty -echo; read -rp "name? " a; read -r b; echo "$a $b"; sleep 600', wait=None)
     seen = await_output(user, asking, "name?")
