@@ -11,6 +11,8 @@
 #define GLOB_DEPTH 32
 #define GLOB_PAGE 1000
 #define MAX_GLOB_PAGES 100
+#define ANY_FOLDERS "**/"
+#define MAX_DOUBLE_STARS 3
 
 static size_t max_results(const struct visit *visit)
 {
@@ -61,11 +63,31 @@ static void grep(struct visit *visit)
                (struct step){ .done = on_searched });
 }
 
-/* By its name, or by its path, in which a star takes slashes too. Leading double stars may stand for no folder. */
-static bool fits(const char *pattern, const char *path)
+/* A star takes slashes too. Each of the first few double stars is also tried as no folder at all. */
+static bool fits_path(const char *pattern, const char *path)
 {
-    return fnmatch(pattern, basename(path), 0) == 0 || fnmatch(pattern, path, 0) == 0 ||
-           (strncmp(pattern, "**/", 3) == 0 && fnmatch(pattern + 3, path, 0) == 0);
+    for (unsigned dropped = 0, count = 0; dropped < 1U << count; dropped++) {
+        auto_buffer struct buffer variant = { 0 };
+        const char *rest = pattern, *stars = NULL;
+        for (count = 0; count < MAX_DOUBLE_STARS && (stars = strstr(rest, ANY_FOLDERS)); count++) {
+            const char *after = stars + strlen(ANY_FOLDERS);
+            buffer_append(&variant, rest, (size_t)((dropped >> count & 1 ? stars : after) - rest));
+            rest = after;
+        }
+        buffer_append_text(&variant, rest);
+        if (fnmatch(buffer_text(&variant), path, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* By its name, by its `path` below the searched folder, or by its absolute one. */
+static bool fits(const char *pattern, const json_t *entry, const char *path)
+{
+    if (*pattern == '/')
+        return fits_path(pattern, json_get_text(entry, "path"));
+    return fnmatch(pattern, basename(path), 0) == 0 ||
+           fits_path(pattern + (strncmp(pattern, "./", 2) == 0 ? 2 : 0), path);
 }
 
 static bool is_wanted(const struct visit *visit, const json_t *entry, const char *path)
@@ -73,10 +95,10 @@ static bool is_wanted(const struct visit *visit, const json_t *entry, const char
     const json_t *exclude = json_object_get(visit->params, "exclude");
     const char *type = json_get_text(visit->params, "type");
     if ((strcmp(type, "any") != 0 && strcmp(type, entry_type(entry)) != 0) ||
-        !fits(json_get_text(visit->params, "pattern"), path))
+        !fits(json_get_text(visit->params, "pattern"), entry, path))
         return false;
     for (size_t i = 0; i < json_array_size(exclude); i++)
-        if (fits(json_string_value(json_array_get(exclude, i)), path))
+        if (fits(json_string_value(json_array_get(exclude, i)), entry, path))
             return false;
     return true;
 }
@@ -133,7 +155,7 @@ const struct route terminal_search_routes[] = {
                   { "match_per_line", FIELD_BOOLEAN, .fallback = "true", .help = "False gives only the files' names." },
                   MAX_RESULTS_FIELD)),
     ACTION("GET", "/files/glob", glob, .tool = "glob_search", .help = "Find files and folders by name, at any depth.",
-           FIELDS({ "pattern", FIELD_STRING, .required = true, .min = 1, .max = 200, .help = "As in *.csv." },
+           FIELDS({ "pattern", FIELD_STRING, .required = true, .min = 1, .max = 200, .help = "As in *.csv or src/**/*.py; not {a,b}." },
                   PATH_FIELD("path", .help = "By default, the current folder."),
                   { "exclude", GLOBS, .help = "Patterns to leave out." },
                   { "type", FIELD_STRING, .fallback = "\"any\"", CHOICES("file", "directory", "any") },

@@ -61,6 +61,9 @@ def test_files_are_found_by_content_and_by_name(user):
         return [match["path"] for match in user.tool("glob_search", pattern=pattern, **arguments).matches]
 
     assert glob("*.py") == glob("**/*.py") == ["src/deep/b.py", "top.py"]
+    for pattern in ("src/**/*.md", "./src/c.md", f"{user.folder}/**/c.md", "**/src/**/c.md"):
+        assert glob(pattern) == ["src/c.md"], pattern
+    assert glob("src/**/b.py") == glob("**/deep/**/b.py") == ["src/deep/b.py"] and glob("**/op.py") == []
     assert glob("*", path="src", type="file", exclude=["*.md", "deep/*"]) == ["d.txt"]
     assert user.tool("glob_search", pattern="*", max_results=1).truncated
 
