@@ -168,7 +168,7 @@ static void pass_headers(struct exchange *self)
     json_array_foreach (self->headers, index, header) {
         const char *name = json_string_value(json_array_get(header, 0));
         says_who_may_load |= strcasecmp(name, "Cross-Origin-Resource-Policy") == 0;
-        if (self->visit->door->claims || heads_describes_content(name))
+        if (self->visit->door->claims || heads_describes_content(name) || heads_opens_websocket(name))
             heads_pass_reply_header(self->request, name, json_string_value(json_array_get(header, 1)));
     }
     if (!says_who_may_load)

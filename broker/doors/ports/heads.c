@@ -117,3 +117,8 @@ bool heads_describes_content(const char *name)
 {
     return is_among(name, of_the_content);
 }
+
+bool heads_opens_websocket(const char *name)
+{
+    return strncasecmp(name, "Sec-WebSocket-", strlen("Sec-WebSocket-")) == 0;
+}

@@ -21,3 +21,5 @@ void heads_pass_reply_header(struct http_request *request, const char *name, con
 /* The only headers that may pass on an origin that is not the port's own. A cookie would be set on that origin, and a
  * redirect would be followed there with the client's key. */
 bool heads_describes_content(const char *name);
+/* Whether the header is part of a WebSocket's handshake. */
+bool heads_opens_websocket(const char *name);

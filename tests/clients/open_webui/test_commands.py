@@ -7,7 +7,7 @@ import pytest
 import websocket
 from clients.open_webui.conftest import User, text_of
 
-from harness import wait_until
+from harness import ROOT, wait_until
 
 
 def await_output(user, command, text):
@@ -130,4 +130,16 @@ def test_a_port_is_listed_and_served_without_power_over_the_origin(user):
         assert response.getheader("Location") is response.getheader("Set-Cookie") is None
         assert response.getheader("Content-Security-Policy").startswith("sandbox ")
         assert "a=b" not in response.getheader("Content-Security-Policy")
+    user.tool("kill_process", process_id=command.id)
+
+
+def test_a_ports_websocket_opens(user):
+    user.tool("write_file", path="app.py", content=(ROOT / "tests/api/ports/app.py").read_text())
+    command = user.shell("python3 app.py 8124", wait=0)
+    await_output(user, command, "ready")
+    url = f"{user.server.url.replace('http', 'ws')}/terminal/proxy/8124/socket"
+    headers = user.headers | {"Authorization": f"Bearer {user.server.key}"}
+    socket = websocket.create_connection(url, header=headers, timeout=60, http_no_proxy=["*"])
+    assert socket.recv() == "hello"
+    socket.shutdown()
     user.tool("kill_process", process_id=command.id)
