@@ -8,6 +8,7 @@
 #include <dirent.h>
 #include <fnmatch.h>
 #include <string.h>
+#include <strings.h>
 
 #define INPUT ".in"
 
@@ -48,8 +49,33 @@ static int is_input(const struct dirent *entry)
     return fnmatch("*" INPUT, entry->d_name, FNM_PERIOD) == 0;
 }
 
+static int is_part_of_case(const struct dirent *entry)
+{
+    const char *ending = strrchr(entry->d_name, '.');
+    return entry->d_name[0] != '.' && ending && strcmp(entry->d_name, "a.out") != 0 &&
+           (strcasecmp(ending, INPUT) == 0 || strcasecmp(ending, ".out") == 0 || strcasecmp(ending, ".ans") == 0);
+}
+
+/* A case that was passed over would make a wrong solution look accepted. */
+static int refuse_strays(const char *folder, struct error *err)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_part_of_case, versionsort), result = 0;
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        auto_free char *input = xasprintf("%s/%.*s" INPUT, folder, (int)(strrchr(name, '.') - name), name);
+        if (result == 0 && access(input, F_OK) < 0)
+            result = error_set(err, ERR_INVALID, "%s/%s is in no case, because there is no %s", folder, name, input);
+        free(entries[i]);
+    }
+    free(entries);
+    return result;
+}
+
 json_t *case_files_read(const char *folder, struct strings *names, struct error *err)
 {
+    if (refuse_strays(folder, err) < 0)
+        return NULL;
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_input, versionsort);
     if (count <= 0)

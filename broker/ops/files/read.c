@@ -298,8 +298,8 @@ void files_run_read(struct call *call)
         .reader = file_reader_new(&root, path, files_reach_of(call), self),
         .offset = json_get_integer(call->args, "offset", 0),
         .end = -1,
-        .lines = { json_get_integer(call->args, "start_line", by_line),
-                   json_get_integer(call->args, "lines", INT64_MAX) },
+        .lines = { .first = json_get_integer(call->args, "start_line", by_line),
+                   .most = json_get_integer(call->args, "lines", INT64_MAX) },
     };
     call->state = self;
     call->hooks = &hooks;

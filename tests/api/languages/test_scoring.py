@@ -351,6 +351,11 @@ def test_the_command_line_judges_a_folder_of_cases(server, tmp_path):
     assert judge("--compile-arg=-DN=1")[:2] == (1, [["2", "wrong_answer"], ["10", "wrong_answer"]])
     status, _, said = judge()
     assert (status, "did not compile" in said) == (1, True)
+    for stray in ("3.IN", "4.ans"):
+        (tmp_path / stray).write_text("1")
+        status, _, said = judge()
+        assert (status, f"{stray} is in no case" in said) == (2, True)
+        (tmp_path / stray).unlink()
     (tmp_path / "2.out").unlink()
     status, _, said = judge()
     assert (status, "2.in has no answer" in said) == (2, True)

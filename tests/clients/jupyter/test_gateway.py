@@ -136,7 +136,7 @@ def test_forgotten_attachments_make_way_and_connected_ones_stay(server, sandbox,
     [
         ("POST", KERNELS, b"{", 400, "JSON"),
         ("POST", KERNELS, {"name": "ir"}, 404, "ir"),
-        ("GET", "/jupyter/api/sessions", None, 404, "/api/sessions"),
+        ("GET", "/jupyter/api/terminals", None, 404, "/api/terminals"),
         ("GET", f"{KERNELS}/a.b/channels", None, 400, "WebSocket"),
     ],
 )
