@@ -861,7 +861,11 @@ bool call_has_listener(const struct call *call)
 void call_emit(struct call *call, json_t *event)
 {
     struct sink *sink = flight_of(call)->sink;
-    if (call_has_listener(call))
+    struct error refusal;
+    /* A watch has no end of its own, and must not outlast its key. */
+    if (call->operation->flags & OP_READ_ONLY && principal_check_standing(call->principal, &refusal) < 0)
+        call_cancel(call);
+    else if (call_has_listener(call))
         sink->event(sink, event);
     json_decref(event);
 }

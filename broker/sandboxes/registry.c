@@ -14,13 +14,16 @@
 #include "broker/store/store.h"
 #include "sandbox/egress/egress.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <malloc.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define YEAR_S (365 * 86400)
 #define RETRY_AFTER_S 1
 #define LULL_MS 1000
+#define SPARE_DESCRIPTORS 512
 
 static const struct field language_field = { .type = FIELD_STRING, .min = 1, .max = 64 };
 
@@ -208,6 +211,14 @@ static int64_t available_memory_mb(void)
     return line ? strtoll(line + strlen(label), NULL, 10) / 1024 : INT64_MAX;
 }
 
+/* The last of them are kept for saving and serving the sandboxes that there are. Linux hands out the lowest first. */
+static bool is_short_of_descriptors(void)
+{
+    long limit = sysconf(_SC_OPEN_MAX);
+    auto_fd int lowest_free = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    return lowest_free < 0 ? errno == EMFILE : lowest_free >= limit - MIN(limit / 4, SPARE_DESCRIPTORS);
+}
+
 static int check_capacity(const struct registry *self, struct error *err)
 {
     int64_t most = json_get_integer(self->settings, "max", 0);
@@ -220,6 +231,9 @@ static int check_capacity(const struct registry *self, struct error *err)
     else if (available_memory_mb() < least_mb)
         error_set_code(err, ERR_UNAVAILABLE, "broker_full", "the host has under %" PRId64 " MB of memory left",
                        least_mb);
+    else if (is_short_of_descriptors())
+        error_set_code(err, ERR_UNAVAILABLE, "broker_full", "the broker is near its limit of %ld open files",
+                       sysconf(_SC_OPEN_MAX));
     else
         return 0;
     err->retry_after_s = RETRY_AFTER_S;

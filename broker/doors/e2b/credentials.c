@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "broker/doors/e2b/planes.h"
+#include "broker/http/basic_auth.h"
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>
@@ -85,14 +86,9 @@ static struct principal *check_signature(struct visit *visit, struct error *err)
 
 static int check_user(const struct http_request *request, struct error *err)
 {
-    static const char scheme[] = "Basic ";
-    const char *user = http_query(request, "username"), *header = http_header(request, "Authorization");
-    auto_buffer struct buffer pair = { 0 };
-    if (header && strncmp(header, scheme, strlen(scheme)) == 0 &&
-        base64_decode(&pair, header + strlen(scheme), strlen(header + strlen(scheme))) == 0 && pair.size > 0) {
-        buffer_resize(&pair, strcspn(pair.data, ":"));
-        user = pair.data;
-    }
+    auto_buffer struct buffer name = { 0 };
+    const char *user =
+        basic_auth_read(http_header(request, "Authorization"), &name) ? name.data : http_query(request, "username");
     if (user && *user && strcmp(user, ONLY_USER) != 0)
         return error_set(err, ERR_INVALID,
                          "cellblock has no user \"%.64s\": all runs as \"" ONLY_USER "\", never as root", user);

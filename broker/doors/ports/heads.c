@@ -5,6 +5,7 @@
 #include "broker/broker.h"
 #include "broker/calls/port_address.h"
 #include "broker/doors/ports/cookies.h"
+#include "broker/http/basic_auth.h"
 
 #include <string.h>
 
@@ -72,8 +73,12 @@ static bool holds_api_key(struct broker *broker, const char *name, const char *v
 {
     if (strcasecmp(name, "Authorization") != 0 && strcasecmp(name, "X-API-Key") != 0)
         return false;
-    const char *space = strrchr(value, ' ');
+    auto_buffer struct buffer user = { 0 };
+    const char *password = basic_auth_read(value, &user), *space = strrchr(value, ' ');
     struct error ignored;
+    if (password)
+        return access_authenticate(broker->access, password, &ignored) ||
+               access_authenticate(broker->access, user.data, &ignored);
     return access_authenticate(broker->access, space ? space + 1 : value, &ignored);
 }
 

@@ -1,8 +1,8 @@
 /* SandboxFusion's /run_code, at /sandbox-fusion. Each run is a job. */
-#include "base/encoding.h"
 #include "base/memory.h"
 #include "broker/doors/sandbox_fusion/translate.h"
 #include "broker/doors/visit.h"
+#include "broker/http/basic_auth.h"
 
 #include <string.h>
 #include <strings.h>
@@ -37,14 +37,10 @@ static void ping(struct visit *visit)
 /* Its clients take a URL and nothing else, so the key may be that URL's password. */
 static bool admit(struct visit *visit)
 {
-    static const char scheme[] = "Basic ";
-    const char *key = http_api_key(visit->request), *header = http_header(visit->request, "Authorization");
-    auto_buffer struct buffer pair = { 0 };
-    if (!key && header && strncasecmp(header, scheme, strlen(scheme)) == 0 &&
-        base64_decode(&pair, header + strlen(scheme), strlen(header + strlen(scheme))) == 0) {
-        const char *colon = strchr(buffer_text(&pair), ':');
-        key = colon ? colon + 1 : NULL;
-    }
+    auto_buffer struct buffer user = { 0 };
+    const char *key = http_api_key(visit->request);
+    if (!key)
+        key = basic_auth_read(http_header(visit->request, "Authorization"), &user);
     return visit_authenticate(visit, key);
 }
 

@@ -1,3 +1,4 @@
+import base64
 import contextlib
 import hashlib
 import http.client
@@ -112,6 +113,9 @@ def test_the_server_sees_none_of_the_brokers_credentials_and_all_of_its_own(serv
     assert (seen.path, seen.headers["Cookie"]) == ("/p?x=1&y=2", "a=1; b=2")
     assert token not in str(seen) and server.key not in str(seen)
     assert port.seen(headers=port.token | {"Authorization": "Bearer own"}).headers["Authorization"] == "Bearer own"
+    for pair, passes in ((f"x:{server.key}", False), (f"{server.key}:", False), ("me:own", True)):
+        basic = {"Authorization": "Basic " + base64.b64encode(pair.encode()).decode()}
+        assert ("Authorization" in port.seen(headers=port.token | basic).headers) == passes
 
 
 def test_a_link_becomes_a_cookie_that_only_the_ports_own_pages_can_use(port):

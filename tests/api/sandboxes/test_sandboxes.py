@@ -1,8 +1,11 @@
+import json
 import re
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import harness
 from harness import Sandbox, wait_until
 
 # One write, so that a cell which is killed once it has printed has printed the whole line.
@@ -178,6 +181,18 @@ def test_a_full_broker_refuses_until_there_is_room(serve):
         refusal = server.refusal("POST", "/v1/sandboxes", {})
         assert (refusal.status, refusal.code) == (503, "broker_full")
     assert server.create().description.state == "running"
+
+
+def test_a_broker_short_of_descriptors_refuses_new_sandboxes_and_serves_the_rest(serve):
+    server = serve(config={"sandboxes": {"pool": 0}, "kernel": {"preload": []}})
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (240, 240))
+    sandboxes = []
+    while (answer := server.request("POST", "/v1/sandboxes", {}))[0] == 201:
+        sandboxes.append(harness.Sandbox(server, json.loads(answer[1])["sandbox_id"]))
+        assert sandboxes[-1].run("kept = 42").error is None
+    assert answer[0] == 503 and b"limit of 240 open files" in answer[1]
+    sandboxes[0].post("sleep")
+    assert sandboxes[-1].run("kept").text == "42"
 
 
 def test_a_host_short_of_memory_gets_no_new_sandbox(serve):

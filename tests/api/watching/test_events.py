@@ -162,3 +162,17 @@ def test_a_flood_reaches_a_watcher_cut_short(server, sandbox):
 def test_watching_keeps_no_sandbox_awake(server):
     with server.sandbox(sleep_s=0.2) as sandbox, watch(server, f"{sandbox.path}/contexts/python/cells"):
         wait_until(lambda: server.call("GET", sandbox.path).state == "sleeping")
+
+
+def test_a_revoked_key_hears_no_more(server, sandbox):
+    made = server.call("POST", "/v1/keys", {"admin": True})
+    sandbox.run("1")
+    watcher, cells = server.with_key(made.key), f"{sandbox.path}/contexts/python/cells"
+    with (
+        watcher.open("GET", "/v1/events", headers=LINES) as events,
+        watcher.open("GET", cells, headers=LINES) as history,
+    ):
+        assert events.readline() and history.readline()
+        server.call("DELETE", f"/v1/keys/{made.key_id}")
+        ran = sandbox.run("print('afterwards')")
+        assert ran.run_id.encode() not in events.read() and b"afterwards" not in history.read()
