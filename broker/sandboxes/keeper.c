@@ -328,6 +328,9 @@ int keeper_resume(struct keeper *self, const char *context_id, const json_t *set
     struct resumption from = { .record = json_object_get(saved, "record"),
                                .cause = cause,
                                .outdated = !saved || json_get_bool(saved, "outdated") };
+    /* Or the next commit would hold a context with nothing to lose. */
+    if (!saved)
+        keeper_disown(self, context_id);
     if (from.record || from.outdated)
         context_resume(context, &from, NULL, NULL);
     json_object_set_new(self->committed, context_id, json_integer(context_saved_count(context)));

@@ -1,4 +1,5 @@
 import random
+import shutil
 
 import pytest
 from api.lasting.kills import kill_during_saves
@@ -87,3 +88,29 @@ def test_a_sleeper_follows_the_operators_changes(start):
 def test_kills_during_saves_leave_no_wrong_value(tmp_path):
     tmp_path.chmod(0o711)
     assert sum(kill_during_saves(harness.BINARY, tmp_path / "state", 4, random.Random(13)).values()) == 4
+
+
+def test_a_context_that_two_kills_catch_before_its_first_save_owns_up_both_times(start):
+    """It is never quiet, so it is never saved. Only the second broker lives to commit the rest."""
+    busy = "kept = 1; print('on', flush=True); import time; time.sleep(600)"
+    first = start()
+    sandbox = first.create()
+    sandbox.start(code=busy)
+    sandbox.server.call("PATCH", sandbox.path, {"metadata": {"written": "with its contexts"}})
+    stop(first, "kill")
+    for folder in saved_folders(first, sandbox):
+        shutil.rmtree(folder)
+
+    second = start()
+    sandbox = on(second, sandbox)
+    told = sandbox.start(
+        code="import os, time; kept = 1; print('on', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    )
+    sandbox.post("run", code=busy, background=True)
+    sandbox.put("go", b"")
+    assert sandbox.finish(told).state_lost
+    harness.wait_until(lambda: any((folder / "manifest").exists() for folder in saved_folders(second, sandbox)))
+    stop(second, "kill")
+
+    reply = on(start(), sandbox).run("'kept' in globals()")
+    assert (reply.text, reply.state_lost, "variables_lost" in reply.notice_codes) == ("False", True, True)
