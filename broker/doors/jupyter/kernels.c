@@ -16,8 +16,8 @@ struct start {
 };
 
 struct listing {
-    json_t *ids, *models;
-    size_t next;
+    json_t *kernels; /* By attachment. Null for another key's, and for one that could not be described. */
+    char asked[ATTACHMENT_ID_SIZE];
     kernel_model_fn *add;
 };
 
@@ -144,58 +144,52 @@ void kernels_start(struct visit *visit, const char *spec_name, kernel_fn *starte
 static void listing_free(void *state)
 {
     auto_free struct listing *self = state;
-    json_decref(self->ids);
-    json_decref(self->models);
-}
-
-/* NULL if it has gone meanwhile, or is another key's. */
-static const struct attachment *next_listed(const struct visit *visit)
-{
-    const struct listing *self = visit->state;
-    return attachments_find(visit->shared, visit->chain.principal,
-                            json_string_value(json_array_get(self->ids, self->next)));
+    json_decref(self->kernels);
 }
 
 static void list_next(struct visit *visit);
 
 static void on_listed(struct visit *visit, const json_t *kernel)
 {
-    struct listing *self = visit->state;
-    const struct attachment *attachment = next_listed(visit);
-    if (attachment && kernel)
-        self->add(self->models, attachment, kernel);
-    self->next++;
+    const struct listing *self = visit->state;
+    json_object_set_new(self->kernels, self->asked, json_deep_copy(kernel));
     list_next(visit);
 }
 
 static void on_unlisted(struct visit *visit, const struct error *err)
 {
     (void)err;
-    on_listed(visit, NULL);
+    list_next(visit);
 }
 
+/* The answer is of one moment. A frontend drops a session that a list lacks, as when it has just changed its kernel. */
 static void list_next(struct visit *visit)
 {
+    const struct attachments *attachments = visit->shared;
     struct listing *self = visit->state;
-    for (; self->next < json_array_size(self->ids); self->next++) {
-        const struct attachment *attachment = next_listed(visit);
-        if (attachment) {
+    list_each (attachment, &attachments->all, struct attachment, link) {
+        if (json_object_get(self->kernels, attachment->id))
+            continue;
+        json_object_set_new(self->kernels, attachment->id, json_null());
+        if (attachments_find(attachments, visit->chain.principal, attachment->id)) {
+            memcpy(self->asked, attachment->id, sizeof(self->asked));
             visit_call(visit, "describe_kernel", hub_args(attachment->hub),
                        (struct step){ on_listed, .failed = on_unlisted });
             return;
         }
     }
-    http_reply_json(visit->request, 200, self->models);
+    json_auto_t *models = json_array();
+    list_each (attachment, &attachments->all, struct attachment, link)
+        if (json_is_object(json_object_get(self->kernels, attachment->id)))
+            self->add(models, attachment, json_object_get(self->kernels, attachment->id));
+    http_reply_json(visit->request, 200, models);
 }
 
 void kernels_list(struct visit *visit, kernel_model_fn *add)
 {
-    const struct attachments *attachments = visit->shared;
     struct listing *self = visit->state = xnew(struct listing);
-    *self = (struct listing){ json_array(), json_array(), .add = add };
+    *self = (struct listing){ .kernels = json_object(), .add = add };
     visit->free_state = listing_free;
-    list_each (attachment, &attachments->all, struct attachment, link)
-        json_array_append_new(self->ids, json_string(attachment->id));
     list_next(visit);
 }
 

@@ -96,7 +96,7 @@ def test_a_context_that_two_kills_catch_before_its_first_save_owns_up_both_times
     first = start()
     sandbox = first.create()
     sandbox.start(code=busy)
-    sandbox.server.call("PATCH", sandbox.path, {"metadata": {"written": "with its contexts"}})
+    sandbox.exec("true")  # Its receipt is written after the list of contexts.
     stop(first, "kill")
     for folder in saved_folders(first, sandbox):
         shutil.rmtree(folder)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
@@ -252,3 +253,18 @@ def test_a_session_is_its_keys_own_and_its_kernel_goes_with_the_last(server):
     assert moved.kernel["id"] != first.kernel["id"] and sandbox.run("1").text == "1"
     owner.call("DELETE", f"/api/sessions/{second.id}")
     assert owner.call("GET", sandbox.path).state == "ended"
+
+
+def test_a_session_is_listed_once_at_every_moment_of_a_change_of_kernel(server):
+    owner = new_key(server)
+    with owner.sandbox() as sandbox, ThreadPoolExecutor(4) as pool:
+        sandbox.run("1")
+        kernel = {"kernel": {"name": f"{sandbox.id}.python"}}
+        session = owner.call("POST", "/api/sessions", {"path": "moving.ipynb"} | kernel)
+        for _ in range(8):  # They make a listing take longer.
+            owner.call("POST", "/api/kernels", kernel["kernel"])
+        for _ in range(30):
+            change = pool.submit(owner.call, "PATCH", f"/api/sessions/{session.id}", kernel)
+            for listed in pool.map(lambda _: owner.request("GET", "/api/sessions")[1], range(6)):
+                assert [each["id"] for each in json.loads(listed)] == [session.id]
+            change.result()
