@@ -375,7 +375,8 @@ static void nudge(void *arg)
 {
     struct turn_queue *self = arg;
     if (self->nudge.left > 0) {
-        self->nudge.left--;
+        /* One that comes before the kernel has begun is lost, however late that is. Only a kill keeps to its time. */
+        self->nudge.left -= self->nudge.kill_cause || self->trip.begun || !self->trip.request;
         if (self->trip.request && !self->trip.reply) {
             if (self->running->interrupts++ == 0)
                 self->running->first_interrupt_ms = clock_monotonic_ms();

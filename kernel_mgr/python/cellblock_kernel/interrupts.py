@@ -9,6 +9,7 @@ from collections.abc import Callable
 from threading import get_ident
 from time import monotonic  # Bound early: tests that the user runs may mock it.
 from types import FrameType
+from typing import NoReturn
 
 # The broker repeats the signal until the call ends. Clean-up code gets this long before the next one counts.
 GRACE_S = 0.4
@@ -19,17 +20,25 @@ _main_thread = get_ident()
 _allowed = False
 _deferring = 0
 _pending = False
+_missed = False  # It came during the kernel's own work.
 _raised_at = 0.0
 
 
 def _on_signal(_number: int, _frame: FrameType | None) -> None:
-    global _pending, _raised_at
-    if not _allowed or monotonic() - _raised_at < GRACE_S:
+    global _missed, _pending
+    if monotonic() - _raised_at < GRACE_S:
         return
-    if _deferring:
+    if not _allowed:
+        _missed = True
+    elif _deferring:
         _pending = True
-        return
-    _raised_at = monotonic()
+    else:
+        _raise()
+
+
+def _raise() -> NoReturn:
+    global _missed, _raised_at
+    _missed, _raised_at = False, monotonic()
     if before_raising is not None:
         before_raising()
     raise KeyboardInterrupt
@@ -48,27 +57,30 @@ def interrupt_process_group() -> None:
         os.kill(os.getpid(), signal.SIGINT)
 
 
-class Allowed:
-    """Within this block, the signal interrupts."""
+class Expected:
+    """One request. Earlier signals are forgotten, and new ones interrupt only where a block within says so."""
 
     def __enter__(self) -> None:
-        global _allowed, _pending, _raised_at
+        global _allowed, _missed, _pending, _raised_at
         install()
-        _allowed, _pending, _raised_at = True, False, 0.0
+        _allowed, _missed, _pending, _raised_at = False, False, False, 0.0
 
     def __exit__(self, *_error: object) -> None:
         global _allowed
         _allowed = False
 
 
-def forbid() -> None:
-    """The user's statements are over, and what is left of `Allowed` is the kernel's own work."""
-    global _allowed
-    _allowed = False
+class Allowed(Expected):
+    """Within this block, the signal interrupts."""
+
+    def __enter__(self) -> None:
+        global _allowed
+        super().__enter__()
+        _allowed = True
 
 
 class Resumed:
-    """Within this block, the signal interrupts even after `forbid`: for late work that may take long."""
+    """Within `Expected`: work that may take long, or that calls the user's functions."""
 
     def __enter__(self) -> None:
         global _allowed
@@ -77,6 +89,15 @@ class Resumed:
     def __exit__(self, *_error: object) -> None:
         global _allowed
         _allowed = self._before
+
+
+class Statement(Resumed):
+    """One of the user's statements. It does not begin if the signal has come during the work that leads up to it."""
+
+    def __enter__(self) -> None:
+        if _missed:
+            _raise()
+        super().__enter__()
 
 
 class Deferred:

@@ -150,7 +150,7 @@ class Kernel(IPythonKernel):
             self.publish("execute_input", {"code": content["code"], "execution_count": shell.execution_count}, request)
         expressions = {}
         try:
-            with self._surroundings(content), self._tracing(content), interrupts.Allowed():
+            with interrupts.Expected(), self._surroundings(content), self._tracing(content):
                 if content["code"]:
                     shell.run_source(content["code"], not silent and content.get("store_history", True), silent)
                 if shell.failure is None and content.get("user_expressions"):

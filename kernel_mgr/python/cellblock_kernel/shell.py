@@ -69,8 +69,6 @@ class Shell(ZMQInteractiveShell):
         self.fresh_imports = FreshImports()
         self._cell_labels: dict[str, str] = {}
         self._cell_label = ""
-        self._depth = 0
-        self._in_request = False
         self._cell_awaits = self._may_await = False
         self.keepkernel_on_exit = True
         self.builtin_trap.auto_builtins.update(exit=_exit, quit=_exit)
@@ -104,19 +102,13 @@ class Shell(ZMQInteractiveShell):
         is_file = bool(self.options and self.options.get("filename"))
         ending = script_end.finishing() if is_file else contextlib.nullcontext()
         with self.display_formatter.showing_saved_images(), ending:
-            self._in_request = True
-            try:
-                self.run_cell(source, store_history=store_history, silent=silent)
-            finally:
-                self._in_request = False
+            self.run_cell(source, store_history=store_history, silent=silent)
 
     def run_cell(self, *arguments: Any, **options: Any) -> Any:
         """A magic, such as `%%capture`, may run a cell within a cell."""
-        self._depth += 1
         try:
             return super().run_cell(*arguments, **options)
         finally:
-            self._depth -= 1
             plots.end_cell(self)
 
     def end_cell(self) -> None:
@@ -142,10 +134,20 @@ class Shell(ZMQInteractiveShell):
         if syntax.is_plain(raw_cell) and not self.input_transformers_post:
             # Spares the cell a pass through a tokenizer written in Python. One line may still be a bare `ls`.
             cell = raw_cell.rstrip("\n")
-            return (self.prefilter_manager.prefilter_lines(cell) if self._may_be_command(cell) else cell) + "\n"
-        cell = super().transform_cell(raw_cell)
+            if not self._may_be_command(cell):
+                return cell + "\n"
+            with interrupts.Resumed():
+                return self.prefilter_manager.prefilter_lines(cell) + "\n"
+        with interrupts.Resumed():
+            cell = super().transform_cell(raw_cell)
         syntax.refuse_late_cell_magic(cell)
         return cell
+
+    def transform_ast(self, node: ast.Module) -> ast.Module:
+        if not self.ast_transformers:
+            return node
+        with interrupts.Resumed():
+            return super().transform_ast(node)
 
     def _may_be_command(self, cell: str) -> bool:
         if "\n" in cell:
@@ -165,15 +167,7 @@ class Shell(ZMQInteractiveShell):
         self._cell_awaits = self._may_await and any(map(_awaits, nodelist))
         if refusal := allow_list.first_refusal(nodelist):
             return self._fail(refusal, options.get("result"))
-        try:
-            return await super().run_ast_nodes(nodelist, cell_name, *arguments, **options)
-        finally:
-            if self._is_outermost():
-                interrupts.forbid()
-
-    def _is_outermost(self) -> bool:
-        """Not so for a cell that a magic or a widget's callback runs."""
-        return self._depth == 1 and self._in_request
+        return await super().run_ast_nodes(nodelist, cell_name, *arguments, **options)
 
     async def run_code(self, code_obj: CodeType, result: Any = None, *, async_: bool = False) -> bool:
         """Runs one top-level statement. True ends the cell."""
@@ -181,9 +175,10 @@ class Shell(ZMQInteractiveShell):
         try:
             with self.fresh_imports.around(code_obj, self.user_ns):
                 if async_:
-                    self.event_loop.run(eval(code_obj, self.user_global_ns, self.user_ns))
+                    with interrupts.Statement():
+                        self.event_loop.run(eval(code_obj, self.user_global_ns, self.user_ns))
                 else:
-                    with self._loop_for(code_obj):
+                    with self._loop_for(code_obj), interrupts.Statement():
                         exec(code_obj, self.user_global_ns, self.user_ns)
         except SystemExit as error:
             return error.code is None or (isinstance(error.code, int) and error.code == 0) or self._fail(error, result)

@@ -104,6 +104,51 @@ def test_an_interrupt_just_after_the_last_statement_changes_nothing(sandbox):
     assert sandbox.run("sys.setprofile(None); len(sent) > 2").text == "True"
 
 
+STRIKE_EVER_LATER = """
+import itertools, os, signal, sys
+kernel, points, struck = get_ipython().kernel, itertools.count(), []
+def answer(route, request, usual=kernel.answer):
+    steps = iter(range(next(points)))
+    def step(frame, event, _):
+        if event in ('call', 'c_return') and next(steps, None) is None:
+            sys.setprofile(None)
+            struck.append(1)
+            os.kill(os.getpid(), signal.SIGINT)
+    struck.clear()
+    sys.setprofile(step)
+    try:
+        usual(route, request)
+    finally:
+        sys.setprofile(None)
+    print('struck' if struck else 'spared')
+kernel.answer = answer
+"""
+
+
+def test_an_interrupt_at_any_point_of_a_cell_leaves_the_kernel_sound(sandbox):
+    counts, outcomes = [sandbox.run(STRIKE_EVER_LATER).execution_count], set()
+    while (reply := sandbox.run("kept = 1\nkept + 1", timeout_s=20)).stdout == "struck\n":
+        outcomes.add(reply.error["name"] if reply.error else reply.text)
+        counts.append(reply.execution_count)
+    assert (reply.stdout, reply.text) == ("spared\n", "2")
+    assert outcomes == {"KeyboardInterrupt", "2"}
+    assert len(counts) > 100
+    assert counts == list(range(1, len(counts) + 1))
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "input_transformers_post.append(lambda lines: time.sleep(600))",
+        "ast_transformers.append(types.SimpleNamespace(visit=lambda tree: time.sleep(600)))",
+    ],
+)
+def test_a_deadline_reaches_a_transformer_before_the_cell(sandbox, hook):
+    sandbox.run(f"import time, types; get_ipython().{hook}")
+    reply = sandbox.run("1", timeout_s=0.7)
+    assert (reply.timed_out, reply.state_lost) == (True, False)
+
+
 def test_a_deadline_reaches_a_callback_after_the_cell(sandbox):
     sandbox.run("import time")
     reply = sandbox.run("get_ipython().events.register('post_execute', lambda: time.sleep(600))", timeout_s=0.7)
