@@ -23,6 +23,11 @@ static size_t count_pool(const struct broker *self)
     return registry_pool_count(self->registry);
 }
 
+static size_t count_habits(const struct broker *self)
+{
+    return registry_habit_count(self->registry);
+}
+
 static size_t saved_figure(const struct broker *self, enum storage_figure figure)
 {
     return (size_t)storage_figure(snapshots_storage(self->snapshots), figure);
@@ -95,6 +100,7 @@ const struct gauge broker_gauges[] = {
     { "sandboxes", "Live sandboxes.", count_sandboxes },
     { "sleeping_sandboxes", "Sandboxes that are asleep.", count_sleeping },
     { "pool_sandboxes", "Sandboxes ready in the pool.", count_pool },
+    { "pool_keys", "Keys that have a further sandbox ready, with their other languages.", count_habits },
     { "saved_bytes", "Saves and snapshots on disk, with shared data counted once.", count_saved_bytes },
     { "saved_written_bytes_total", "Bytes written for saves and snapshots.", count_written_bytes },
     { "saved_refusals_total", "Writes of saved data that a quota or the disk refused.", count_refused_writes },

@@ -64,8 +64,11 @@ class Broker:
     def create(self, **options: Any) -> Sandbox:
         return Sandbox(self, "/v1/sandboxes/" + self.call("POST", "/v1/sandboxes", options)["sandbox_id"])
 
+    def await_gauge(self, name: str, value: int) -> None:
+        wait_until(lambda: f"\ncellblock_{name} {value}\n".encode() in self.open("GET", "/metrics").read())
+
     def await_pool(self, size: int) -> None:
-        wait_until(lambda: f"pool_sandboxes {size}\n".encode() in self.open("GET", "/metrics").read())
+        self.await_gauge("pool_sandboxes", size)
 
 
 class Sandbox:

@@ -3,6 +3,7 @@
 #include "broker/cli/commands/flags.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,6 +73,8 @@ int main(int argc, char **argv)
 {
     fill_standard_descriptors();
     signal(SIGPIPE, SIG_IGN);
+    /* By default each thread gets a heap, and each heap keeps the most that it ever needed. */
+    mallopt(M_ARENA_MAX, 2);
     int code = dispatch(argc - 1, argv + 1);
     if (fflush(stdout) != 0 && errno != EPIPE) {
         perror("cellblock: write to stdout");

@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "broker/languages/languages.h"
+#include "broker/sandboxes/registry.h"
 #include "kernel_mgr/context/context.h"
 
 #include <string.h>
@@ -64,8 +65,13 @@ static struct context *make_for_run(struct sandbox *sandbox, const char *context
     auto_buffer struct buffer others = { 0 }, notice = { 0 };
     list_ids(sandbox, &others);
     struct context *context = sandbox_new_context(sandbox, context_id, language, NULL, err);
-    if (!context || (others.size == 0 && strcmp(context_id, context_info(context).language) == 0))
+    if (!context)
+        return NULL;
+    if (others.size == 0 && strcmp(context_id, context_info(context).language) == 0) {
+        if (strcmp(context_id, PYTHON) != 0)
+            registry_note_first_language(sandbox->broker->registry, sandbox, context_id);
         return context;
+    }
     buffer_printf(&notice, "Started a new context, %s, with no variables.", context_id);
     if (others.size)
         buffer_printf(&notice, " It shares files, not variables, with: %s.", others.data);

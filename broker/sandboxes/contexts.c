@@ -226,14 +226,13 @@ void sandbox_stand_by(struct sandbox *self, bool stands_by)
 void sandbox_adapt_spare(struct sandbox *self)
 {
     const struct sandbox_record *record = &self->record;
-    bool moved = strcmp(record->home, SANDBOX_WORKSPACE) != 0;
-    if (!moved && json_object_size(record->env) == 0)
+    if (record_suits_ready_kernels(record))
         return;
     sandbox_end_other_spares(self);
     if (!self->contexts->spare)
         return;
     json_auto_t *env = env_of_sandbox(record, self->profile);
-    context_set_env(self->contexts->spare, env, moved ? record->home : NULL);
+    context_set_env(self->contexts->spare, env, strcmp(record->home, SANDBOX_WORKSPACE) != 0 ? record->home : NULL);
 }
 
 void sandbox_start_other_spare(struct sandbox *self, const struct kernel_spec *kernel, context_done_fn *started,

@@ -284,3 +284,8 @@ char *record_folder(const struct sandbox_record *self, const char *cwd)
 {
     return cwd && *cwd != '/' ? xasprintf("%s/%s", self->home, cwd) : xstrdup(cwd ? cwd : self->home);
 }
+
+bool record_suits_ready_kernels(const struct sandbox_record *self)
+{
+    return strcmp(self->home, SANDBOX_WORKSPACE) == 0 && json_object_size(self->env) == 0;
+}

@@ -55,3 +55,5 @@ json_t *record_fork_args(const struct sandbox_record *self, const struct profile
 
 /* The absolute form of `cwd`, which may be NULL for the home. A new string. */
 char *record_folder(const struct sandbox_record *self, const char *cwd);
+/* Whether its kernels start with the folder and the variables that they have in a pool. */
+bool record_suits_ready_kernels(const struct sandbox_record *self);

@@ -9,6 +9,7 @@
 #include "broker/access/access.h"
 #include "broker/environments/environments.h"
 #include "broker/metrics/metrics.h"
+#include "broker/sandboxes/habits.h"
 #include "broker/sandboxes/keeper.h"
 #include "broker/sandboxes/pool.h"
 #include "broker/store/store.h"
@@ -22,7 +23,7 @@
 
 #define YEAR_S (365 * 86400)
 #define RETRY_AFTER_S 1
-#define LULL_MS 1000
+#define TRIM_DELAY_MS 2000
 #define SPARE_DESCRIPTORS 512
 
 static const struct field language_field = { .type = FIELD_STRING, .min = 1, .max = 64 };
@@ -33,6 +34,8 @@ const struct field registry_settings[] = {
     { "pool", FIELD_INTEGER, .max = 256, .fallback = "4", .help = "Sandboxes kept ready, with a started kernel." },
     { "pool_languages", FIELD_ARRAY, .item = &language_field, .max = 8, .fallback = "[]",
       .help = "Languages besides Python whose kernels each pooled sandbox starts in advance." },
+    { "pool_keys", FIELD_INTEGER, .max = 256, .fallback = "4",
+      .help = "How many keys at a time get one more ready sandbox, with the languages that they have lately used." },
     { "idle_s", FIELD_NUMBER, .max = YEAR_S,
       .help = "If set, idle sandboxes end after this long instead of sleeping; 0 means never. Without it, one that is "
               "not durable ends after an idle hour. The default sandbox of `cellblock mcp` has none." },
@@ -70,7 +73,9 @@ struct registry {
     int64_t reserved;
     size_t sleeping;
     struct pool *pool;
-    struct timer *lull; /* Fires once sandboxes have stopped ending. */
+    struct habits *habits;
+    struct timer *trim;
+    bool is_trim_due;
     event_fn *awake;
     void *awake_arg;
 };
@@ -91,9 +96,19 @@ static void return_free_memory(void *arg)
     malloc_trim(0);
 }
 
-static void on_lull(void *loop)
+static void on_trim(void *arg)
 {
-    pool_run(loop, return_free_memory, NULL, NULL);
+    struct registry *self = arg;
+    self->is_trim_due = false;
+    pool_run(self->broker->loop, return_free_memory, NULL, NULL);
+}
+
+/* Never put off, since on a busy server sandboxes do not stop ending. */
+static void trim_soon(struct registry *self)
+{
+    if (!self->is_trim_due)
+        timer_start(self->trim, TRIM_DELAY_MS);
+    self->is_trim_due = true;
 }
 
 struct registry *registry_new(struct broker *broker, json_t *default_args)
@@ -102,7 +117,8 @@ struct registry *registry_new(struct broker *broker, json_t *default_args)
     self->broker = broker;
     self->settings = json_object_get(broker->config, "sandboxes");
     self->default_args = json_incref(default_args);
-    self->lull = timer_new(broker->loop, on_lull, broker->loop);
+    self->habits = habits_new(broker);
+    self->trim = timer_new(broker->loop, on_trim, self);
     list_init(&self->entries);
     return self;
 }
@@ -113,8 +129,20 @@ void registry_warm(struct registry *self, size_t pool_size)
     const struct profile *standard = profiles_choose(self->broker->profiles, NULL, NULL, &err);
     if (!self->pool)
         self->pool = pool_new(self->broker);
-    pool_set_kind(self->pool, standard, json_object_get(self->settings, "pool_languages"));
+    const json_t *languages = json_object_get(self->settings, "pool_languages");
+    pool_set_kind(self->pool, standard, languages);
     pool_resize(self->pool, pool_size);
+    int64_t keys = pool_size > 0 ? json_get_integer(self->settings, "pool_keys", 0) : 0;
+    habits_configure(self->habits, standard, languages, (size_t)keys);
+}
+
+void registry_note_first_language(struct registry *self, const struct sandbox *sandbox, const char *language)
+{
+    const struct sandbox_record *record = &sandbox->record;
+    /* A key makes its `default` sandbox too seldom to be worth it. */
+    if (self->pool && pool_fits(self->pool, sandbox->profile, record) && record_suits_ready_kernels(record) &&
+        !record->is_default)
+        habits_note(self->habits, record->key_id, language);
 }
 
 void registry_on_awake(struct registry *self, event_fn *awake, void *arg)
@@ -133,6 +161,12 @@ void registry_empty_pool(struct registry *self)
 {
     if (self->pool)
         pool_resize(self->pool, 0);
+    habits_stop(self->habits);
+}
+
+size_t registry_habit_count(const struct registry *self)
+{
+    return habits_ready_count(self->habits);
 }
 
 size_t registry_pool_count(const struct registry *self)
@@ -176,7 +210,8 @@ void registry_destroy(struct registry **pointer)
     auto_free struct registry *self = take_ptr(pointer);
     if (!self)
         return;
-    timer_destroy(&self->lull);
+    timer_destroy(&self->trim);
+    habits_destroy(&self->habits);
     pool_destroy(&self->pool);
     map_free(&self->by_id, NULL);
     map_free(&self->accounts, account_free);
@@ -317,7 +352,7 @@ static void on_sandbox_changed(struct sandbox_observer *observer, struct sandbox
         entry->is_awake = false;
         count_sleeper(self, sandbox, 1);
         registry_unreserve(self, sandbox->owner, &entry->reserved);
-        timer_start(self->lull, LULL_MS);
+        trim_soon(self);
     }
     if (sandbox->state != SANDBOX_ENDED)
         return;
@@ -414,16 +449,20 @@ int registry_recall(struct registry *self, struct error *err)
         take_up(self, stored);
     }
     snapshots_find_sandboxes(self->broker->snapshots, on_save_found, self);
-    timer_start(self->lull, 0);
+    timer_start(self->trim, 0);
     return 0;
 }
 
+/* A sandbox that is not new, but wakes, takes only the jail. */
 static struct sandbox *take_from_pool(struct registry *self, const struct profile *profile,
-                                      const struct sandbox_record *record, struct sandbox *(*take)(struct pool *))
+                                      const struct sandbox_record *record, bool is_new)
 {
     if (!self->pool || !pool_fits(self->pool, profile, record))
         return NULL;
-    struct sandbox *sandbox = take(self->pool);
+    struct sandbox *sandbox =
+        is_new && record_suits_ready_kernels(record) ? habits_take(self->habits, record->key_id) : NULL;
+    if (!sandbox)
+        sandbox = is_new ? pool_take(self->pool) : pool_take_ready(self->pool);
     metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");
     return sandbox;
 }
@@ -432,7 +471,7 @@ static int fill(struct registry *self, struct sandbox *sandbox, const struct ori
 {
     /* A proxy logs under the id that it was made with. */
     struct sandbox *donor =
-        sandbox->record.network ? NULL : take_from_pool(self, sandbox->profile, &sandbox->record, pool_take_ready);
+        sandbox->record.network ? NULL : take_from_pool(self, sandbox->profile, &sandbox->record, false);
     int result = sleep_wake(sandbox, donor, origin, err);
     sandbox_unref(&donor);
     return result;
@@ -442,7 +481,7 @@ static int fill(struct registry *self, struct sandbox *sandbox, const struct ori
 static struct sandbox *bring_up(struct registry *self, const struct profile *profile, struct principal *owner,
                                 struct sandbox_record *record, const struct origin *origin, struct error *err)
 {
-    struct sandbox *sandbox = origin ? NULL : take_from_pool(self, profile, record, pool_take);
+    struct sandbox *sandbox = origin ? NULL : take_from_pool(self, profile, record, true);
     if (sandbox) {
         sandbox_claim(sandbox, owner, record);
         return sandbox;

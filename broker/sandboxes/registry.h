@@ -20,6 +20,9 @@ void registry_warm(struct registry *self, size_t pool_size);
 void registry_on_awake(struct registry *self, event_fn *awake, void *arg);
 void registry_empty_pool(struct registry *self);
 size_t registry_pool_count(const struct registry *self);
+/* For habits.h: the sandbox's first context is the default one of `language`, which is not Python. */
+void registry_note_first_language(struct registry *self, const struct sandbox *sandbox, const char *language);
+size_t registry_habit_count(const struct registry *self);
 void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail);
 /* For a broker that is stopping. Call the first until it says that every save is done; the second ends what runs. */
 bool registry_flush(struct registry *self);

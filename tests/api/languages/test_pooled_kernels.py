@@ -1,4 +1,4 @@
-"""`sandboxes.pool_languages`: kernels that start before their sandbox is asked for."""
+"""Kernels that start before their sandbox is asked for: by `sandboxes.pool_languages`, or by a key's habit."""
 
 import pytest
 
@@ -12,8 +12,8 @@ BIRTH = {
 KERNEL_COUNT = "grep -la 'bash_cells.p[y]\\|r_kernel.[R]' /proc/[0-9]*/cmdline 2>/dev/null | wc -l"
 
 
-def start(languages):
-    config = {"sandboxes": {"pool": 1, "pool_languages": languages}, "kernel": {"preload": []}}
+def start(languages, **settings):
+    config = {"sandboxes": {"pool": 1, "pool_languages": languages, **settings}, "kernel": {"preload": []}}
     return harness.start_server(config=config)
 
 
@@ -80,3 +80,47 @@ def test_r_is_ready_even_without_its_temporary_folder_and_wakes_with_its_variabl
         await_pool(server)
         reply = sandbox.run("writeLines(format(kept))", language="r")
         assert reply.stdout == "42\n", reply
+
+
+def another_key(server):
+    return server.with_key(server.call("POST", "/v1/keys", {"name": "other"}).key)
+
+
+def await_habits(server, count):
+    harness.wait_until(lambda: f"pool_keys {count}\n".encode() in server.request("GET", "/metrics")[1])
+
+
+def test_a_key_that_has_used_a_language_finds_it_ready_and_no_other_key_does():
+    with start([], pool_keys=1) as server:
+        other = another_key(server)
+        with pooled(server) as sandbox:
+            assert not was_ready(sandbox, "bash")
+        for _ in range(6):
+            await_habits(server, 1)
+            with other.sandbox() as sandbox:
+                assert sandbox.exec(KERNEL_COUNT).stdout == "0\n"
+                assert not was_ready(sandbox, "bash")
+            with server.sandbox(env={"WORD": "given"}) as sandbox:
+                assert sandbox.run("echo $WORD", language="bash").stdout == "given\n"
+            with server.sandbox() as sandbox:
+                assert was_ready(sandbox, "bash")
+                assert sandbox.run("echo ${mine-none}; mine=1", language="bash").stdout == "none\n"
+
+
+def test_a_habit_gains_languages_and_ends_when_its_sandboxes_go_to_other_work():
+    with start([], pool_keys=1) as server:
+        for language in BIRTH:
+            with server.sandbox() as sandbox:
+                assert not was_ready(sandbox, language)
+            await_habits(server, 1)
+        for kernels in "22220":
+            await_habits(server, int(kernels != "0"))
+            with server.sandbox() as sandbox:
+                assert sandbox.exec(KERNEL_COUNT).stdout == f"{kernels}\n"
+                assert sandbox.run("6 * 7").text == "42"
+        other = another_key(server)
+        with other.sandbox() as sandbox:
+            assert not was_ready(sandbox, "bash")
+        await_habits(server, 1)
+        with other.sandbox() as sandbox:
+            assert was_ready(sandbox, "bash")
