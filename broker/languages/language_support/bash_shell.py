@@ -32,7 +32,7 @@ def restore_signals() -> None:
 
 class Shell:
     def __init__(self) -> None:
-        self.folder = f"/tmp/cellblock-bash-{os.urandom(8).hex()}"
+        self.folder = f"/run/cellblock/bash-{os.urandom(8).hex()}"  # /tmp would be saved, and gain one at each wake.
         mark = os.urandom(8).hex()
         self._prompt = re.compile(f"{mark}>".encode())
         self._prompt_or_line = [self._prompt, re.compile(rb"\n")]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 
-from . import heap, notices, plots
+from . import heap, notices, plain_traits, plots
 from .kernel import Kernel
 
 # Python rewrites a function's byte code during its first runs, which a fork would pay for with a page.
@@ -34,7 +33,7 @@ def run(kernel: Kernel) -> None:
     *earlier, last = (code for modules, code in _CELLS if all(name in sys.modules for name in modules))
     _ask(kernel, "kernel_info_request", {})
     _ask(kernel, "execute_request", {"code": earlier[0]})
-    _make_traits_plain(kernel)
+    plain_traits.install(kernel)
     for code in [earlier[0]] * _RUNS_TO_SPECIALIZE + earlier:
         _ask(kernel, "execute_request", {"code": code})
     with heap.noting_pages():
@@ -45,25 +44,6 @@ def run(kernel: Kernel) -> None:
 def _ask(kernel: Kernel, kind: str, content: dict[str, str]) -> None:
     request = {"msg_type": kind, "header": {}, "metadata": {"cellblock": {}}, "content": content}
     kernel.dispatch(kernel.wire.shell, [], request, kernel.answer)
-
-
-def _make_traits_plain(kernel: Kernel) -> None:
-    """Traits are a fifth of a short cell's time. Those that nobody sets up or watches become attributes."""
-    shell = kernel.shell
-    parts = [shell.displayhook, shell.display_pub, shell.display_formatter, shell.display_trap, shell.history_manager]
-    for owner in (kernel, shell, shell.payload_manager, *parts):
-        watched = {"config", "parent", *owner._trait_notifiers, *owner._trait_validators}
-        kind = type(owner)
-        names = [
-            name
-            for name, trait in owner.traits(config=None).items()
-            if name in owner._trait_values and name not in watched and inspect.getattr_static(kind, name) is trait
-        ]
-        if not kind.__module__.startswith(__package__):  # The code may make other instances.
-            owner.__class__ = kind = type(kind.__name__, (kind,), {"__module__": kind.__module__})
-        for name in names:
-            setattr(kind, name, None)
-            vars(owner)[name] = owner._trait_values.pop(name)
 
 
 def _leave_no_trace(kernel: Kernel) -> None:

@@ -372,3 +372,9 @@ def test_the_kernels_are_listed_as_stateful_and_leave_the_workspace_clean(shared
     for name in [*CELLS, "typescript"]:
         assert shared_sandbox.server.call("GET", f"/v1/languages?language={name}").languages[0]["stateful"]
     assert set(shared_sandbox.exec("ls -A").stdout.split()) <= {"twice.ts", ".cache"}
+
+
+def test_a_bash_context_that_sleeps_and_wakes_leaves_nothing_in_tmp(sandbox):
+    sandbox.run("kept=42", language="bash")
+    sandbox.post("sleep")
+    assert sandbox.run("echo $kept; ls -A /tmp", language="bash").stdout == "42\n"

@@ -101,3 +101,10 @@ def test_an_ipykernel_that_does_not_fit_runs_as_stock(serve, tmp_path):
         assert sandbox.run("kept = 1; type(get_ipython()).__name__").text == "'ZMQInteractiveShell'"
         assert server.call("GET", f"{sandbox.path}/contexts/python/variables").variables[0]["name"] == "kept"
     harness.wait_until(lambda: "stock" in server.log())
+
+
+def test_an_observer_of_the_shell_hears_of_changes(sandbox):
+    sandbox.run("counts = []; get_ipython().observe(lambda change: counts.append(change.new), 'execution_count')")
+    sandbox.run("6 * 7")
+    reply = sandbox.run("counts[1] - counts[0], len(counts), _")
+    assert (reply.text, reply.execution_count) == ("(1, 2, 42)", 3)
