@@ -2,6 +2,7 @@ import os
 import signal
 
 from confinement.jail.hosts import named
+
 from harness import wait_until
 
 
