@@ -46,7 +46,7 @@ static void create_context(struct call *call)
     struct error err;
     const char *id = context_id_of(call);
     const char *language = context_language_for(call->sandbox, id, json_get_text(call->args, "language"));
-    struct context *context = sandbox_new_context(call->sandbox, id, language, json_get_text(call->args, "cwd"), &err);
+    struct context *context = context_for_caller(call->sandbox, id, language, json_get_text(call->args, "cwd"), &err);
     if (context)
         context_start(context, on_created, call);
     else

@@ -59,19 +59,25 @@ const char *context_language_for(const struct sandbox *sandbox, const char *cont
     return named && strcmp(named, context_id) == 0 && check_stateful(sandbox, named, &ignored) == 0 ? named : PYTHON;
 }
 
+struct context *context_for_caller(struct sandbox *sandbox, const char *context_id, const char *language,
+                                   const char *cwd, struct error *err)
+{
+    bool is_first = !sandbox_context_at(sandbox, 0, NULL);
+    struct context *context = sandbox_new_context(sandbox, context_id, language, cwd, err);
+    if (context && is_first && !cwd && strcmp(context_id, context_info(context).language) == 0 &&
+        strcmp(context_id, PYTHON) != 0)
+        registry_note_first_language(sandbox->broker->registry, sandbox, context_id);
+    return context;
+}
+
 static struct context *make_for_run(struct sandbox *sandbox, const char *context_id, const char *language,
                                     struct error *err)
 {
     auto_buffer struct buffer others = { 0 }, notice = { 0 };
     list_ids(sandbox, &others);
-    struct context *context = sandbox_new_context(sandbox, context_id, language, NULL, err);
-    if (!context)
-        return NULL;
-    if (others.size == 0 && strcmp(context_id, context_info(context).language) == 0) {
-        if (strcmp(context_id, PYTHON) != 0)
-            registry_note_first_language(sandbox->broker->registry, sandbox, context_id);
+    struct context *context = context_for_caller(sandbox, context_id, language, NULL, err);
+    if (!context || (others.size == 0 && strcmp(context_id, context_info(context).language) == 0))
         return context;
-    }
     buffer_printf(&notice, "Started a new context, %s, with no variables.", context_id);
     if (others.size)
         buffer_printf(&notice, " It shares files, not variables, with: %s.", others.data);

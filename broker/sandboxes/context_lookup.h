@@ -15,3 +15,6 @@ const char *context_language_for(const struct sandbox *sandbox, const char *cont
 /* The context for a run, made on first use; either name may be NULL. A new one's first reply names the others. */
 struct context *context_for_run(struct sandbox *sandbox, const char *context_id, const char *language,
                                 struct error *err);
+/* sandbox_new_context, for a caller who asks for one. Its key's next sandbox may then have that kernel ready. */
+struct context *context_for_caller(struct sandbox *sandbox, const char *context_id, const char *language,
+                                   const char *cwd, struct error *err);

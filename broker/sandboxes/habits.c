@@ -2,6 +2,7 @@
 
 #include "base/events.h"
 #include "base/memory.h"
+#include "broker/languages/languages.h"
 #include "broker/sandboxes/pool.h"
 
 #include <string.h>
@@ -67,10 +68,12 @@ static struct habit *find_room(struct habits *self)
     return habit;
 }
 
-static bool lists(const json_t *languages, const char *language)
+static bool lists(const struct habits *self, const json_t *names, const char *language)
 {
-    for (size_t i = 0; i < json_array_size(languages); i++) {
-        if (strcmp(json_string_value(json_array_get(languages, i)), language) == 0)
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *listed =
+            languages_canonical_name(self->broker->languages, json_string_value(json_array_get(names, i)));
+        if (listed && strcmp(listed, language) == 0)
             return true;
     }
     return false;
@@ -90,13 +93,13 @@ static void add_language(const struct habits *self, struct habit *habit, const c
 void habits_note(struct habits *self, const char *key_id, const char *language)
 {
     struct habit *habit = find(self, key_id);
-    if (lists(self->common_languages, language) || !(habit || (habit = find_room(self))))
+    if (lists(self, self->common_languages, language) || !(habit || (habit = find_room(self))))
         return;
     if (!habit->key_id)
         habit->key_id = xstrdup(key_id);
     habit->taken_since_use = 0;
     timer_start(habit->expiry, FORGET_AFTER_MS);
-    if (!lists(habit->languages, language))
+    if (!lists(self, habit->languages, language))
         add_language(self, habit, language);
 }
 
@@ -125,11 +128,18 @@ struct habits *habits_new(struct broker *broker)
     return self;
 }
 
+void habits_forget(struct habits *self, const char *key_id)
+{
+    list_each (habit, &self->all, struct habit, link) {
+        if (habit->key_id && (!key_id || strcmp(habit->key_id, key_id) == 0))
+            forget(habit);
+    }
+}
+
 void habits_stop(struct habits *self)
 {
     self->max_keys = 0;
-    list_each (habit, &self->all, struct habit, link)
-        forget(habit);
+    habits_forget(self, NULL);
 }
 
 void habits_configure(struct habits *self, const struct profile *profile, const json_t *languages, size_t max_keys)

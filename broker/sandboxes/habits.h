@@ -10,6 +10,8 @@ struct habits *habits_new(struct broker *broker);
 /* Forgets every habit, unless nothing changes. The ready sandboxes have `profile`, and also start the array
  * `languages`, which are no habit, since the common pool has them. With `max_keys` 0, none is learned. */
 void habits_configure(struct habits *self, const struct profile *profile, const json_t *languages, size_t max_keys);
+/* Ends that key's ready sandbox, or with NULL every key's. The second also learns no more. */
+void habits_forget(struct habits *self, const char *key_id);
 void habits_stop(struct habits *self);
 /* As pool_destroy. Call habits_stop first. */
 void habits_destroy(struct habits **self);

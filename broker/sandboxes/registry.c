@@ -136,12 +136,16 @@ void registry_warm(struct registry *self, size_t pool_size)
     habits_configure(self->habits, standard, languages, (size_t)keys);
 }
 
+/* A key makes its `default` sandbox too seldom to be worth it. */
+static bool suits_habit(const struct sandbox_record *record)
+{
+    return record_suits_ready_kernels(record) && !record->is_default;
+}
+
 void registry_note_first_language(struct registry *self, const struct sandbox *sandbox, const char *language)
 {
     const struct sandbox_record *record = &sandbox->record;
-    /* A key makes its `default` sandbox too seldom to be worth it. */
-    if (self->pool && pool_fits(self->pool, sandbox->profile, record) && record_suits_ready_kernels(record) &&
-        !record->is_default)
+    if (self->pool && pool_fits(self->pool, sandbox->profile, record) && suits_habit(record))
         habits_note(self->habits, record->key_id, language);
 }
 
@@ -176,6 +180,7 @@ size_t registry_pool_count(const struct registry *self)
 
 void registry_end_all(struct registry *self, const struct principal *owner, const char *reason, const char *detail)
 {
+    habits_forget(self->habits, owner->key_id);
     list_each (entry, &self->entries, struct entry, link) {
         if (strcmp(entry->sandbox->record.key_id, owner->key_id) == 0)
             sandbox_end(entry->sandbox, reason, detail);
@@ -271,6 +276,8 @@ static int check_capacity(const struct registry *self, struct error *err)
                        sysconf(_SC_OPEN_MAX));
     else
         return 0;
+    /* Their sandboxes are only a guess at what will be asked for. */
+    habits_forget(self->habits, NULL);
     err->retry_after_s = RETRY_AFTER_S;
     return -1;
 }
@@ -459,8 +466,7 @@ static struct sandbox *take_from_pool(struct registry *self, const struct profil
 {
     if (!self->pool || !pool_fits(self->pool, profile, record))
         return NULL;
-    struct sandbox *sandbox =
-        is_new && record_suits_ready_kernels(record) ? habits_take(self->habits, record->key_id) : NULL;
+    struct sandbox *sandbox = is_new && suits_habit(record) ? habits_take(self->habits, record->key_id) : NULL;
     if (!sandbox)
         sandbox = is_new ? pool_take(self->pool) : pool_take_ready(self->pool);
     metrics_count(self->broker->metrics, COUNTER_POOL_REQUESTS, sandbox ? "hit" : "miss");

@@ -79,25 +79,49 @@ class Allowed(Expected):
         _allowed = True
 
 
+def _set_allowed(allowed: bool) -> bool:
+    """Returns what held before. Other threads get no signal, and have no say."""
+    global _allowed
+    before = _allowed
+    if get_ident() == _main_thread:
+        _allowed = allowed
+    return before
+
+
+def _has_missed_one() -> bool:
+    return _missed and _allowed and get_ident() == _main_thread
+
+
 class Resumed:
     """Within `Expected`: work that may take long, or that calls the user's functions."""
 
     def __enter__(self) -> None:
-        global _allowed
-        self._before, _allowed = _allowed, True
+        self._before = _set_allowed(True)
 
     def __exit__(self, *_error: object) -> None:
-        global _allowed
-        _allowed = self._before
+        _set_allowed(self._before)
 
 
 class Statement(Resumed):
     """One of the user's statements. It does not begin if the signal has come during the work that leads up to it."""
 
     def __enter__(self) -> None:
-        if _missed:
+        self._before = _set_allowed(True)
+        if _has_missed_one():
+            _set_allowed(self._before)
             _raise()
-        super().__enter__()
+
+
+class Suspended:
+    """The kernel's own work on a cell, which a statement may have asked for, as `%%capture` does."""
+
+    def __enter__(self) -> None:
+        self._before = _set_allowed(False)
+
+    def __exit__(self, *_error: object) -> None:
+        _set_allowed(self._before)
+        if _has_missed_one():
+            _raise()
 
 
 class Deferred:

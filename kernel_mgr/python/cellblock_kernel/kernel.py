@@ -203,8 +203,9 @@ class Kernel(IPythonKernel):
         while channel.socket.poll(0):  # An answer to a prompt that was interrupted.
             channel.receive()
         channel.send("input_request", {"prompt": prompt, "password": password}, parent["header"], {}, self._route, ())
-        while (received := channel.receive()) is None:
-            pass
+        with interrupts.Resumed():  # A debugger may have stepped out of the user's statement.
+            while (received := channel.receive()) is None:
+                pass
         value = str(received[1]["content"].get("value", ""))
         if value == "\x04":
             raise EOFError

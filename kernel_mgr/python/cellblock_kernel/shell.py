@@ -107,7 +107,8 @@ class Shell(ZMQInteractiveShell):
     def run_cell(self, *arguments: Any, **options: Any) -> Any:
         """A magic, such as `%%capture`, may run a cell within a cell."""
         try:
-            return super().run_cell(*arguments, **options)
+            with interrupts.Suspended():
+                return super().run_cell(*arguments, **options)
         finally:
             plots.end_cell(self)
 
@@ -234,7 +235,8 @@ class Shell(ZMQInteractiveShell):
             packages.explain_failed_import(error)
             self.kernel.publish("error", self.failure, self.get_parent())
         if self.call_pdb and self.options is None:
-            self.debugger(force=True)
+            with interrupts.Resumed():
+                self.debugger(force=True)
         return True
 
     # Where IPython's defaults do not suit.

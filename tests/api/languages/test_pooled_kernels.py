@@ -124,3 +124,17 @@ def test_a_habit_gains_languages_and_ends_when_its_sandboxes_go_to_other_work():
         await_habits(server, 1)
         with other.sandbox() as sandbox:
             assert was_ready(sandbox, "bash")
+
+
+def test_a_habit_ends_with_its_key_and_gives_way_when_the_server_is_full():
+    with start([], max=1) as server:
+        made = server.call("POST", "/v1/keys", {"name": "brief"})
+        server.with_key(made.key).create().post("contexts", context_id="bash", language="bash")
+        await_habits(server, 1)
+        server.call("DELETE", f"/v1/keys/{made.key_id}")
+        await_habits(server, 0)
+        with server.sandbox() as sandbox:
+            assert not was_ready(sandbox, "bash")
+            await_habits(server, 1)
+            assert server.refusal("POST", "/v1/sandboxes", {}).code == "broker_full"
+            await_habits(server, 0)

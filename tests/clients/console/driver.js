@@ -14,21 +14,25 @@ function timeTasks() {
   new PerformanceObserver(note).observe({ type: 'longtask' });
 }
 
+// The page's own. The browser's messages also tell of the frames', and do not always say whose they are.
+function reportBreaches() {
+  if (globalThis !== globalThis.top) return;
+  globalThis.addEventListener('securitypolicyviolation', (event) => console.log(`Breach of ${event.violatedDirective}: ${event.blockedURI}`));
+}
+
 const state = {
   async open(options) {
     await state.context?.close();
     state.context = await browser.newContext({ viewport: { width: 1280, height: 800 }, reducedMotion: 'reduce', ...options });
     state.context.setDefaultTimeout(60_000);
     await state.context.addInitScript(timeTasks);
+    await state.context.addInitScript(reportBreaches);
     state.page = await state.context.newPage();
     state.faults = [];
     state.requests = [];
     state.page.on('pageerror', (error) => state.faults.push(String(error.stack)));
     state.page.on('dialog', (dialog) => (state.faults.push(`a dialog said ${dialog.message()}`), dialog.dismiss()));
-    state.page.on('console', (message) => {
-      const isOurs = !message.location().url.includes('/frame.');
-      if (isOurs && /Content Security|Trusted/.test(message.text())) state.faults.push(message.text());
-    });
+    state.page.on('console', (message) => message.text().startsWith('Breach of') && state.faults.push(message.text()));
     state.page.on('request', (request) => request.frame() === state.page.mainFrame() && state.requests.push(request.url()));
   },
   async popup(steps) {

@@ -80,6 +80,7 @@ def test_markup_runs_nothing_fetches_nothing_and_stays_in_its_frame(browser, ser
     assert (
         page.evaluate(f"fetch('{url}page', {{ mode: 'no-cors' }}).then(() => 'fetched', () => 'stopped')") == "stopped"
     )
+    harness.wait_until(lambda: len(browser.faults) == 2)
     browser.new_page().goto(url)
     assert canary.requests[0] == "/", "the browser could have reached it"
 

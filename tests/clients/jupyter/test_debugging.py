@@ -55,6 +55,16 @@ def test_an_interrupt_at_a_breakpoint_ends_the_cell_and_the_debugger_goes_on(any
     assert any_sandbox.run("scale(1)").text == "3"
 
 
+def test_an_interrupt_reaches_what_is_typed_at_a_post_mortem(sandbox, person):
+    person.run("%pdb on")
+    request = person.start("1 / 0")
+    person.answer(request, "import time; open('begun', 'w').close(); time.sleep(600)")
+    sandbox.exec("until [ -e begun ]; do sleep 0.01; done")
+    sandbox.server.call("POST", f"{person.path}/interrupt")
+    person.answer(request, "quit")
+    assert person.finish(request).ename == "ZeroDivisionError"
+
+
 def test_the_debugger_starts_behind_an_agents_call_that_is_then_killed(sandbox, person):
     task = sandbox.start(code="import time; print('on', flush=True); time.sleep(600)")
     content = {"seq": 0, "type": "request", "command": "initialize", "arguments": {"adapterID": "python"}}

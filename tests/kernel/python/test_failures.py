@@ -125,9 +125,10 @@ kernel.answer = answer
 """
 
 
-def test_an_interrupt_at_any_point_of_a_cell_leaves_the_kernel_sound(sandbox):
+@pytest.mark.parametrize("first", ["kept = 1", "get_ipython().run_cell('kept = 1')"])
+def test_an_interrupt_at_any_point_of_a_cell_leaves_the_kernel_sound(sandbox, first):
     counts, outcomes = [sandbox.run(STRIKE_EVER_LATER).execution_count], set()
-    while (reply := sandbox.run("kept = 1\nkept + 1", timeout_s=20)).stdout == "struck\n":
+    while (reply := sandbox.run(f"{first}\nkept + 1", timeout_s=20)).stdout == "struck\n":
         outcomes.add(reply.error["name"] if reply.error else reply.text)
         counts.append(reply.execution_count)
     assert (reply.stdout, reply.text) == ("spared\n", "2")
@@ -146,6 +147,19 @@ def test_an_interrupt_at_any_point_of_a_cell_leaves_the_kernel_sound(sandbox):
 def test_a_deadline_reaches_a_transformer_before_the_cell(sandbox, hook):
     sandbox.run(f"import time, types; get_ipython().{hook}")
     reply = sandbox.run("1", timeout_s=0.7)
+    assert (reply.timed_out, reply.state_lost) == (True, False)
+
+
+def test_a_cell_that_ends_in_another_thread_does_not_shield_this_one(sandbox):
+    sandbox.run(
+        "import os, threading, time\nend = threading.Event()\n"
+        "def later():\n"
+        "    while not os.path.exists('go'): time.sleep(0.01)\n"
+        "    get_ipython().run_cell(\"open('begun', 'w').close() or end.wait();\")\n"
+        "(thread := threading.Thread(target=later)).start()"
+    )
+    sandbox.exec("touch go; until [ -e begun ]; do sleep 0.01; done")
+    reply = sandbox.run("end.set() or thread.join() or time.sleep(600)", timeout_s=0.7)
     assert (reply.timed_out, reply.state_lost) == (True, False)
 
 
