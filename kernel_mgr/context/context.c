@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define NOTICE_BYTES 4096
+#define MAX_REPLACEMENTS 4
 #define UNUSED_MS 2000
 #define MAX_KERNEL_INFO_BYTES 65536
 
@@ -23,8 +24,9 @@ struct context {
     struct frontends *frontends;
     struct checkpoints checkpoints;
     struct saves *saves;
-    bool stands_by, had_kernel;
-    struct timer *unused; /* Runs from the end of standing by. */
+    bool stands_by;
+    unsigned ends_since_ready; /* Of kernels. All but the first were still starting. */
+    struct timer *unused;      /* Runs from the end of standing by. */
 };
 
 /* What the kernel does */
@@ -46,7 +48,7 @@ static void on_kernel_ready(void *arg)
         silent_run_first(self->queue, self->recipe.spec.init_code);
     saves_note_kernel_ready(self->saves);
     frontends_tell(self->frontends, CONTEXT_KERNEL_READY);
-    self->had_kernel = true;
+    self->ends_since_ready = 0;
 }
 
 static void on_kernel_unblocked(void *arg)
@@ -69,10 +71,9 @@ static void on_kernel_ended(void *arg, bool is_loss)
     const struct turn *running = turn_queue_status(self->queue).running;
     if (!turn_queue_end_reason(self->queue) && !(running && running->spare))
         frontends_tell(self->frontends, CONTEXT_KERNEL_LOST);
-    /* A kernel that could not start is not tried again and again. */
-    if (self->stands_by && self->had_kernel && !turn_queue_end_reason(self->queue))
+    /* A replacement may be killed too, but a kernel that cannot start is not tried for ever. */
+    if (self->stands_by && self->ends_since_ready++ < MAX_REPLACEMENTS && !turn_queue_end_reason(self->queue))
         prefetch(self);
-    self->had_kernel = false;
 }
 
 static void on_loss_settled(void *arg, const char *untold_cause)

@@ -5,6 +5,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 import harness
 
 IS_WARM = "import sys; 'colorsys' in sys.modules and 'wave' in sys.modules"
@@ -102,24 +104,27 @@ def test_an_ipykernel_that_does_not_fit_falls_back_to_stock_with_a_warning(serve
     assert "stock_kernel" in server.log() and "does not fit" in server.log()
 
 
-def test_a_pooled_kernel_that_dies_is_replaced_before_it_is_asked_for():
-    def kernels():
-        """Those that have started, and so have threads, which a template has not."""
+@pytest.mark.parametrize("while_starting", [False, True])
+def test_a_pooled_kernel_that_dies_is_replaced_before_it_is_asked_for(while_starting):
+    def kernels(least_threads):
+        """One that has started has four threads, and a template has one."""
         try:
             pids = descendants(server.process.pid)
             pythons = [pid for pid in pids if b"launch.py" in Path(f"/proc/{pid}/cmdline").read_bytes()]
-            return {pid for pid in pythons if len(os.listdir(f"/proc/{pid}/task")) == 4}
+            return {pid for pid in pythons if len(os.listdir(f"/proc/{pid}/task")) >= least_threads}
         except OSError:
             return set()
 
-    with harness.start_server(config=LIGHT | {"sandboxes": {"pool": 1}}) as server:
+    config = {"sandboxes": {"pool": 1}, "kernel": {"preload": [], "template": not while_starting}}
+    with harness.start_server(config=config) as server:
         harness.wait_until(lambda: b"cellblock_pool_sandboxes 1" in server.request("GET", "/metrics")[1])
         seen = set()
         for _ in range(3):
-            [pooled] = harness.wait_until(lambda: kernels() - seen)
+            [pooled] = harness.wait_until(lambda: kernels(1 if while_starting else 4) - seen)
             seen.add(pooled)
             os.kill(pooled, signal.SIGKILL)
-        harness.wait_until(lambda: kernels() - seen)
+        [last] = harness.wait_until(lambda: kernels(4) - seen)
+        pid_inside = Path(f"/proc/{last}/status").read_text().split("NSpid:")[1].split("\n")[0].split()[-1]
         with server.sandbox() as sandbox:
-            reply = sandbox.run(IS_WARM)
-        assert (reply.text, reply.state_lost, reply.notices, reply.generation) == ("True", False, [], 1)
+            reply = sandbox.run("import os; os.getpid()")
+        assert (reply.text, reply.state_lost, reply.notices, reply.generation) == (pid_inside, False, [], 1)
