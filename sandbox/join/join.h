@@ -24,8 +24,8 @@ CELLBLOCK_EXPORT int cellblock_join(void);
 
 /* In a kernel: a fork that becomes a child of pid 1, in a session of its own. Returns its pid, 0 in it, or a negated
  * errno: ETIMEDOUT if a fork handler hung or crashed. SIGALRM kills the copy after the same time, unless it stops that.
- */
-CELLBLOCK_EXPORT int cellblock_fork_orphan(long timeout_ms);
+ * The copy calls `in_copy` before it returns. */
+CELLBLOCK_EXPORT int cellblock_fork_orphan(long timeout_ms, void (*in_copy)(void));
 
 /* Forbids starting programs, for good, in every thread and descendant of the caller. Returns 0, or -1 with errno. */
 CELLBLOCK_EXPORT int cellblock_forbid_exec(void);

@@ -20,7 +20,7 @@ static void die_after(long milliseconds)
 
 /* The process in the middle borrows the caller's memory, so that only one address space is copied. The caller's thread
  * stands still meanwhile, which makes it safe for that process to act as that thread. */
-int cellblock_fork_orphan(long timeout_ms)
+int cellblock_fork_orphan(long timeout_ms, void (*in_copy)(void))
 {
     volatile int outcome = -ETIMEDOUT;
     sigset_t all, before;
@@ -39,6 +39,7 @@ int cellblock_fork_orphan(long timeout_ms)
         register_restartable_sequences();
         sigprocmask(SIG_SETMASK, &before, NULL);
         die_after(timeout_ms);
+        in_copy();
         return 0;
     }
     // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)

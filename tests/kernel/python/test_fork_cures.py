@@ -198,7 +198,7 @@ def test_copies_of_copies_grow_neither_stack_descriptors_nor_memory(sandbox):
 
     def roll_back(times):
         for _ in range(times):
-            assert sandbox.run("v = 2; 1 / 0", rollback_on_error=True).error_name == "ZeroDivisionError"
+            assert sandbox.run("v = 2; 1 / 0", rollback_on_error=True).notice_codes == ["rolled_back"]
         return [int(figure) for figure in succeed(sandbox, measure).stdout.split()]
 
     succeed(sandbox, "v = 1\n" + measure)

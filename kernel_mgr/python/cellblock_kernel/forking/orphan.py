@@ -57,14 +57,18 @@ class Deadline:
 
 def fork(deadline: Deadline) -> bool:
     """True in the copy, which leads its own session, and which dies unless it leaves the deadline's block in time."""
+    library, timeout_ms = native_libraries.own(), ctypes.c_long(int(deadline.seconds * 1000))
     _python.PyOS_BeforeFork()
     outcome = -1
     try:
         deadline.check()
-        library = native_libraries.own()
-        outcome = library.cellblock_fork_orphan(ctypes.c_long(int(deadline.seconds * 1000))) if library else _twice()
+        # C resets the copy's Python. Any byte code before that could hand the GIL to a thread that is not there.
+        outcome = library.cellblock_fork_orphan(timeout_ms, _python.PyOS_AfterFork_Child) if library else _twice()
     finally:
-        _python.PyOS_AfterFork_Child() if outcome == 0 else _python.PyOS_AfterFork_Parent()
+        if outcome != 0:
+            _python.PyOS_AfterFork_Parent()
+        elif not library:
+            _python.PyOS_AfterFork_Child()
     if outcome == -errno.ETIMEDOUT:
         raise Refused(_HUNG.format(deadline.seconds))
     if outcome < 0:
